@@ -1,0 +1,37 @@
+//! Maintenance commands: `cargo xtask <command>`.
+
+#[cfg(feature = "generator")]
+mod bindings;
+mod bundle;
+mod kernels;
+mod shell;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "usage: cargo xtask <command>
+
+  bindings [INCLUDE_DIR]  regenerate cuda-sys from cuda.h (needs libclang; pip fetches the header)
+  kernels [NVCC]          recompile the test kernels (micromamba fetches nvcc 12.0)
+  bundle                  build gpu-bundle/, which runs on a GPU machine without Rust";
+
+fn main() -> Result<()> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    match args[..] {
+        ["bindings"] => generate_bindings(None),
+        ["bindings", include_dir] => generate_bindings(Some(include_dir)),
+        ["kernels"] => kernels::compile(None),
+        ["kernels", nvcc] => kernels::compile(Some(nvcc)),
+        ["bundle"] => bundle::build(),
+        _ => bail!(USAGE),
+    }
+}
+
+#[cfg(feature = "generator")]
+use bindings::generate as generate_bindings;
+
+#[cfg(not(feature = "generator"))]
+fn generate_bindings(include_dir: Option<&str>) -> Result<()> {
+    let rerun = ["run", "--quiet", "--package=xtask", "--features=generator", "--", "bindings"];
+    shell::run(shell::cargo().args(rerun).args(include_dir.map(std::path::absolute).transpose()?))
+}
