@@ -1,1 +1,76 @@
-//! x
+//! A safe, thin layer over the CUDA driver API, for other GPU crates to stand on.
+//!
+//! ```
+//! use cudrive::{Context, LaunchConfig};
+//!
+//! # cudrive_emulator::install_if_no_gpu()?;
+//! # let ptx = include_str!("../kernels/vector.ptx");
+//! let ctx = Context::new(0)?;
+//! let stream = ctx.create_stream()?;
+//! let saxpy = ctx.load_library(ptx)?.kernel("saxpy")?;
+//!
+//! let x = stream.upload(&[1.0f32, 2.0, 3.0])?;
+//! let mut y = stream.zeros::<f32>(3)?;
+//! let graph = stream.capture(|| {
+//!     // SAFETY: saxpy reads 3 floats of x and updates 3 floats of y.
+//!     unsafe { stream.launch(&saxpy, LaunchConfig::for_elements(3), (2.0f32, &x, &mut y, 3u32)) }
+//! })?;
+//! // SAFETY: saxpy is right for any values.
+//! unsafe { graph.instantiate()?.launch(&stream)? };
+//! assert_eq!(stream.download(&y)?, [2.0, 4.0, 6.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Find a GPU | [`Device`], [`is_available`], [`driver_version`] |
+//! | Use it | [`Context`] |
+//! | Queue work and wait for it | [`Stream`], [`Event`] |
+//! | Hold data | [`DeviceSlice`], [`PinnedSlice`], and views of them |
+//! | Load code and read its parameters | [`Library`], [`Kernel`] |
+//! | Run it | [`Stream::launch`], [`KernelArg`] |
+//! | Record work and replay it | [`Stream::capture`], [`Graph`], [`GraphExec`] |
+//! | Call other libraries, or the driver | [`Stream::with_ptrs`], [`Context::enter`], [`sys`] |
+//!
+//! The driver is loaded at run time: one binary serves any driver from CUDA 12.0 on, and building
+//! needs no toolkit. With no GPU, the `cudrive-emulator` crate runs the same programs.
+
+#[macro_use]
+mod macros;
+
+mod context;
+mod device;
+mod driver;
+mod error;
+mod event;
+mod graph;
+mod image;
+mod launch;
+mod library;
+mod memory;
+mod order;
+mod stream;
+
+/// The traits that buffer elements and by-value arguments implement.
+pub use bytemuck;
+/// The raw driver API.
+pub use cudrive_sys as sys;
+
+pub use crate::context::{Context, ContextGuard, MemoryInfo};
+pub use crate::device::{Device, DeviceAttribute, Uuid, is_available};
+pub use crate::driver::release::set_error_handler;
+pub use crate::driver::{Version, driver_version};
+pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::event::{Event, EventFlags};
+pub use crate::graph::{Capture, CaptureMode, CaptureOptions, Graph, GraphExec};
+pub use crate::launch::{Arg, Args, Dim3, KernelArg, LaunchArgs, LaunchConfig};
+pub use crate::library::{JitOptions, Kernel, Library, Param};
+pub use crate::memory::{
+    AsView, AsViewMut, Buffers, Chunks, ChunksMut, DevicePtr, DeviceSlice, DeviceSpan, DeviceView,
+    DeviceViewMut, PinnedReadGuard, PinnedSlice, PinnedWriteGuard, PoolStats,
+};
+pub use crate::stream::{Completion, Stream, StreamOptions};
+
+mod sealed {
+    pub trait Sealed {}
+}

@@ -1,1 +1,3 @@
-pub fn build() -> anyhow::Result<()> { Ok(()) }
+pub fn build() -> anyhow::Result<()> {
+    Ok(())
+}

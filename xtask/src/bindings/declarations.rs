@@ -86,12 +86,19 @@ impl Declarations {
     }
 
     fn add_layout(&mut self, assertions: &str) -> Result<()> {
-        let fact = Regex::new(r#""(Size of|Alignment of|Offset of field:) (?:\w+::)?(\w+)".*?- (\d+)usize"#)?;
+        let fact = Regex::new(
+            r#""(Size of|Alignment of|Offset of field:) (?:\w+::)?(\w+)".*?- (\d+)usize"#,
+        )?;
         let mut facts = fact.captures_iter(assertions);
         let (size, align) = facts.next().zip(facts.next()).context("a layout with no size")?;
-        let fields: Vec<String> = facts.map(|field| format!("{} @ {}", &field[2], &field[3])).collect();
+        let fields: Vec<String> =
+            facts.map(|field| format!("{} @ {}", &field[2], &field[3])).collect();
         let (name, fields) = (&size[2], fields.join(", "));
-        Ok(writeln!(self.layouts, "layout!({name}, size {}, align {}, [{fields}]);", &size[3], &align[3])?)
+        Ok(writeln!(
+            self.layouts,
+            "layout!({name}, size {}, align {}, [{fields}]);",
+            &size[3], &align[3]
+        )?)
     }
 }
 

@@ -58,7 +58,10 @@ fn run_bindgen(include_dir: &Path) -> Result<String> {
         .allowlist_file(r".*cuda\.h")
         .blocklist_function(".*_pt(sz|ds)(_v.)?")
         .blocklist_item("CU_LAUNCH_ATTRIBUTE_MAX|__.*")
-        .default_enum_style(bindgen::EnumVariation::NewType { is_bitfield: false, is_global: false })
+        .default_enum_style(bindgen::EnumVariation::NewType {
+            is_bitfield: false,
+            is_global: false,
+        })
         .override_abi(bindgen::Abi::System, ".*")
         .generate_comments(false)
         .formatter(bindgen::Formatter::None)

@@ -2,7 +2,10 @@
 
 /// The first topic with a word in the lower-cased name, less its underscores, wins.
 const TOPICS: &[(&str, &[&str])] = &[
-    ("diagnostics", &["cudaerror", "curesult", "geterror", "culogs", "culoglevel", "culogiter", "coredump"]),
+    (
+        "diagnostics",
+        &["cudaerror", "curesult", "geterror", "culogs", "culoglevel", "culogiter", "coredump"],
+    ),
     ("checkpoint", &["checkpoint", "processstate"]),
     ("interop", &["graphics", "external", "nvsci", "cig"]),
     ("fabric", &["multicast", "clique", "logicalendpoint", "fabric"]),

@@ -1,0 +1,106 @@
+//! The part of a context that the crate's own objects hold on to.
+
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use super::current::Relaxed;
+use crate::driver::release::release;
+use crate::driver::{self, Raw, call, lock, out};
+use crate::error::error;
+use crate::order::Retired;
+use crate::sys::{CUcontext, CUctx_st, Driver};
+use crate::{Device, Result};
+
+/// Keeps the driver's context alive.
+///
+/// Objects that wait in `retired` hold this, never a [`Context`](crate::Context). So the last
+/// `Context` can go while they wait, and it drains them.
+pub(crate) struct ContextCore {
+    pub driver: &'static Driver,
+    pub device: Device,
+    pub retired: Retired,
+    raw: Raw<CUctx_st>,
+    activity: Mutex<Activity>,
+    waits_ended: Condvar,
+}
+
+/// A wait for the whole context kills any capture in it, so the two never overlap.
+#[derive(Default)]
+struct Activity {
+    captures: usize,
+    waits: usize,
+}
+
+impl ContextCore {
+    pub fn retain_primary(device: Device) -> Result<Self> {
+        let driver = driver::get()?;
+        let _relaxed = Relaxed::new(driver)?;
+        // SAFETY: the pointer is to a live handle, and `Drop` balances the retain.
+        let raw =
+            out(|raw| unsafe { call!(driver, cuDevicePrimaryCtxRetain(raw, device.as_raw())) })?;
+        Ok(Self {
+            driver,
+            device,
+            retired: Retired::default(),
+            raw: Raw(raw),
+            activity: Mutex::default(),
+            waits_ended: Condvar::new(),
+        })
+    }
+
+    #[inline]
+    pub fn raw(&self) -> CUcontext {
+        self.raw.0
+    }
+
+    /// Refuses `what`, which belongs to `self`, for use in `user`.
+    #[inline]
+    pub fn check_same(&self, user: &Self, what: impl std::fmt::Display) -> Result<()> {
+        if self.raw() == user.raw() {
+            return Ok(());
+        }
+        let (own, other) = (self.device.ordinal(), user.device.ordinal());
+        Err(error!(WrongContext, "{what} belongs to GPU {own}, and the stream to GPU {other}"))
+    }
+
+    /// Holds off later waits for the context, and sees out those under way.
+    pub fn capture_begins(&self) {
+        let mut activity = lock(&self.activity);
+        activity.captures += 1;
+        let waited = self.waits_ended.wait_while(activity, |activity| activity.waits > 0);
+        drop(waited.unwrap_or_else(PoisonError::into_inner));
+    }
+
+    pub fn capture_ended(&self) {
+        lock(&self.activity).captures -= 1;
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        let cu = self.enter_relaxed()?;
+        let mut activity = lock(&self.activity);
+        if activity.captures > 0 {
+            return Err(error!(
+                RefusedInCapture,
+                "cannot wait for a context while one of its streams is being captured: \
+                 wait for another stream or an event"
+            ));
+        }
+        activity.waits += 1;
+        drop(activity);
+        // SAFETY: the context is current.
+        let result = unsafe { call!(cu, cuCtxSynchronize()) };
+        lock(&self.activity).waits -= 1;
+        self.waits_ended.notify_all();
+        result
+    }
+}
+
+impl Drop for ContextCore {
+    fn drop(&mut self) {
+        let (driver, device) = (self.driver, self.device);
+        release(move || {
+            let _relaxed = Relaxed::new(driver)?;
+            // SAFETY: this balances the retain, and nothing of ours uses the context any more.
+            unsafe { call!(driver, cuDevicePrimaryCtxRelease_v2(device.as_raw())) }
+        });
+    }
+}

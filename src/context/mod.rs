@@ -1,0 +1,152 @@
+//! A device's primary context, which every other object belongs to.
+
+mod core;
+mod current;
+mod owned;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Mutex, Weak};
+
+pub(crate) use self::core::ContextCore;
+pub use self::current::ContextGuard;
+pub(crate) use self::current::Current;
+pub(crate) use self::owned::{Destroy, Owned};
+use crate::driver::release::{release, run_put_off};
+use crate::driver::{call, lock};
+use crate::memory::{Pool, Staging};
+use crate::stream::StreamRegistry;
+use crate::sys::CUcontext;
+use crate::{Device, Result};
+
+/// A device's primary context: the one that the CUDA runtime, cuBLAS and PyTorch use too.
+///
+/// It is cheap to clone, and every object keeps its own context alive. No call needs it to be
+/// current, and each leaves the thread's current context as it was.
+#[derive(Clone)]
+#[doc(alias = "CUcontext", alias = "CudaContext")]
+pub struct Context(pub(crate) Arc<Shared>);
+
+/// What all handles to one context share.
+pub(crate) struct Shared {
+    pub core: Arc<ContextCore>,
+    pub pool: Option<Pool>,
+    pub staging: Staging,
+    pub streams: StreamRegistry,
+}
+
+/// Primary contexts by ordinal.
+static PRIMARY: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+
+impl Context {
+    /// The primary context of the GPU with this ordinal. Asking again gives the same context.
+    #[doc(alias = "cuDevicePrimaryCtxRetain")]
+    pub fn new(ordinal: usize) -> Result<Self> {
+        let device = Device::new(ordinal)?;
+        let existing = |all: &[Weak<Shared>]| all.get(ordinal).and_then(Weak::upgrade).map(Self);
+        let found = existing(&lock(&PRIMARY));
+        if let Some(context) = found {
+            context.core().release_finished();
+            return Ok(context);
+        }
+        run_put_off();
+        let fresh =
+            Self::create(device).map_err(|e| e.doing(format_args!("cannot open GPU {ordinal}")))?;
+        let mut all = lock(&PRIMARY);
+        Ok(existing(&all).unwrap_or_else(|| {
+            let len = all.len().max(ordinal + 1);
+            all.resize(len, Weak::new());
+            all[ordinal] = Arc::downgrade(&fresh.0);
+            fresh.clone()
+        }))
+    }
+
+    fn create(device: Device) -> Result<Self> {
+        let core = Arc::new(ContextCore::retain_primary(device)?);
+        let pool = Pool::create_if_supported(&core)?;
+        let (staging, streams) = (Staging::default(), StreamRegistry::default());
+        Ok(Self(Arc::new(Shared { core, pool, staging, streams })))
+    }
+
+    /// The GPU that it runs on.
+    pub fn device(&self) -> Device {
+        self.core().device
+    }
+
+    /// Makes it current on this thread, for other libraries' calls, until the guard is dropped.
+    ///
+    /// Guards form a stack: drop them in the reverse order of their making.
+    #[doc(alias = "cuCtxPushCurrent", alias = "bind_to_thread")]
+    pub fn enter(&self) -> Result<ContextGuard<'_>> {
+        ContextGuard::new(self.core())
+    }
+
+    /// Waits for all of its work, other libraries' too. Refused while a stream is being captured.
+    #[doc(alias = "cuCtxSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        self.0.streams.check_none_captured()?;
+        self.core().synchronize()?;
+        self.core().release_finished();
+        Ok(())
+    }
+
+    /// How much of the device's memory is free. Memory that the pool keeps counts as used.
+    #[doc(alias = "cuMemGetInfo", alias = "mem_get_info")]
+    pub fn memory_info(&self) -> Result<MemoryInfo> {
+        let (cu, mut free, mut total) = (self.core().enter_relaxed()?, 0, 0);
+        // SAFETY: both pointers are to live integers.
+        unsafe { call!(cu, cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(MemoryInfo { free, total })
+    }
+
+    /// The driver's handle, valid while this context lives.
+    pub fn as_raw(&self) -> CUcontext {
+        self.core().raw()
+    }
+
+    #[inline]
+    pub(crate) fn core(&self) -> &Arc<ContextCore> {
+        &self.0.core
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let core = self.core.clone();
+        release(move || {
+            core.retired.close();
+            run_put_off();
+            Ok(())
+        });
+    }
+}
+
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_raw() == other.as_raw()
+    }
+}
+
+impl Eq for Context {}
+
+impl Hash for Context {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_raw().hash(state);
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("device", &self.device().ordinal()).finish()
+    }
+}
+
+/// A device's memory, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryInfo {
+    /// What can still be allocated.
+    pub free: usize,
+    /// All of it.
+    pub total: usize,
+}

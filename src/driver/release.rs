@@ -1,0 +1,89 @@
+//! What every destructor goes through: when it may run, and where its errors go.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::{lock, process};
+use crate::sys::CUresult;
+use crate::{Error, Result};
+
+type Handler = Arc<dyn Fn(Error) + Send + Sync>;
+type Job = Box<dyn FnOnce() -> Result<()> + Send>;
+
+static HANDLER: Mutex<Option<Handler>> = Mutex::new(None);
+static PUT_OFF: Mutex<Vec<Job>> = Mutex::new(Vec::new());
+static ANY_PUT_OFF: AtomicBool = AtomicBool::new(false);
+
+/// Sets the process's handler for errors that have no caller: those of drops, and panics in
+/// callbacks. Without one they are discarded.
+///
+/// The handler may run on any thread. It counts as a callback, so it can't use the GPU.
+pub fn set_error_handler(handler: impl Fn(Error) + Send + Sync + 'static) {
+    if !process::is_forked() {
+        let previous = lock(&HANDLER).replace(Arc::new(handler));
+        drop(previous);
+    }
+}
+
+/// Hands an error that has no caller to the user's handler.
+pub(crate) fn report(result: Result<()>) {
+    let Err(error) = result else { return };
+    // At exit the driver may go first, taking everything with it.
+    if process::is_forked() || error.has_code(CUresult::CUDA_ERROR_DEINITIALIZED) {
+        return;
+    }
+    let handler = lock(&HANDLER).clone();
+    if let Some(handler) = handler {
+        _ = process::run_as_callback(move || handler(error));
+    }
+}
+
+/// Runs a destructor's work now, later if inside a callback, or never in a forked child.
+#[inline]
+pub(crate) fn release(job: impl FnOnce() -> Result<()> + Send + 'static) {
+    if process::is_forked() {
+        std::mem::forget(job);
+    } else if process::in_callback() {
+        lock(&PUT_OFF).push(Box::new(job));
+        ANY_PUT_OFF.store(true, Ordering::Release);
+    } else {
+        report(job());
+    }
+}
+
+/// Runs what callbacks dropped. The caller may use the driver, and holds none of the crate's locks.
+#[inline]
+pub(crate) fn run_put_off() {
+    if ANY_PUT_OFF.load(Ordering::Relaxed) && ANY_PUT_OFF.swap(false, Ordering::Acquire) {
+        let jobs = std::mem::take(&mut *lock(&PUT_OFF));
+        jobs.into_iter().for_each(|job| report(job()));
+    }
+}
+
+/// For a clean-up that has no later chance: any call may fail with an earlier one's error.
+pub(crate) fn insist<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
+    step().or_else(|first| {
+        report(Err(first));
+        step()
+    })
+}
+
+/// A user's value that the crate drops later, inside some unrelated call.
+pub(crate) struct UserValue<T>(Mutex<Option<T>>);
+
+impl<T> UserValue<T> {
+    pub fn new(value: T) -> Self {
+        Self(Mutex::new(Some(value)))
+    }
+
+    pub fn with(&self, action: impl FnOnce(&mut T)) {
+        lock(&self.0).as_mut().map(action);
+    }
+}
+
+impl<T> Drop for UserValue<T> {
+    fn drop(&mut self) {
+        let value = lock(&self.0).take();
+        report(process::catch_panic("the destructor of a kept value", || drop(value)));
+    }
+}

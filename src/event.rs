@@ -1,0 +1,272 @@
+//! Points in a stream's work that other streams and the host can wait for.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+
+use crate::driver::{call, is_ready, lock, out, process};
+use crate::error::error;
+use crate::order::{Capturable, Mark, OwnedEvent, Recording, Seen, Turn, Work, create_event};
+use crate::sys::{CUevent, CUevent_flags, CUresult, Driver, Function};
+use crate::{Context, Result, Stream};
+
+bitflags::bitflags! {
+    /// Settings for [`Context::create_event_with`].
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct EventFlags: u32 {
+        /// It takes the time, for [`Event::duration_since`]. Recording it costs more.
+        const TIMING = 1;
+        /// A thread that waits for it sleeps instead of spinning.
+        const BLOCKING_SYNC = 2;
+    }
+}
+
+/// A point in a stream's work. It is cheap to clone, and can be recorded again and again.
+///
+/// Buffers need no events to be safe across streams. Events give exact control of the overlap,
+/// take times, and join streams to a capture. One that was never recorded counts as done.
+#[derive(Clone)]
+#[doc(alias = "CUevent", alias = "CudaEvent")]
+pub struct Event {
+    shared: Arc<Shared>,
+    context: Context,
+}
+
+struct Shared {
+    raw: OwnedEvent,
+    flags: EventFlags,
+    /// Other code has the handle, and may record it elsewhere.
+    exposed: AtomicBool,
+    /// Held around each driver call that records the event or makes a stream wait for it.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Where it was last recorded, and what that stream had waited for by then.
+    mark: Option<Mark>,
+    seen: Seen,
+    /// The capture that it was last recorded in.
+    recording: Option<Weak<Recording>>,
+    records: u64,
+    host_waits: usize,
+}
+
+impl Context {
+    /// A new event that takes no time: the cheapest kind.
+    #[doc(alias = "cuEventCreate", alias = "new_event")]
+    pub fn create_event(&self) -> Result<Event> {
+        self.create_event_with(EventFlags::empty())
+    }
+
+    /// A new event with these settings.
+    pub fn create_event_with(&self, flags: EventFlags) -> Result<Event> {
+        let mut raw_flags = 0;
+        if !flags.contains(EventFlags::TIMING) {
+            raw_flags |= CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
+        }
+        if flags.contains(EventFlags::BLOCKING_SYNC) {
+            raw_flags |= CUevent_flags::CU_EVENT_BLOCKING_SYNC.0;
+        }
+        let raw = create_event(self.core(), raw_flags)?;
+        let shared =
+            Shared { raw, flags, exposed: AtomicBool::new(false), state: Mutex::default() };
+        Ok(Event { shared: Arc::new(shared), context: self.clone() })
+    }
+}
+
+impl Event {
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Whether the work before it has finished.
+    #[doc(alias = "cuEventQuery", alias = "is_complete")]
+    pub fn is_done(&self) -> Result<bool> {
+        // SAFETY: the event is live.
+        self.observe("query", |cu, raw| {
+            is_ready(unsafe { cu.cuEventQuery(raw) }, Function::cuEventQuery)
+        })
+    }
+
+    /// Blocks until the work before it has finished.
+    #[doc(alias = "cuEventSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        let wait = |cu: &Driver, raw| unsafe { call!(cu, cuEventSynchronize(raw)) }.map(|()| true);
+        self.observe("wait for", wait).map(drop)
+    }
+
+    /// Waits for both events, and gives the device's time from `start` to this one.
+    ///
+    /// Both need [`EventFlags::TIMING`]. If this one came first, the time is zero.
+    #[doc(alias = "cuEventElapsedTime", alias = "elapsed_ms")]
+    pub fn duration_since(&self, start: &Event) -> Result<Duration> {
+        if !(self.shared.flags & start.shared.flags).contains(EventFlags::TIMING) {
+            return Err(error!(
+                InvalidInput,
+                "both events must be created with EventFlags::TIMING"
+            ));
+        }
+        self.synchronize()?;
+        start.synchronize()?;
+        let cu = self.context.core().enter_relaxed()?;
+        let (start, end) = (start.shared.raw.raw(), self.shared.raw.raw());
+        // SAFETY: both events are live, and the pointer is to a live float.
+        let ms: f32 = out(|ms| unsafe { call!(cu, cuEventElapsedTime(ms, start, end)) }).map_err(
+            |e| match e.has_code(CUresult::CUDA_ERROR_INVALID_HANDLE) {
+                true => error!(InvalidInput, "both events must have been recorded, in one context"),
+                false => e,
+            },
+        )?;
+        Ok(Duration::try_from_secs_f32(ms / 1e3).unwrap_or_default())
+    }
+
+    /// The driver's handle, valid while this event lives.
+    ///
+    /// Since other code may now record it, waiting for it no longer spares cudrive's own waits.
+    pub fn as_raw(&self) -> CUevent {
+        self.shared.exposed.store(true, Ordering::Relaxed);
+        self.shared.raw.raw()
+    }
+
+    pub(crate) fn check_not_captured(&self, verb: &str) -> Result<()> {
+        self.lock_if_not_captured(verb).map(drop)
+    }
+
+    fn lock_if_not_captured(&self, verb: &str) -> Result<MutexGuard<'_, State>> {
+        process::check_usable()?;
+        let state = lock(&self.shared.state);
+        match state.recording {
+            None => Ok(state),
+            Some(_) => Err(error!(
+                RefusedInCapture,
+                "cannot {verb} an event that was last recorded in a capture, where it only orders \
+                 the graph's nodes"
+            )),
+        }
+    }
+
+    /// Asks the driver whether the event is reached, and remembers it if so.
+    fn observe(
+        &self,
+        verb: &str,
+        ask: impl FnOnce(&Driver, CUevent) -> Result<bool>,
+    ) -> Result<bool> {
+        let cu = self.context.core().enter_relaxed()?;
+        let mut state = self.lock_if_not_captured(verb)?;
+        let records = state.records;
+        state.host_waits += 1;
+        drop(state);
+        let reached = ask(&cu, self.shared.raw.raw());
+        let mut state = lock(&self.shared.state);
+        state.host_waits -= 1;
+        // If it was recorded anew meanwhile, the answer may be about either record.
+        if let (Ok(true), Some(mark)) = (&reached, self.trusted_mark(&state))
+            && state.records == records
+        {
+            mark.timeline.note_finished(mark.epoch);
+        }
+        drop(state);
+        self.context.core().release_finished();
+        reached
+    }
+
+    fn trusted_mark<'a>(&self, state: &'a State) -> Option<&'a Mark> {
+        state.mark.as_ref().filter(|_| !self.shared.exposed.load(Ordering::Relaxed))
+    }
+
+    fn hold_back(&self, turn: &mut Turn<'_>) -> Result<()> {
+        let state = lock(&self.shared.state);
+        let obstacle = match (&state.recording, turn.recording()) {
+            (None, None) => None,
+            (Some(own), Some(streams)) if own.as_ptr() == Arc::as_ptr(streams) => None,
+            (Some(_), _) => Some("it was last recorded in a capture that the stream cannot join"),
+            // A never recorded event orders nothing.
+            (None, Some(_))
+                if state.records == 0 && !self.shared.exposed.load(Ordering::Relaxed) =>
+            {
+                None
+            }
+            (None, Some(_)) => {
+                Some("it was recorded outside this capture, so wait before capturing")
+            }
+        };
+        if let Some(obstacle) = obstacle {
+            return Err(error!(RefusedInCapture, "cannot wait on this event: {obstacle}"));
+        }
+        // SAFETY: both handles are live.
+        unsafe { call!(turn, cuStreamWaitEvent(turn.stream(), self.shared.raw.raw(), 0)) }?;
+        if let Some(mark) = self.trusted_mark(&state) {
+            turn.with_clock(|_, clock| {
+                clock.seen.learn(Arc::downgrade(&mark.timeline), mark.epoch);
+                clock.seen.learn_all(&state.seen);
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Stream {
+    /// Sets `event` to follow the work queued so far.
+    #[doc(alias = "cuEventRecord")]
+    pub fn record(&self, event: &Event) -> Result<()> {
+        event.context.core().check_same(self.context().core(), "the event")?;
+        let mut turn =
+            self.timeline().turn(Work("record an event", Capturable::ByThisCrate), [])?;
+        turn.keep_if_captured(|| event.shared.clone());
+        let mut state = lock(&event.shared.state);
+        if turn.recording().is_some() && state.host_waits > 0 {
+            return Err(error!(Busy, "cannot capture an event that another thread is waiting for"));
+        }
+        // After a failure, nothing is known about it.
+        state.mark = None;
+        state.records += 1;
+        let mark = turn.with_clock(|timeline, clock| {
+            state.seen.copy_from(&clock.seen);
+            Mark { timeline: timeline.clone(), epoch: clock.advance() }
+        });
+        // SAFETY: both handles are live and of one context.
+        unsafe { call!(turn, cuEventRecord(event.shared.raw.raw(), turn.stream())) }?;
+        state.mark = Some(mark);
+        state.recording = turn.recording().map(Arc::downgrade);
+        Ok(())
+    }
+
+    /// A new event that follows the work queued so far.
+    pub fn record_event(&self) -> Result<Event> {
+        let event = self.context().create_event()?;
+        self.record(&event).map(|()| event)
+    }
+
+    /// Makes work queued from now on wait for `event`, without blocking the host.
+    ///
+    /// If this thread recorded the event in a capture, the stream joins that capture.
+    #[doc(alias = "cuStreamWaitEvent")]
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        process::check_usable()?;
+        let recording = lock(&event.shared.state).recording.as_ref().and_then(Weak::upgrade);
+        if let Some(recording) = recording.filter(|recording| recording.is_open_to(self)) {
+            event.context.core().check_same(self.context().core(), "the capture")?;
+            return recording.enlist(self, |turn| event.hold_back(turn));
+        }
+        event.hold_back(
+            &mut self.timeline().turn(Work("wait on an event", Capturable::ByThisCrate), [])?,
+        )
+    }
+
+    /// Makes work queued from now on wait for the work queued on `other` so far.
+    #[doc(alias = "join")]
+    pub fn wait_for_stream(&self, other: &Stream) -> Result<()> {
+        self.wait(&other.record_event()?)
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (raw, flags) = (self.shared.raw.raw(), self.shared.flags);
+        f.debug_struct("Event").field("raw", &raw).field("flags", &flags).finish()
+    }
+}

@@ -1,0 +1,112 @@
+//! Comparing a launch with its kernel, and saying what is wrong with it.
+
+use super::arg::describe;
+use super::{Arg, LaunchConfig};
+use crate::driver::{call, out};
+use crate::error::error;
+use crate::library::ValueClass;
+use crate::sys::{CUfunction, CUfunction_attribute};
+use crate::{Context, DeviceAttribute, Error, ErrorKind, Param, Result};
+
+#[inline]
+pub(super) fn arguments(params: &[Param], args: &[Arg<'_>]) -> Result<()> {
+    if params.len() != args.len() {
+        return Err(error!(
+            ArgumentMismatch,
+            "it takes {} arguments, and got {}",
+            params.len(),
+            args.len()
+        ));
+    }
+    let fits = |param: &Param, arg: &Arg<'_>| {
+        let classes = [param.class, arg.class()];
+        param.size() == arg.size()
+            && (classes[0] == classes[1] || classes.contains(&ValueClass::Opaque))
+    };
+    match params.iter().zip(args).position(|(param, arg)| !fits(param, arg)) {
+        None => Ok(()),
+        Some(index) => Err(mismatch(index, &params[index], &args[index])),
+    }
+}
+
+#[cold]
+fn mismatch(index: usize, param: &Param, arg: &Arg<'_>) -> Error {
+    let integer = if param.size() == 8 { "integer or pointer" } else { "integer" };
+    let (given, wanted) = (arg.describe(), describe(param.size(), param.class, integer));
+    error!(
+        ArgumentMismatch,
+        "argument {index} (counted from 0) is {given}, and the kernel takes {wanted}"
+    )
+}
+
+/// Adds the limit that a refused launch exceeds, if it exceeds one.
+#[cold]
+pub(super) fn explain(
+    error: Error,
+    context: &Context,
+    function: CUfunction,
+    config: LaunchConfig,
+) -> Error {
+    if !matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidLaunch) {
+        return error;
+    }
+    let error = error.with_kind(ErrorKind::InvalidLaunch);
+    match exceeded_limit(context, function, config) {
+        Ok(Some(limit)) => error.doing(limit),
+        _ => error,
+    }
+}
+
+fn exceeded_limit(
+    context: &Context,
+    function: CUfunction,
+    config: LaunchConfig,
+) -> Result<Option<String>> {
+    use DeviceAttribute as A;
+    let cu = context.core().enter_relaxed()?;
+    let device = |attribute| context.device().attribute(attribute).map(|limit| limit as u64);
+    // SAFETY: the function is live, and the pointer is to a live integer.
+    let kernel = |which| {
+        out(|value| unsafe { call!(cu, cuFuncGetAttribute(value, which, function)) })
+            .map(|v| v as u64)
+    };
+
+    let (block, bytes) = (config.block(), config.shared_bytes as u64);
+    let threads = block.to_array().into_iter().map(u128::from).product::<u128>();
+    let most_threads = kernel(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+    if threads == 0 {
+        return Ok(Some(format!("the block {block} has no threads")));
+    }
+    if threads > most_threads.into() {
+        let remedy = match most_threads < device(A::MAX_THREADS_PER_BLOCK)? {
+            true => "; its registers or launch bounds set that, so use fewer or raise them",
+            false => "",
+        };
+        return Ok(Some(format!(
+            "the block has {threads} threads, and the limit is {most_threads}{remedy}"
+        )));
+    }
+    let shapes = [
+        ("block", block, [A::MAX_BLOCK_DIM_X, A::MAX_BLOCK_DIM_Y, A::MAX_BLOCK_DIM_Z]),
+        ("grid", config.grid(), [A::MAX_GRID_DIM_X, A::MAX_GRID_DIM_Y, A::MAX_GRID_DIM_Z]),
+    ];
+    for (name, shape, limits) in shapes {
+        for ((size, limit), axis) in shape.to_array().into_iter().zip(limits).zip(['x', 'y', 'z']) {
+            let limit = device(limit)?;
+            if u64::from(size) > limit {
+                return Ok(Some(format!(
+                    "the {name} {shape} is too large: the limit in {axis} is {limit}"
+                )));
+            }
+        }
+    }
+    let allowed = kernel(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?;
+    let fixed = kernel(CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+    let possible = device(A::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?.saturating_sub(fixed);
+    Ok((bytes > allowed).then(|| {
+        format!(
+            "it asks for {bytes} bytes of dynamic shared memory, and the limit is {allowed}; \
+             Kernel::set_max_dynamic_shared_memory raises that up to {possible}"
+        )
+    }))
+}

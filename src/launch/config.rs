@@ -1,0 +1,99 @@
+//! The shape of a launch.
+
+use std::fmt;
+
+/// A size in up to three dimensions, made from a `u32` or a tuple of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias = "dim3")]
+pub struct Dim3([u32; 3]);
+
+impl Dim3 {
+    /// The size `x` by `y` by `z`.
+    pub const fn new(x: u32, y: u32, z: u32) -> Self {
+        Self([x, y, z])
+    }
+
+    /// Its sizes in x, y and z.
+    pub const fn to_array(self) -> [u32; 3] {
+        self.0
+    }
+}
+
+impl From<u32> for Dim3 {
+    fn from(x: u32) -> Self {
+        Self::new(x, 1, 1)
+    }
+}
+
+impl From<(u32,)> for Dim3 {
+    fn from((x,): (u32,)) -> Self {
+        Self::new(x, 1, 1)
+    }
+}
+
+impl From<(u32, u32)> for Dim3 {
+    fn from((x, y): (u32, u32)) -> Self {
+        Self::new(x, y, 1)
+    }
+}
+
+impl From<(u32, u32, u32)> for Dim3 {
+    fn from((x, y, z): (u32, u32, u32)) -> Self {
+        Self::new(x, y, z)
+    }
+}
+
+impl fmt::Display for Dim3 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [x, y, z] = self.0;
+        write!(f, "({x}, {y}, {z})")
+    }
+}
+
+/// How many threads a launch has, and how much dynamic shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct LaunchConfig {
+    grid: Dim3,
+    block: Dim3,
+    pub(super) shared_bytes: usize,
+}
+
+impl LaunchConfig {
+    /// `grid` blocks of `block` threads each. A grid with a zero in it launches nothing.
+    #[inline]
+    pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
+        Self { grid: grid.into(), block: block.into(), shared_bytes: 0 }
+    }
+
+    /// At least one thread for each of `len` elements, in blocks of 256. The kernel must ignore
+    /// threads beyond `len`.
+    #[inline]
+    #[doc(alias = "for_num_elems")]
+    pub fn for_elements(len: usize) -> Self {
+        const BLOCK: u32 = 256;
+        // No device has that many blocks, so a launch that saturates is refused.
+        Self::new(u32::try_from(len.div_ceil(BLOCK as usize)).unwrap_or(u32::MAX), BLOCK)
+    }
+
+    /// Gives each block `bytes` of dynamic shared memory. Beyond 48 KiB the kernel must
+    /// [opt in](crate::Kernel::set_max_dynamic_shared_memory).
+    #[inline]
+    #[doc(alias = "shared_mem_bytes")]
+    pub fn shared_memory(mut self, bytes: usize) -> Self {
+        self.shared_bytes = bytes;
+        self
+    }
+
+    /// The number of blocks.
+    #[inline]
+    pub fn grid(&self) -> Dim3 {
+        self.grid
+    }
+
+    /// The number of threads in each block.
+    #[inline]
+    pub fn block(&self) -> Dim3 {
+        self.block
+    }
+}

@@ -1,0 +1,105 @@
+//! Running a kernel.
+
+mod arg;
+mod args;
+mod check;
+mod config;
+
+use std::ffi::c_void;
+
+pub use self::arg::{Arg, KernelArg};
+pub use self::args::{Args, LaunchArgs};
+pub use self::config::{Dim3, LaunchConfig};
+use crate::driver::call;
+use crate::order::{Capturable, Work};
+use crate::{Error, Kernel, Result, Stream};
+
+impl Stream {
+    /// Queues `kernel`, after checking the number and sizes of `args` against its parameters. Where
+    /// PTX tells floats from integers, that is checked too.
+    ///
+    /// # Safety
+    /// Nothing can vouch for device code, so the caller does. With this grid and these arguments:
+    /// - the kernel touches only the buffers and views in `args`, and those that an enclosing
+    ///   [`with_ptrs`](Self::with_ptrs) declares or that the caller keeps alive and in order;
+    /// - it writes only those passed as `&mut`, as a mutable view or by `shared_mut`;
+    /// - each argument is valid for the parameter's real type, and, if [`Kernel::params`] gives an
+    ///   error, they are right in number and size too.
+    #[inline]
+    #[doc(alias = "cuLaunchKernel")]
+    pub unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        config: LaunchConfig,
+        args: impl LaunchArgs,
+    ) -> Result<()> {
+        args.visit(|args, params| {
+            kernel.known_params().map_or(Ok(()), |params| check::arguments(params, args))?;
+            // SAFETY: the caller vouches for the kernel, and for what could not be checked.
+            unsafe { self.enqueue(kernel, config, args, params) }
+        })
+        .map_err(|error| cannot_launch(kernel, error))
+    }
+
+    /// As [`launch`](Self::launch), without comparing the arguments with the parameters. Buffers
+    /// are still kept in order.
+    ///
+    /// # Safety
+    /// As for `launch`, and the arguments are right in number and size.
+    #[inline]
+    pub unsafe fn launch_unchecked(
+        &self,
+        kernel: &Kernel,
+        config: LaunchConfig,
+        args: impl LaunchArgs,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the kernel and its arguments.
+        args.visit(|args, params| unsafe { self.enqueue(kernel, config, args, params) })
+            .map_err(|error| cannot_launch(kernel, error))
+    }
+
+    /// # Safety
+    /// As for `launch_unchecked`, and `params` points to the values of `args`.
+    unsafe fn enqueue(
+        &self,
+        kernel: &Kernel,
+        config: LaunchConfig,
+        args: &[Arg<'_>],
+        params: &mut [*mut c_void],
+    ) -> Result<()> {
+        let ([gx, gy, gz], [bx, by, bz]) = (config.grid().to_array(), config.block().to_array());
+        if gx == 0 || gy == 0 || gz == 0 {
+            return Ok(());
+        }
+        for (index, access) in
+            args.iter().enumerate().filter_map(|(i, arg)| Some((i, arg.access()?)))
+        {
+            access
+                .allocation
+                .check_reachable(self.context().core(), format_args!("argument {index}"))?;
+        }
+        let function = kernel.function_in(self.context())?;
+        // No device has that much, so a launch that saturates is refused.
+        let shared = i32::try_from(config.shared_bytes).unwrap_or(i32::MAX).unsigned_abs();
+
+        let accesses = args.iter().filter_map(Arg::access);
+        let turn = self.timeline().turn(Work("launch", Capturable::Always), accesses)?;
+        turn.keep_if_captured(|| kernel.code());
+        let (stream, params, no_extra) = (turn.stream(), params.as_mut_ptr(), std::ptr::null_mut());
+        // SAFETY: the handles are live, the driver copies the arguments before it returns, and the
+        // turn orders the buffers. The caller vouches for the rest.
+        let result = unsafe {
+            call!(
+                turn,
+                cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, params, no_extra)
+            )
+        };
+        drop(turn);
+        result.map_err(|error| check::explain(error, self.context(), function, config))
+    }
+}
+
+#[cold]
+fn cannot_launch(kernel: &Kernel, error: Error) -> Error {
+    error.doing(format_args!("cannot launch {:?}", kernel.name()))
+}

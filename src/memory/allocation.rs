@@ -1,0 +1,154 @@
+//! A block and its uses, and the ways in which it is freed.
+
+use std::sync::{Arc, Weak};
+
+use super::block::{ALIGNMENT, Block, Kind};
+use crate::context::{ContextCore, Owned};
+use crate::driver::call;
+use crate::driver::release::release;
+use crate::error::error;
+use crate::order::{Claim, Mark, Patience, Scratch, Timeline, Tracker};
+use crate::{ErrorKind, Result};
+
+/// Shared by the slice that the user holds and by every graph that touches it.
+pub(crate) struct Allocation {
+    pub tracker: Tracker,
+    address: u64,
+    /// None if it has no bytes.
+    block: Option<Owned<Block>>,
+    /// The stream that it is freed on.
+    home: Option<Arc<Timeline>>,
+    /// Where it goes for reuse, while the capture that made it lasts.
+    pub(super) scratch: Weak<Scratch>,
+}
+
+/// An allocation that nothing refers to any more.
+struct Orphan {
+    block: Owned<Block>,
+    tracker: Tracker,
+    home: Option<Arc<Timeline>>,
+}
+
+/// The bytes in `len` elements, if that can be allocated at all.
+pub(super) fn byte_count<T>(len: usize) -> Result<usize> {
+    let (size, align, name) = (size_of::<T>(), align_of::<T>(), std::any::type_name::<T>());
+    if align > ALIGNMENT {
+        return Err(error!(
+            InvalidInput,
+            "{name} is aligned to {align} bytes, and memory to {ALIGNMENT}"
+        ));
+    }
+    let bytes = len.checked_mul(size).filter(|&bytes| isize::try_from(bytes).is_ok());
+    bytes.ok_or_else(|| {
+        error!(InvalidInput, "{len} elements of {name} are more bytes than can exist")
+    })
+}
+
+impl Allocation {
+    pub(super) fn new(
+        block: Option<Owned<Block>>,
+        bytes: usize,
+        home: Option<&Arc<Timeline>>,
+    ) -> Self {
+        let address = block.as_ref().map_or(0, |block| block.address);
+        Self {
+            tracker: Tracker::new(bytes),
+            address,
+            block,
+            home: home.cloned(),
+            scratch: Weak::new(),
+        }
+    }
+
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.tracker.whole(false).end
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.block.as_ref().is_some_and(|block| block.kind == Kind::Pinned)
+    }
+
+    /// The context whose streams alone can address it, if there is such a limit.
+    #[inline]
+    pub fn confined_to(&self) -> Option<&ContextCore> {
+        self.block
+            .as_ref()
+            .filter(|block| block.kind != Kind::Pinned)
+            .map(|block| &**block.context())
+    }
+
+    #[inline]
+    pub fn check_reachable(&self, user: &ContextCore, what: impl std::fmt::Display) -> Result<()> {
+        self.confined_to().map_or(Ok(()), |own| own.check_same(user, what))
+    }
+
+    /// As dropping it, but returns the error.
+    pub(super) fn free(mut self) -> Result<()> {
+        self.take_orphan().map_or(Ok(()), Orphan::free)
+    }
+
+    /// Blocks until its uses so far have finished.
+    pub(super) fn wait_for_uses(&self) -> Result<()> {
+        let marks = uses(&self.tracker, self.home.as_ref());
+        marks.iter().try_for_each(|mark| mark.wait(Patience::Wait))
+    }
+
+    pub(super) fn wait_and_free(mut self) -> Result<()> {
+        self.wait_for_uses()?;
+        self.block.take().map_or(Ok(()), Owned::destroy_now)
+    }
+
+    #[inline]
+    fn take_orphan(&mut self) -> Option<Orphan> {
+        let block = self.block.take()?;
+        let tracker = std::mem::replace(&mut self.tracker, Tracker::new(0));
+        Some(Orphan { block, tracker, home: self.home.take() })
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if let Some(orphan) = self.take_orphan() {
+            release(move || orphan.free());
+        }
+    }
+}
+
+/// The declared uses, and whatever else was queued on its own stream.
+fn uses(tracker: &Tracker, home: Option<&Arc<Timeline>>) -> Vec<Mark> {
+    home.map(Timeline::mark).into_iter().chain(tracker.conflicts(tracker.whole(true))).collect()
+}
+
+impl Orphan {
+    fn free(self) -> Result<()> {
+        let Self { block, tracker, home } = self;
+        let mut outcome = Ok(());
+        if let (Kind::Pool, Some(home)) = (block.kind, &home) {
+            match home.turn_to_free(Claim { tracker: &tracker, extent: tracker.whole(true) }) {
+                Ok(turn) => {
+                    let (block, _context) = block.into_parts();
+                    // SAFETY: this was its last owner, and the turn follows all of its uses.
+                    return unsafe { call!(turn, cuMemFreeAsync(block.address, turn.stream())) };
+                }
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Busy | ErrorKind::RefusedInCapture) => {}
+                Err(error) => outcome = Err(error),
+            }
+        }
+        let mut marks = uses(&tracker, home.as_ref());
+        if block.kind != Kind::Pool {
+            // The driver's own free would wait as long, but its header does not promise to.
+            marks.retain(|mark| !mark.outlast(Patience::GiveUp));
+        }
+        if marks.is_empty() {
+            return outcome.and(block.destroy_now());
+        }
+        block.context().clone().retired.push(marks, Arc::new(block));
+        outcome
+    }
+}

@@ -1,0 +1,85 @@
+//! Raw memory of each kind: getting it, and giving it back at once.
+
+use std::alloc::{self, Layout};
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use crate::Result;
+use crate::context::{ContextCore, Destroy, Owned};
+use crate::driver::{call, out};
+use crate::error::error;
+use crate::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, Driver};
+
+/// What the driver aligns every allocation to.
+pub(super) const ALIGNMENT: usize = 256;
+
+/// Memory with no record of its uses. Whoever drops it knows that the device is done with it.
+pub(super) struct Block {
+    pub address: u64,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    Pool,
+    Plain,
+    /// Host memory that has the same address on the host and on every device.
+    Pinned,
+    /// Ordinary host memory, for staging when no pinned memory is to be had.
+    Heap(Layout),
+}
+
+impl Block {
+    pub fn plain(context: &Arc<ContextCore>, bytes: usize) -> Result<Owned<Self>> {
+        let cu = context.enter_relaxed()?;
+        // SAFETY: the pointer is to a live integer.
+        let address = out(|address| unsafe { call!(cu, cuMemAlloc_v2(address, bytes)) })?;
+        // SAFETY: it was just allocated in this context.
+        Ok(unsafe { Owned::new(context, Self { address, kind: Kind::Plain }) })
+    }
+
+    pub fn pinned(context: &Arc<ContextCore>, bytes: usize) -> Result<Owned<Self>> {
+        let (cu, flags) =
+            (context.enter_relaxed()?, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+        // SAFETY: the pointer is to a live pointer.
+        let start: *mut c_void =
+            out(|start| unsafe { call!(cu, cuMemHostAlloc(start, bytes, flags)) })?;
+        let address = start.expose_provenance() as u64;
+        // SAFETY: it was just allocated in this context.
+        Ok(unsafe { Owned::new(context, Self { address, kind: Kind::Pinned }) })
+    }
+
+    pub fn heap(context: &Arc<ContextCore>, bytes: usize) -> Result<Owned<Self>> {
+        let failed =
+            || error!(OutOfMemory, "cannot allocate {bytes} bytes of host memory for staging");
+        let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| failed())?;
+        // SAFETY: the size is not zero.
+        let address = unsafe { alloc::alloc(layout) }.expose_provenance() as u64;
+        if address == 0 {
+            return Err(failed());
+        }
+        // SAFETY: it was just allocated, with the layout that it will be freed with.
+        Ok(unsafe { Owned::new(context, Self { address, kind: Kind::Heap(layout) }) })
+    }
+}
+
+/// The host's pointer to an address in pinned or heap memory.
+pub(super) fn host_ptr(address: u64) -> *mut u8 {
+    std::ptr::with_exposed_provenance_mut(address as usize)
+}
+
+impl Destroy for Block {
+    unsafe fn destroy(&self, driver: &Driver) -> Result<()> {
+        // SAFETY: each kind goes back the way it came, and its owner has outlasted its uses.
+        unsafe {
+            match self.kind {
+                Kind::Pool | Kind::Plain => call!(driver, cuMemFree_v2(self.address)),
+                Kind::Pinned => call!(driver, cuMemFreeHost(host_ptr(self.address).cast())),
+                Kind::Heap(layout) => {
+                    alloc::dealloc(host_ptr(self.address), layout);
+                    Ok(())
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Copies between buffers, which never block.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::{AsView, AsViewMut};
+use crate::driver::call;
+use crate::error::error;
+use crate::order::{Access, Capturable, Work};
+use crate::{Result, Stream};
+
+impl Stream {
+    /// Copies `source` to `destination`, which is as long, without blocking.
+    ///
+    /// Either may be device or [pinned](crate::PinnedSlice) memory, and device memory may be on
+    /// another GPU. Only a copy from pinned to pinned memory blocks, as the driver makes it.
+    #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyDtoDAsync", alias = "memcpy_dtod")]
+    pub fn copy<T: Pod>(
+        &self,
+        source: &impl AsView<T>,
+        destination: &mut impl AsViewMut<T>,
+    ) -> Result<()> {
+        let (source, destination) = (source.as_view(), destination.as_view());
+        check_lengths(source.len(), destination.len())?;
+        self.copy_bytes(source.access(false), destination.access(true))
+    }
+
+    pub(super) fn copy_bytes(&self, source: Access<'_>, destination: Access<'_>) -> Result<()> {
+        let (from, to, bytes) = (source.address(), destination.address(), source.bytes());
+        if bytes == 0 {
+            return Ok(());
+        }
+        if Arc::ptr_eq(source.allocation, destination.allocation)
+            && source.extent.conflicts(destination.extent)
+        {
+            return Err(error!(InvalidInput, "the source and the destination of a copy overlap"));
+        }
+        let own = self.context().core();
+        if let (Some(sender), Some(receiver)) =
+            (source.allocation.confined_to(), destination.allocation.confined_to())
+            && (sender.raw() != own.raw() || receiver.raw() != own.raw())
+        {
+            let work = Work("copy between GPUs", Capturable::Never("copy before or after it"));
+            let turn = self.timeline().turn(work, [source, destination])?;
+            let (sender, receiver) = (sender.raw(), receiver.raw());
+            // SAFETY: both ranges lie in live allocations of those contexts, tracked by the turn.
+            return unsafe {
+                call!(turn, cuMemcpyPeerAsync(to, receiver, from, sender, bytes, turn.stream()))
+            };
+        }
+        source.allocation.check_reachable(own, "the source")?;
+        destination.allocation.check_reachable(own, "the destination")?;
+        let turn = self.timeline().turn(Work("copy", Capturable::Always), [source, destination])?;
+        // SAFETY: both ranges lie in live allocations, tracked by the turn, and do not overlap.
+        unsafe { call!(turn, cuMemcpyAsync(to, from, bytes, turn.stream())) }
+    }
+}
+
+pub(super) fn check_lengths(source: usize, destination: usize) -> Result<()> {
+    if source == destination {
+        return Ok(());
+    }
+    Err(error!(
+        InvalidInput,
+        "cannot copy {source} elements into {destination}: slice the longer side"
+    ))
+}

@@ -1,0 +1,148 @@
+//! Copies from and to plain slices.
+//!
+//! The device never sees the user's memory, only staging that the crate owns. So that memory is done
+//! with when a call returns, even if the call fails or the slice happens to be pinned.
+
+mod pipeline;
+
+use std::mem::MaybeUninit;
+
+use bytemuck::Pod;
+
+use super::block::host_ptr;
+use super::copy::check_lengths;
+use super::staging::{CHUNK_BYTES, Lease};
+use super::{AsView, AsViewMut, DeviceSlice};
+use crate::driver::{call, process};
+use crate::error::error;
+use crate::order::{Access, Capturable, Patience, Work};
+use crate::{Result, Stream};
+
+const UPLOAD: Work = Work("upload", Capturable::Never("it began on another thread meanwhile"));
+const DOWNLOAD: Work = Work(
+    "download into a plain slice",
+    Capturable::Never("the data exists only at replay, so copy into a PinnedSlice"),
+);
+
+impl Stream {
+    /// Allocates a device copy of `source`, as [`upload_into`](Self::upload_into) fills one.
+    #[doc(alias = "clone_htod", alias = "memcpy_stod")]
+    pub fn upload<T: Pod>(&self, source: &[T]) -> Result<DeviceSlice<T>> {
+        let mut buffer = self.alloc(source.len())?;
+        self.upload_into(source, &mut buffer).map(|()| buffer)
+    }
+
+    /// Copies `source` to `destination`, which is as long. `source` is done with on return.
+    ///
+    /// Beyond 2 MiB it first waits for this stream. A captured upload replays the bytes that
+    /// `source` holds now; for fresh ones at each replay, [`copy`](Self::copy) from pinned memory.
+    #[doc(alias = "cuMemcpyHtoDAsync", alias = "memcpy_htod")]
+    pub fn upload_into<T: Pod>(
+        &self,
+        source: &[T],
+        destination: &mut impl AsViewMut<T>,
+    ) -> Result<()> {
+        let destination = destination.as_view();
+        check_lengths(source.len(), destination.len())?;
+        if size_of_val(source) == 0 {
+            return Ok(());
+        }
+        self.upload_bytes(bytemuck::cast_slice(source), destination.access(true))
+    }
+
+    /// Waits for `source`, and returns its elements.
+    #[doc(alias = "clone_dtoh", alias = "memcpy_dtov")]
+    pub fn download<T: Pod>(&self, source: &impl AsView<T>) -> Result<Vec<T>> {
+        let (source, mut elements) = (source.as_view(), Vec::new());
+        elements.try_reserve_exact(source.len()).map_err(|_| {
+            error!(
+                OutOfMemory,
+                "cannot allocate {} bytes of host memory to download into",
+                source.byte_len()
+            )
+        })?;
+        // SAFETY: the vector has room for that many bytes, which need no initialisation as this type.
+        let room = unsafe {
+            std::slice::from_raw_parts_mut(elements.as_mut_ptr() as *mut _, source.byte_len())
+        };
+        self.download_bytes(source.access(false), room)?;
+        // SAFETY: every byte was just written, and any bytes are a `T`.
+        unsafe { elements.set_len(source.len()) };
+        Ok(elements)
+    }
+
+    /// Waits for `source`, and copies it to `destination`, which is as long.
+    #[doc(alias = "cuMemcpyDtoHAsync", alias = "memcpy_dtoh")]
+    pub fn download_into<T: Pod>(
+        &self,
+        source: &impl AsView<T>,
+        destination: &mut [T],
+    ) -> Result<()> {
+        let source = source.as_view();
+        check_lengths(source.len(), destination.len())?;
+        // SAFETY: these are the slice's own bytes. Only initialised ones are written, and any are a `T`.
+        let room = unsafe {
+            std::slice::from_raw_parts_mut(destination.as_mut_ptr().cast(), source.byte_len())
+        };
+        self.download_bytes(source.access(false), room)
+    }
+
+    fn upload_bytes(&self, source: &[u8], destination: Access<'_>) -> Result<()> {
+        destination.allocation.check_reachable(self.context().core(), "the destination")?;
+        let recording =
+            self.timeline().turn(Work("upload", Capturable::ByThisCrate), [])?.recording().cloned();
+        if let Some(recording) = recording {
+            let snapshot = recording.side_stream(self)?.upload(source)?;
+            return self.copy_bytes(snapshot.as_view().access(false), destination);
+        }
+        let Some(mut lease) = self.lease_for_one_piece(source.len())? else {
+            return self.run_pipeline(UPLOAD, destination, source.chunks(CHUNK_BYTES));
+        };
+        // SAFETY: the lease gives this thread that much room, which the device is not using.
+        unsafe {
+            host_ptr(lease.chunk.address()).copy_from_nonoverlapping(source.as_ptr(), source.len())
+        };
+        let turn = self.timeline().turn(UPLOAD, [destination])?;
+        let staged = lease.chunk.reserve(source.len(), turn.mark());
+        // SAFETY: the staged bytes are reserved until this copy ends, and the turn tracks the other side.
+        unsafe {
+            call!(turn, cuMemcpyAsync(destination.address(), staged, source.len(), turn.stream()))
+        }
+    }
+
+    fn download_bytes(
+        &self,
+        source: Access<'_>,
+        destination: &mut [MaybeUninit<u8>],
+    ) -> Result<()> {
+        let bytes = destination.len();
+        if bytes == 0 {
+            return Ok(());
+        }
+        process::check_usable()?;
+        source.allocation.check_reachable(self.context().core(), "the source")?;
+        match self.lease_for_one_piece(bytes)? {
+            None => self.run_pipeline(DOWNLOAD, source, destination.chunks_mut(CHUNK_BYTES))?,
+            Some(mut lease) => {
+                let turn = self.timeline().turn(DOWNLOAD, [source])?;
+                let (mark, staged) = (turn.mark(), lease.chunk.reserve(bytes, turn.mark()));
+                // SAFETY: the staged bytes are reserved until this copy ends, and the turn tracks the rest.
+                unsafe {
+                    call!(turn, cuMemcpyAsync(staged, source.address(), bytes, turn.stream()))
+                }?;
+                drop(turn);
+                mark.wait(Patience::Wait)?;
+                // SAFETY: the copy has finished, and the lease still keeps others off the chunk.
+                unsafe {
+                    host_ptr(staged).copy_to_nonoverlapping(destination.as_mut_ptr().cast(), bytes)
+                };
+            }
+        }
+        self.context().core().release_finished();
+        Ok(())
+    }
+
+    fn lease_for_one_piece(&self, bytes: usize) -> Result<Option<Lease<'_>>> {
+        if bytes > CHUNK_BYTES { Ok(None) } else { self.context().0.staging.lease(self, bytes) }
+    }
+}

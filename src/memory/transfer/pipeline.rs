@@ -1,0 +1,178 @@
+//! Large copies: several threads, each moving pieces through two chunks in turn.
+
+use std::mem::MaybeUninit;
+use std::sync::Mutex;
+use std::thread;
+
+use crate::context::Current;
+use crate::driver::{Raw, call, lock};
+use crate::memory::block::host_ptr;
+use crate::memory::staging::{CHUNK_BYTES, Lease};
+use crate::order::{Access, Patience, Timeline, Work, create_event};
+use crate::sys::{CUevent_flags, CUevent_st};
+use crate::{Result, Stream};
+
+/// One thread more is worth starting for this many pieces.
+const PIECES_PER_THREAD: usize = 2;
+
+/// Part of the user's slice, at most a chunk long.
+pub(super) trait Piece: Send {
+    fn bytes(&self) -> usize;
+
+    /// Does the host's part that comes before the device's, and returns the copy's `(to, from)`.
+    ///
+    /// # Safety
+    /// `staged` has room for the piece, and nothing else is using it.
+    unsafe fn before(&self, staged: u64, device: u64) -> (u64, u64);
+
+    /// Whether the host has a part after the device's.
+    const COMES_BACK: bool;
+
+    /// # Safety
+    /// As for `before`, and the device's part has finished.
+    unsafe fn after(self, staged: u64);
+}
+
+impl Piece for &[u8] {
+    const COMES_BACK: bool = false;
+
+    fn bytes(&self) -> usize {
+        self.len()
+    }
+
+    unsafe fn before(&self, staged: u64, device: u64) -> (u64, u64) {
+        // SAFETY: as the caller promises.
+        unsafe { host_ptr(staged).copy_from_nonoverlapping(self.as_ptr(), self.len()) };
+        (device, staged)
+    }
+
+    unsafe fn after(self, _: u64) {}
+}
+
+impl Piece for &mut [MaybeUninit<u8>] {
+    const COMES_BACK: bool = true;
+
+    fn bytes(&self) -> usize {
+        self.len()
+    }
+
+    unsafe fn before(&self, staged: u64, device: u64) -> (u64, u64) {
+        (staged, device)
+    }
+
+    unsafe fn after(self, staged: u64) {
+        // SAFETY: as the caller promises.
+        unsafe { host_ptr(staged).copy_to_nonoverlapping(self.as_mut_ptr().cast(), self.len()) };
+    }
+}
+
+/// A reserved part of a chunk, and the piece that is passing through it.
+struct Slot<P> {
+    staged: u64,
+    event: Raw<CUevent_st>,
+    piece: Option<P>,
+}
+
+impl Stream {
+    /// Copies between `device` and `pieces`, which together are as long.
+    pub(super) fn run_pipeline<P: Piece>(
+        &self,
+        work: Work,
+        device: Access<'_>,
+        pieces: impl ExactSizeIterator<Item = P> + Send,
+    ) -> Result<()> {
+        // Other threads are kept off the stream below, so let nothing slow happen there.
+        let earlier_work = self.timeline().turn(work, [device])?.mark();
+        earlier_work.wait(Patience::Wait)?;
+
+        let piece_bytes = device.bytes().min(CHUNK_BYTES);
+        let mut leases = self.lease_for_pipeline(pieces.len(), piece_bytes)?;
+        let turn = self.timeline().turn(work, [device])?;
+        let mut slots = Vec::new();
+        for Lease { chunk, .. } in &mut leases {
+            let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
+            let event = chunk
+                .event
+                .take()
+                .map_or_else(|| create_event(self.context().core(), flags), Ok)?;
+            let event = Raw(chunk.event.insert(event).raw());
+            slots.push(Slot {
+                staged: chunk.reserve(piece_bytes, turn.mark()),
+                event,
+                piece: None,
+            });
+        }
+
+        let queue = Mutex::new((device.address()..).step_by(CHUNK_BYTES).zip(pieces));
+        let worker = |slots: &mut [Slot<P>]| {
+            let result = move_pieces(self.timeline(), slots, || lock(&queue).next());
+            // The other threads need not go on.
+            result.inspect_err(|_| lock(&queue).by_ref().for_each(drop))
+        };
+        let threads = self.context().0.staging.threads();
+        turn.lend(|| {
+            thread::scope(|scope| {
+                let per_thread = slots.len().div_ceil(threads).max(2);
+                let mut shares = slots.chunks_mut(per_thread);
+                let own = shares.next().expect("there is always a lease");
+                // A thread that can't be started leaves more for the others.
+                let start =
+                    |share| thread::Builder::new().spawn_scoped(scope, || worker(share)).ok();
+                let helpers: Vec<_> = shares.filter_map(start).collect();
+                let results =
+                    helpers.into_iter().map(|helper| helper.join().expect("a copy does not panic"));
+                results.fold(worker(own), Result::and)
+            })
+        })?;
+        if P::COMES_BACK {
+            leases.iter_mut().for_each(|lease| lease.chunk.note_idle());
+        }
+        Ok(())
+    }
+
+    fn lease_for_pipeline(&self, pieces: usize, piece_bytes: usize) -> Result<Vec<Lease<'_>>> {
+        let staging = &self.context().0.staging;
+        let threads = staging.threads().min(pieces.div_ceil(PIECES_PER_THREAD));
+        let pinned = std::iter::from_fn(|| staging.lease(self, piece_bytes).transpose());
+        let mut leases = pinned.take(pieces.min(2 * threads)).collect::<Result<Vec<_>>>()?;
+        if leases.is_empty() {
+            leases.push(staging.lease_heap(self.context(), piece_bytes)?);
+        }
+        Ok(leases)
+    }
+}
+
+/// One thread's share. `next` gives a piece and its device address, on a stream lent for this copy.
+fn move_pieces<P: Piece>(
+    timeline: &Timeline,
+    slots: &mut [Slot<P>],
+    mut next: impl FnMut() -> Option<(u64, P)>,
+) -> Result<()> {
+    let (cu, stream) = (timeline.context.enter_relaxed()?, timeline.raw());
+    for index in (0..slots.len()).cycle() {
+        let Some((device, piece)) = next() else { break };
+        let slot = &mut slots[index];
+        slot.finish(&cu)?;
+        // SAFETY: the slot is this thread's and idle. The device range belongs to the access that
+        // the lent turn tracks, and the chunk is reserved until that turn's work ends.
+        unsafe {
+            let (to, from) = piece.before(slot.staged, device);
+            call!(cu, cuMemcpyAsync(to, from, piece.bytes(), stream))?;
+            call!(cu, cuEventRecord(slot.event.0, stream))?;
+        }
+        slot.piece = Some(piece);
+    }
+    slots.iter_mut().filter(|_| P::COMES_BACK).try_for_each(|slot| slot.finish(&cu))
+}
+
+impl<P: Piece> Slot<P> {
+    fn finish(&mut self, cu: &Current) -> Result<()> {
+        let Some(piece) = self.piece.take() else { return Ok(()) };
+        // SAFETY: the lease keeps the event live, and it follows this piece's copy.
+        unsafe {
+            call!(cu, cuEventSynchronize(self.event.0))?;
+            piece.after(self.staged);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,27 @@
+//! Orders conflicting uses of memory across streams, and gives captures what they touch.
+//!
+//! Every operation takes a [`Turn`] on its stream, naming the bytes that it reads and writes:
+//!
+//! - A [`Timeline`] follows one stream. Its *epoch* advances whenever an event is recorded on it or
+//!   the host waits for it, so a [`Mark`] (a timeline and an epoch) stands for work queued so far.
+//! - A [`Tracker`] follows one allocation, stamped with the marks of its unfinished uses.
+//! - A turn waits for each conflicting mark that its stream has not waited for yet, and stamps its
+//!   own. It holds the stream's lock until the work is queued, and an epoch advances only under that
+//!   lock: so an event covers all work stamped before it.
+//! - Under capture, a [`Recording`] does the same with timelines and trackers of its own.
+//! - [`Retired`] holds what is dropped while the device may still use it.
+//!
+//! Locks are taken in this order: timelines (by address), an event, a recording, a tracker.
+
+mod recording;
+mod retired;
+mod timeline;
+mod tracker;
+mod turn;
+mod waiting;
+
+pub(crate) use self::recording::{Footprint, Recording, Scratch, Touched, refuse_if_captured};
+pub(crate) use self::retired::{Kept, Retired};
+pub(crate) use self::timeline::{Mark, OwnedEvent, Patience, Seen, Timeline, create_event};
+pub(crate) use self::tracker::{Claim, Extent, Tracker};
+pub(crate) use self::turn::{Access, Capturable, Turn, Work};

@@ -1,0 +1,224 @@
+//! A capture under way: its streams, the order within it, and what its graph will own.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use super::{Access, Claim, Extent, Kept, Patience, Timeline, Tracker, Turn};
+use crate::driver::lock;
+use crate::driver::process::ThreadTag;
+use crate::error::error;
+use crate::memory::Allocation;
+use crate::{Result, Stream};
+
+thread_local! {
+    static ON_THIS_THREAD: RefCell<Vec<Arc<Recording>>> = const { RefCell::new(Vec::new()) };
+    /// Whether that list has entries. Every launch reads this.
+    static ANY_ON_THIS_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Allocations that were made and dropped during a capture on one stream, by size.
+pub(crate) type Scratch = Mutex<BTreeMap<usize, Vec<Arc<Allocation>>>>;
+
+pub(crate) struct Recording {
+    thread: ThreadTag,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The stream that began the capture comes first.
+    members: Vec<Member>,
+    /// By the allocation's address. The trackers hold the order within the graph.
+    touched: HashMap<usize, (Touched, Tracker)>,
+    kept: HashMap<usize, Kept>,
+    side_stream: Option<Stream>,
+}
+
+struct Member {
+    stream: Stream,
+    /// Stands in for the stream's own, which captured work must not change.
+    timeline: Arc<Timeline>,
+    scratch: Arc<Scratch>,
+}
+
+/// An allocation and the span of it that a graph reads, and that it writes.
+pub(crate) struct Touched {
+    allocation: Arc<Allocation>,
+    extents: [Option<Extent>; 2],
+}
+
+/// Everything that a graph uses.
+pub(crate) struct Footprint {
+    pub touched: Vec<Touched>,
+    pub kept: Mutex<Vec<Kept>>,
+}
+
+impl Touched {
+    /// The write comes first, since its stamp may cover the read.
+    pub fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
+        let extents = self.extents.iter().rev().flatten();
+        extents.map(|&extent| Access { allocation: &self.allocation, extent })
+    }
+}
+
+impl Recording {
+    /// Starts the bookkeeping of a capture on this thread. [`finish`](Self::finish) must follow.
+    pub fn start() -> Arc<Self> {
+        let recording = Arc::new(Self { thread: ThreadTag::current(), state: Mutex::default() });
+        update_thread_list(|all| all.push(recording.clone()));
+        recording
+    }
+
+    pub fn is_on_this_thread(&self) -> bool {
+        self.thread == ThreadTag::current()
+    }
+
+    /// Whether this is under way on this thread, and `stream` is not part of it yet.
+    pub fn is_open_to(&self, stream: &Stream) -> bool {
+        self.is_on_this_thread() && {
+            let members = &lock(&self.state).members;
+            !members.is_empty() && members.iter().all(|member| member.stream != *stream)
+        }
+    }
+
+    /// Adds `stream` to the capture, by the driver call that `join` makes.
+    pub fn enlist(
+        self: &Arc<Self>,
+        stream: &Stream,
+        join: impl FnOnce(&mut Turn<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let timeline = stream.timeline();
+        let cu = timeline.context.enter()?;
+        let mut locked = timeline.lock(Patience::Wait)?;
+        let obstacle = if stream.is_legacy() {
+            Some("the legacy stream cannot be captured: create a stream")
+        } else if locked.recording.is_some() || locked.is_captured_by_others()? {
+            Some("the stream is being captured already")
+        } else {
+            locked.lent_to.map(|_| "a stream cannot enter a capture inside its own with_ptrs")
+        };
+        if let Some(obstacle) = obstacle {
+            return Err(error!(RefusedInCapture, "{obstacle}"));
+        }
+        // Others will need this to wait for the stream's earlier work.
+        locked.fence(timeline.epoch())?;
+        locked.recording = Some(self.clone());
+        let mut turn = Turn::new(timeline, locked.sleep_while(|state| state.host_waits > 0), cu);
+        lock(&self.state).members.push(Member {
+            stream: stream.clone(),
+            timeline: Timeline::new(&timeline.context, timeline.raw(), None),
+            scratch: Arc::default(),
+        });
+        join(&mut turn).inspect_err(|_| {
+            turn.leave_recording();
+            lock(&self.state).members.pop();
+        })
+    }
+
+    /// The timeline that stands in for `member` within this capture.
+    pub fn timeline_of(&self, member: &Timeline) -> Arc<Timeline> {
+        lock(&self.state).member(member).timeline.clone()
+    }
+
+    pub fn scratch_of(&self, member: &Timeline) -> Arc<Scratch> {
+        lock(&self.state).member(member).scratch.clone()
+    }
+
+    /// A stream outside the capture, for what must happen now and not at replay.
+    pub fn side_stream(&self, member: &Stream) -> Result<Stream> {
+        let existing = lock(&self.state).side_stream.clone();
+        let stream = existing.map_or_else(|| member.context().create_stream(), Ok)?;
+        Ok(lock(&self.state).side_stream.insert(stream).clone())
+    }
+
+    pub fn keep(&self, object: Kept) {
+        lock(&self.state).kept.entry(Arc::as_ptr(&object).addr()).or_insert(object);
+    }
+
+    /// Notes an operation on `member`, and orders it after conflicting ones on the other members.
+    pub(super) fn capture<'a>(
+        &self,
+        member: &Timeline,
+        accesses: impl Iterator<Item = Access<'a>> + Clone,
+    ) -> Result<()> {
+        let mut state = lock(&self.state);
+        for Access { allocation, extent } in accesses.clone() {
+            let (touched, _) = state.touched.entry(key(allocation)).or_insert_with(|| {
+                let touched = Touched { allocation: allocation.clone(), extents: [None; 2] };
+                (touched, Tracker::new(allocation.bytes()))
+            });
+            let span = &mut touched.extents[usize::from(extent.writes)];
+            *span = Some(span.map_or(extent, |span| span.hull(extent)));
+        }
+        let claims = accesses.map(|Access { allocation, extent }| Claim {
+            tracker: &state.touched[&key(allocation)].1,
+            extent,
+        });
+        state.member(member).timeline.order(claims, Patience::Wait, |_| Ok(true)).map(drop)
+    }
+
+    /// Makes the first stream wait for all the others, as the driver demands. The context is current.
+    pub fn join_members(&self) -> Result<()> {
+        let state = lock(&self.state);
+        let Some((origin, others)) = state.members.split_first() else { return Ok(()) };
+        others.iter().try_for_each(|Member { timeline: other, .. }| {
+            let mut origin = origin.timeline.lock_even_if_lent();
+            origin.wait_for(&mut other.lock_even_if_lent(), &other.mark())
+        })
+    }
+
+    /// Frees the streams for ordinary work, once the driver's capture has ended.
+    pub fn finish(&self) -> Footprint {
+        update_thread_list(|all| all.retain(|other| !std::ptr::eq(&**other, self)));
+        let state = std::mem::take(&mut *lock(&self.state));
+        for member in &state.members {
+            member.stream.timeline().lock_even_if_lent().recording = None;
+        }
+        let mut touched: Vec<_> = state.touched.into_values().map(|(touched, _)| touched).collect();
+        // Each replay walks these, and memory is read fastest in order.
+        touched.sort_unstable_by_key(|touched| key(&touched.allocation));
+        Footprint { touched, kept: Mutex::new(state.kept.into_values().collect()) }
+    }
+}
+
+impl State {
+    fn member(&self, timeline: &Timeline) -> &Member {
+        let found = self.members.iter().find(|m| std::ptr::eq(&**m.stream.timeline(), timeline));
+        found.expect("a stream that points to a recording is a member of it")
+    }
+}
+
+fn key(allocation: &Arc<Allocation>) -> usize {
+    Arc::as_ptr(allocation).addr()
+}
+
+fn update_thread_list(change: impl FnOnce(&mut Vec<Arc<Recording>>)) {
+    // The list is gone only while the thread exits.
+    _ = ON_THIS_THREAD.try_with(|all| {
+        change(&mut all.borrow_mut());
+        ANY_ON_THIS_THREAD.set(!all.borrow().is_empty());
+    });
+}
+
+/// Refuses to use, right now, memory that this thread's captures touch: it would see none of the
+/// captured work, though the program reads as if it did.
+#[inline]
+pub(crate) fn refuse_if_captured<'a>(
+    work: &str,
+    mut accesses: impl Iterator<Item = Access<'a>>,
+) -> Result<()> {
+    let is_captured = |access: Access<'_>| {
+        let touches =
+            |r: &Arc<Recording>| lock(&r.state).touched.contains_key(&key(access.allocation));
+        ON_THIS_THREAD.try_with(|all| all.borrow().iter().any(touches)).unwrap_or(false)
+    };
+    if ANY_ON_THIS_THREAD.get() && accesses.any(is_captured) {
+        return Err(error!(
+            RefusedInCapture,
+            "cannot {work} outside the capture that uses this buffer: end the capture first, \
+             or join the stream to it by waiting on one of its events"
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,352 @@
+//! One stream's epochs, and the lock under which they advance.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
+
+use super::Recording;
+use crate::context::{ContextCore, Owned};
+use crate::driver::process::ThreadTag;
+use crate::driver::{Raw, call, lock, out};
+use crate::error::error;
+use crate::sys::{
+    CU_STREAM_LEGACY, CUevent, CUevent_flags, CUevent_st, CUstream, CUstream_st,
+    CUstreamCaptureStatus,
+};
+use crate::{ErrorKind, Result};
+
+pub(crate) type OwnedEvent = Owned<Raw<CUevent_st>>;
+
+/// Epochs come from one counter, so an epoch alone names its timeline.
+fn fresh_epoch() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// Follows one stream, and outlives it for as long as a mark refers to it.
+pub(crate) struct Timeline {
+    pub context: Arc<ContextCore>,
+    raw: Raw<CUstream_st>,
+    /// Changes only under `state`'s lock.
+    epoch: AtomicU64,
+    /// The host knows that work up to this epoch has finished.
+    finished: AtomicU64,
+    /// Other code has the handle, and may be capturing the stream.
+    exposed: AtomicBool,
+    state: Mutex<State>,
+    state_changed: Condvar,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub seen: Seen,
+    pub recording: Option<Arc<Recording>>,
+    /// The thread that is queueing work without holding the lock. Others keep off meanwhile.
+    pub lent_to: Option<ThreadTag>,
+    /// Threads inside `cuStreamSynchronize`, which would kill a capture.
+    pub host_waits: usize,
+    /// What others wait on.
+    pub(super) fence: Option<Beacon>,
+    /// What the host polls. It is not recorded again until reached, so polling makes progress.
+    pub(super) probe: Option<Beacon>,
+    /// The stream is gone, and `fence` is its last event.
+    pub(super) closed: bool,
+    /// The stream may be gone, and left no last event.
+    lost: bool,
+    stream: Option<Owned<Raw<CUstream_st>>>,
+    sleepers: usize,
+}
+
+/// An event that follows all work up to `epoch`.
+pub(super) struct Beacon {
+    pub event: OwnedEvent,
+    pub epoch: u64,
+}
+
+/// The work queued on a stream up to some moment.
+#[derive(Clone)]
+pub(crate) struct Mark {
+    pub timeline: Arc<Timeline>,
+    pub epoch: u64,
+}
+
+/// What to do about a stream that is lent to another thread.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    Wait,
+    /// For drops, which must not wait for user code.
+    GiveUp,
+}
+
+impl Mark {
+    #[inline]
+    pub fn is_known_finished(&self) -> bool {
+        self.timeline.finished.load(Ordering::Acquire) >= self.epoch
+    }
+
+    #[inline]
+    pub fn is_on(&self, timeline: &Timeline) -> bool {
+        std::ptr::eq(&*self.timeline, timeline)
+    }
+}
+
+impl Timeline {
+    /// `owned` is the stream, if it is this timeline's to destroy.
+    pub fn new(
+        context: &Arc<ContextCore>,
+        raw: CUstream,
+        owned: Option<Owned<Raw<CUstream_st>>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            context: context.clone(),
+            raw: Raw(raw),
+            epoch: AtomicU64::new(fresh_epoch()),
+            finished: AtomicU64::new(0),
+            exposed: AtomicBool::new(false),
+            state: Mutex::new(State { stream: owned, ..State::default() }),
+            state_changed: Condvar::new(),
+        })
+    }
+
+    #[inline]
+    pub fn raw(&self) -> CUstream {
+        self.raw.0
+    }
+
+    #[inline]
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(Ordering::Relaxed)
+    }
+
+    /// All work queued so far.
+    pub fn mark(self: &Arc<Self>) -> Mark {
+        Mark { timeline: self.clone(), epoch: self.epoch() }
+    }
+
+    pub fn note_finished(&self, epoch: u64) {
+        self.finished.fetch_max(epoch, Ordering::Release);
+    }
+
+    pub(super) fn finished(&self) -> u64 {
+        self.finished.load(Ordering::Acquire)
+    }
+
+    pub fn expose(&self) {
+        self.exposed.store(true, Ordering::Relaxed);
+    }
+
+    /// Locks it, once it is not lent to another thread.
+    #[inline]
+    pub fn lock(&self, patience: Patience) -> Result<Locked<'_>> {
+        let locked = self.lock_even_if_lent();
+        match (locked.is_lent_away(), patience) {
+            (false, _) => Ok(locked),
+            (true, Patience::Wait) => Ok(locked.sleep_while(State::is_lent_away)),
+            (true, Patience::GiveUp) => Err(error!(Busy, "another thread is using the stream")),
+        }
+    }
+
+    #[inline]
+    pub fn lock_even_if_lent(&self) -> Locked<'_> {
+        Locked { timeline: self, state: lock(&self.state) }
+    }
+
+    pub(super) fn try_lock(&self) -> Option<Locked<'_>> {
+        let state = match self.state.try_lock() {
+            Ok(state) => state,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        (!state.is_lent_away()).then_some(Locked { timeline: self, state })
+    }
+
+    /// Leaves a last event and lets go of the stream.
+    pub fn close(&self) -> Result<()> {
+        let mut locked = self.lock_even_if_lent();
+        if let Err(error) = locked.fence(self.epoch()) {
+            // An owned stream then lasts as long as `self`, but a borrowed one may go at any time.
+            locked.lost = locked.stream.is_none() && self.raw() != CU_STREAM_LEGACY;
+            return if error.kind() == ErrorKind::RefusedInCapture { Ok(()) } else { Err(error) };
+        }
+        locked.closed = true;
+        let stream = locked.stream.take();
+        drop(locked);
+        stream.map_or(Ok(()), Owned::destroy_now)
+    }
+}
+
+impl State {
+    #[inline]
+    pub(super) fn is_lent_away(&self) -> bool {
+        self.lent_to.is_some_and(|thread| thread != ThreadTag::current())
+    }
+
+    /// Whether no work has been queued since `fence` was recorded, nor can be.
+    pub(super) fn is_frozen(&self) -> bool {
+        self.closed || self.recording.is_some()
+    }
+}
+
+/// A timeline and its lock.
+pub(crate) struct Locked<'a> {
+    pub timeline: &'a Timeline,
+    state: MutexGuard<'a, State>,
+}
+
+impl Locked<'_> {
+    /// Ends the epoch, and returns the newest one that an event recorded next will cover.
+    pub fn advance(&mut self) -> u64 {
+        let ended = self.timeline.epoch();
+        if self.lent_to.is_some() {
+            // More work may yet be queued under the stamps of this epoch.
+            return ended - 1;
+        }
+        self.timeline.epoch.store(fresh_epoch(), Ordering::Relaxed);
+        ended
+    }
+
+    /// Whether work queued here from now on is sure to follow `mark`.
+    #[inline]
+    pub fn follows(&self, mark: &Mark) -> bool {
+        mark.is_on(self.timeline) || mark.is_known_finished() || self.seen.covers(mark)
+    }
+
+    /// Whether other code is capturing the stream. Its context is current.
+    ///
+    /// Every use of a stream that is not frozen asks this first, so a lost one is never touched.
+    #[inline]
+    pub fn is_captured_by_others(&self) -> Result<bool> {
+        if !self.timeline.exposed.load(Ordering::Relaxed) || self.is_frozen() {
+            return Ok(false);
+        }
+        if self.lost {
+            return Err(error!(
+                Busy,
+                "the memory was last used on a borrowed stream that was dropped while other code \
+                 captured it, so the end of that use cannot be awaited"
+            ));
+        }
+        let (driver, stream) = (self.timeline.context.driver, self.timeline.raw());
+        // SAFETY: a stream that is neither closed nor lost is live.
+        let status = out(|status| unsafe { call!(driver, cuStreamIsCapturing(stream, status)) });
+        Ok(status? != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    /// An event that follows the work of `epoch` queued so far, and the newest epoch that it covers.
+    /// The event lives as long as the timeline.
+    pub fn fence(&mut self, epoch: u64) -> Result<(CUevent, u64)> {
+        let mut fence = self.fence.take();
+        let result = match &mut fence {
+            Some(fence) if fence.epoch >= epoch => Ok((fence.event.raw(), fence.epoch)),
+            Some(fence) if self.is_frozen() => {
+                fence.epoch = self.advance();
+                Ok((fence.event.raw(), fence.epoch))
+            }
+            fence => self.record(fence),
+        };
+        self.fence = fence;
+        result
+    }
+
+    pub(super) fn record(&mut self, beacon: &mut Option<Beacon>) -> Result<(CUevent, u64)> {
+        let context = &self.timeline.context;
+        let cu = context.enter()?;
+        if self.is_captured_by_others()? {
+            return Err(error!(
+                RefusedInCapture,
+                "this must wait for a stream that other code is capturing: try again afterwards"
+            ));
+        }
+        let beacon = match beacon {
+            Some(beacon) => beacon,
+            None => {
+                let event = create_event(context, CUevent_flags::CU_EVENT_DISABLE_TIMING.0)?;
+                beacon.insert(Beacon { event, epoch: 0 })
+            }
+        };
+        let epoch = self.advance();
+        // SAFETY: both handles are live and of the current context.
+        unsafe { call!(cu, cuEventRecord(beacon.event.raw(), self.timeline.raw())) }?;
+        beacon.epoch = epoch;
+        Ok((beacon.event.raw(), epoch))
+    }
+
+    /// Makes later work here follow `mark`, which is on `other`. This stream's context is current.
+    pub fn wait_for(&mut self, other: &mut Locked<'_>, mark: &Mark) -> Result<()> {
+        let (event, epoch) = other.fence(mark.epoch)?;
+        let (driver, stream) = (self.timeline.context.driver, self.timeline.raw());
+        // SAFETY: both handles are live, and `other`'s lock keeps the event from being recorded anew.
+        unsafe { call!(driver, cuStreamWaitEvent(stream, event, 0)) }?;
+        self.seen.learn(Arc::downgrade(&mark.timeline), epoch);
+        Ok(())
+    }
+
+    /// Releases the lock until `condition` is false.
+    pub fn sleep_while(mut self, condition: impl Fn(&State) -> bool) -> Self {
+        self.sleepers += 1;
+        let Self { timeline, state } = self;
+        let woken = timeline.state_changed.wait_while(state, |state| condition(state));
+        let mut state = woken.unwrap_or_else(PoisonError::into_inner);
+        state.sleepers -= 1;
+        Self { timeline, state }
+    }
+
+    pub fn wake_sleepers(&self) {
+        if self.sleepers > 0 {
+            self.timeline.state_changed.notify_all();
+        }
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}
+
+pub(crate) fn create_event(context: &Arc<ContextCore>, flags: u32) -> Result<OwnedEvent> {
+    let cu = context.enter_relaxed()?;
+    // SAFETY: the call stores a new event of the current context.
+    unsafe { Owned::create(context, |raw| call!(cu, cuEventCreate(raw, flags))) }
+}
+
+/// The newest epoch of each other stream that a stream or an event is known to follow.
+#[derive(Default)]
+pub(crate) struct Seen(Vec<(Weak<Timeline>, u64)>);
+
+impl Seen {
+    fn covers(&self, mark: &Mark) -> bool {
+        let wanted = Arc::as_ptr(&mark.timeline);
+        self.0.iter().any(|(timeline, epoch)| timeline.as_ptr() == wanted && *epoch >= mark.epoch)
+    }
+
+    pub fn learn(&mut self, timeline: Weak<Timeline>, epoch: u64) {
+        match self.0.iter_mut().find(|(known, _)| known.ptr_eq(&timeline)) {
+            Some((_, known)) => *known = epoch.max(*known),
+            None => {
+                self.0.retain(|(known, _)| known.strong_count() > 0);
+                self.0.push((timeline, epoch));
+            }
+        }
+    }
+
+    pub fn learn_all(&mut self, other: &Self) {
+        for (timeline, epoch) in other.0.iter().filter(|(known, _)| known.strong_count() > 0) {
+            self.learn(timeline.clone(), *epoch);
+        }
+    }
+
+    pub fn copy_from(&mut self, other: &Self) {
+        self.0.clone_from(&other.0);
+    }
+}

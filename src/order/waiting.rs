@@ -1,0 +1,143 @@
+//! How the host learns that a stream's work has finished.
+
+use super::timeline::Locked;
+use super::{Mark, Patience, Timeline};
+use crate::context::Current;
+use crate::driver::release::report;
+use crate::driver::{call, is_ready};
+use crate::error::error;
+use crate::sys::{CUevent, Function};
+use crate::{Error, ErrorKind, Result};
+
+impl Timeline {
+    pub fn synchronize(&self) -> Result<()> {
+        let cu = self.context.enter_relaxed()?;
+        let mut locked = self.lock(Patience::Wait)?;
+        locked.refuse_if_captured("wait for")?;
+        let epoch = locked.advance();
+        locked.host_waits += 1;
+        drop(locked);
+        // SAFETY: the caller's handle keeps the stream live, and `host_waits` holds captures off.
+        let result = unsafe { call!(cu, cuStreamSynchronize(self.raw())) };
+        let mut locked = self.lock_even_if_lent();
+        locked.host_waits -= 1;
+        locked.wake_sleepers();
+        result.map(|()| self.note_finished(epoch))
+    }
+
+    pub fn is_idle(&self) -> Result<bool> {
+        let cu = self.context.enter_relaxed()?;
+        let mut locked = self.lock(Patience::Wait)?;
+        locked.refuse_if_captured("query")?;
+        locked.query(&cu)
+    }
+}
+
+impl Locked<'_> {
+    fn refuse_if_captured(&self, verb: &str) -> Result<()> {
+        if self.recording.is_some() || self.is_captured_by_others()? {
+            return Err(error!(
+                RefusedInCapture,
+                "cannot {verb} a stream while it is being captured: its work runs at replay"
+            ));
+        }
+        Ok(())
+    }
+
+    fn query(&mut self, cu: &Current) -> Result<bool> {
+        // SAFETY: callers have checked, under this lock, that the stream is live and not captured.
+        let code = unsafe { cu.cuStreamQuery(self.timeline.raw()) };
+        let idle = is_ready(code, Function::cuStreamQuery)?;
+        if idle {
+            let epoch = self.advance();
+            self.timeline.note_finished(epoch);
+        }
+        Ok(idle)
+    }
+
+    fn query_event(&self, cu: &Current, (event, epoch): (CUevent, u64)) -> Result<bool> {
+        // SAFETY: the event is this timeline's own, and was recorded outside any capture.
+        let reached = is_ready(unsafe { cu.cuEventQuery(event) }, Function::cuEventQuery)?;
+        if reached {
+            self.timeline.note_finished(epoch);
+        }
+        Ok(reached)
+    }
+
+    /// Learns what it can about `epoch` without waiting.
+    fn poll(&mut self, epoch: u64) -> Result<()> {
+        let cu = self.timeline.context.enter_relaxed()?;
+        if self.is_frozen() {
+            let fence = self.fence(epoch)?;
+            return self.query_event(&cu, fence).map(drop);
+        }
+        if self.is_captured_by_others()? {
+            return Ok(());
+        }
+        if let Some(probe) =
+            self.probe.as_ref().filter(|probe| probe.epoch > self.timeline.finished())
+            && (!self.query_event(&cu, (probe.event.raw(), probe.epoch))? || probe.epoch >= epoch)
+        {
+            return Ok(());
+        }
+        if self.query(&cu)? {
+            return Ok(());
+        }
+        let mut probe = self.probe.take();
+        let recorded = self.record(&mut probe);
+        self.probe = probe;
+        recorded.map(drop)
+    }
+}
+
+impl Mark {
+    /// Blocks until the work has finished. The wait may cover later work on that stream too.
+    pub fn wait(&self, patience: Patience) -> Result<()> {
+        if self.is_known_finished() {
+            return Ok(());
+        }
+        let cu = self.timeline.context.enter_relaxed()?;
+        let (event, epoch) = self.timeline.lock(patience)?.fence(self.epoch)?;
+        // SAFETY: the timeline keeps the event live. Recording it anew only moves it later.
+        unsafe { call!(cu, cuEventSynchronize(event)) }?;
+        self.timeline.note_finished(epoch);
+        Ok(())
+    }
+
+    /// Whether the device is done with the work, as far as can be told without blocking.
+    pub fn poll(&self) -> bool {
+        self.poll_if(|_| true)
+    }
+
+    /// As `poll`, but asks the driver only about a stream that is gone.
+    pub(super) fn poll_if_closed(&self) -> bool {
+        self.poll_if(|locked| locked.closed)
+    }
+
+    fn poll_if(&self, worthwhile: impl FnOnce(&Locked<'_>) -> bool) -> bool {
+        if !self.is_known_finished()
+            && let Some(mut locked) = self.timeline.try_lock().filter(worthwhile)
+            && let Err(error) = locked.poll(self.epoch)
+        {
+            drop(locked);
+            return is_over_after(error);
+        }
+        self.is_known_finished()
+    }
+
+    /// As `wait`, for a drop: tells whether the device is done with the work.
+    pub fn outlast(&self, patience: Patience) -> bool {
+        self.wait(patience).map_or_else(is_over_after, |()| true)
+    }
+}
+
+/// Takes an error met while waiting on nobody's behalf. After a fault the device runs nothing
+/// more, so the work is over; the user's own next call will report that.
+fn is_over_after(error: Error) -> bool {
+    match error.kind() {
+        ErrorKind::Fault => return true,
+        ErrorKind::Busy | ErrorKind::RefusedInCapture => {}
+        _ => report(Err(error)),
+    }
+    false
+}

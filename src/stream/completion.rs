@@ -1,0 +1,99 @@
+//! Awaiting device work.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{self, Poll, Waker};
+
+use crate::driver::{lock, process};
+use crate::{Context, Event, Result, Stream};
+
+/// A future for work that was queued before it was made. After a fault it gives the error.
+///
+/// The driver wakes it, so any executor serves and no thread polls. Dropping it cancels nothing.
+#[derive(Debug)]
+#[must_use = "this waits only when awaited"]
+pub struct Completion {
+    slot: Arc<Mutex<Slot>>,
+    /// A context that ended would never run the callback.
+    _context: Context,
+}
+
+#[derive(Debug, Default)]
+struct Slot {
+    outcome: Option<Result<()>>,
+    waker: Option<Waker>,
+}
+
+impl Stream {
+    /// A future for the work queued so far. Awaiting `&stream` does the same.
+    pub fn completion(&self) -> Completion {
+        Completion::new(self.context(), || Ok(self.clone()))
+    }
+}
+
+impl Event {
+    /// A future for the work that it was last recorded after. Awaiting `&event` does the same.
+    pub fn completion(&self) -> Completion {
+        Completion::new(self.context(), || {
+            self.check_not_captured("await")?;
+            let stream = self.context().create_stream()?;
+            stream.wait(self).map(|()| stream)
+        })
+    }
+}
+
+impl Completion {
+    fn new(context: &Context, stream: impl FnOnce() -> Result<Stream>) -> Self {
+        let slot = Arc::<Mutex<Slot>>::default();
+        let filled = slot.clone();
+        let queued = stream()
+            .and_then(|stream| stream.add_callback(move |outcome| resolve(&filled, outcome)));
+        if queued.is_err() {
+            resolve(&slot, queued);
+        }
+        Self { slot, _context: context.clone() }
+    }
+}
+
+fn resolve(slot: &Mutex<Slot>, outcome: Result<()>) {
+    let mut slot = lock(slot);
+    slot.outcome = Some(outcome);
+    let waker = slot.waker.take();
+    drop(slot);
+    waker.into_iter().for_each(Waker::wake);
+}
+
+impl Future for Completion {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Result<()>> {
+        if process::is_forked() {
+            return Poll::Ready(process::check_usable());
+        }
+        let waker = task.waker().clone();
+        let mut slot = lock(&self.slot);
+        if let Some(outcome) = &slot.outcome {
+            return Poll::Ready(outcome.clone());
+        }
+        slot.waker = Some(waker);
+        Poll::Pending
+    }
+}
+
+impl IntoFuture for &Stream {
+    type Output = Result<()>;
+    type IntoFuture = Completion;
+
+    fn into_future(self) -> Completion {
+        self.completion()
+    }
+}
+
+impl IntoFuture for &Event {
+    type Output = Result<()>;
+    type IntoFuture = Completion;
+
+    fn into_future(self) -> Completion {
+        self.completion()
+    }
+}

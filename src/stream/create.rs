@@ -1,0 +1,122 @@
+//! The ways to get a stream.
+
+use std::cell::RefCell;
+use std::ops::RangeInclusive;
+
+use crate::context::Owned;
+use crate::driver::{call, out, process};
+use crate::error::error;
+use crate::order::Timeline;
+use crate::sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUstream, CUstream_flags};
+use crate::{Context, Result, Stream};
+
+/// Settings for [`Context::create_stream_with`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct StreamOptions {
+    priority: i32,
+}
+
+impl StreamOptions {
+    /// The defaults: priority 0.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A lower number runs first. It is clamped to [`Context::stream_priorities`].
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.priority = priority;
+        self
+    }
+}
+
+impl Context {
+    /// A new stream. It does not synchronise with the legacy stream.
+    #[doc(alias = "cuStreamCreate", alias = "new_stream")]
+    pub fn create_stream(&self) -> Result<Stream> {
+        self.create_stream_with(&StreamOptions::new())
+    }
+
+    /// A new stream with these settings.
+    #[doc(alias = "cuStreamCreateWithPriority")]
+    pub fn create_stream_with(&self, options: &StreamOptions) -> Result<Stream> {
+        let (core, flags) = (self.core(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        let cu = core.enter_relaxed()?;
+        // SAFETY: the call stores a new stream of the current context.
+        let owned = unsafe {
+            Owned::create(core, |raw| {
+                call!(cu, cuStreamCreateWithPriority(raw, flags, options.priority))
+            })
+        }?;
+        let raw = owned.raw();
+        Ok(self.0.streams.get_or_insert(self, raw, || Timeline::new(core, raw, Some(owned))))
+    }
+
+    /// The priorities that a stream can have, from the most urgent to the least.
+    #[doc(alias = "cuCtxGetStreamPriorityRange")]
+    pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
+        let (cu, mut least, mut greatest) = (self.core().enter_relaxed()?, 0, 0);
+        // SAFETY: both pointers are to live integers.
+        unsafe { call!(cu, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
+        Ok(greatest..=least)
+    }
+
+    /// The context's default stream, which C code gets by passing null. It can't be captured.
+    #[doc(alias = "CU_STREAM_LEGACY", alias = "default_stream")]
+    pub fn legacy_stream(&self) -> Result<Stream> {
+        process::check_usable()?;
+        Ok(self.foreign_stream(CU_STREAM_LEGACY))
+    }
+
+    /// This thread's own stream, made on first use. It keeps the context alive until the thread ends.
+    ///
+    /// Unlike the driver's `CU_STREAM_PER_THREAD`, it stays the same queue when sent elsewhere.
+    #[doc(alias = "CU_STREAM_PER_THREAD", alias = "per_thread_stream")]
+    pub fn thread_stream(&self) -> Result<Stream> {
+        thread_local! {
+            static STREAMS: RefCell<Vec<Stream>> = const { RefCell::new(Vec::new()) };
+        }
+        let own =
+            |all: &RefCell<Vec<Stream>>| all.borrow().iter().find(|s| s.context() == self).cloned();
+        if let Ok(Some(stream)) = STREAMS.try_with(own) {
+            return Ok(stream);
+        }
+        let stream = self.create_stream()?;
+        // A thread that is exiting gets a stream that is not remembered.
+        _ = STREAMS.try_with(|all| all.borrow_mut().push(stream.clone()));
+        Ok(stream)
+    }
+
+    fn foreign_stream(&self, raw: CUstream) -> Stream {
+        let stream =
+            self.0.streams.get_or_insert(self, raw, || Timeline::new(self.core(), raw, None));
+        stream.timeline().expose();
+        stream
+    }
+}
+
+impl Stream {
+    /// A handle to another library's stream, which it never destroys. Null is the legacy stream.
+    ///
+    /// # Safety
+    /// `raw` must stay a live stream until this handle, its clones and the buffers allocated on it
+    /// have been dropped.
+    pub unsafe fn borrow_raw(context: &Context, raw: CUstream) -> Result<Self> {
+        if raw.is_null() || raw == CU_STREAM_LEGACY {
+            return context.legacy_stream();
+        }
+        if raw == CU_STREAM_PER_THREAD {
+            return Err(error!(
+                InvalidInput,
+                "CU_STREAM_PER_THREAD is a different queue on each thread: use Context::thread_stream"
+            ));
+        }
+        let cu = context.core().enter_relaxed()?;
+        // SAFETY: the caller vouches for the stream, and the pointer is to a live handle.
+        let owner: CUcontext = out(|owner| unsafe { call!(cu, cuStreamGetCtx(raw, owner)) })?;
+        if owner != context.as_raw() {
+            return Err(error!(WrongContext, "the stream does not belong to {context:?}"));
+        }
+        Ok(context.foreign_stream(raw))
+    }
+}

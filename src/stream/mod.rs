@@ -1,0 +1,134 @@
+//! Queues of device work.
+
+mod callback;
+mod completion;
+mod create;
+mod registry;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+pub use self::completion::Completion;
+pub use self::create::StreamOptions;
+pub(crate) use self::registry::StreamRegistry;
+use crate::driver::release::{UserValue, release};
+use crate::driver::{call, out};
+use crate::order::{Capturable, Timeline, Work};
+use crate::sys::{CU_STREAM_LEGACY, CUstream};
+use crate::{Context, Result};
+
+/// A queue of device work, which runs in order.
+///
+/// Memory may be used on any stream: if two operations touch the same bytes and one of them writes,
+/// they run in the order in which they were issued. A stream is cheap to clone, and dropping it
+/// does not wait for its work.
+#[derive(Clone)]
+#[doc(alias = "CUstream", alias = "CudaStream")]
+pub struct Stream(Arc<Shared>);
+
+/// What all handles to one stream share.
+struct Shared {
+    timeline: Arc<Timeline>,
+    context: Context,
+}
+
+impl Stream {
+    /// The context that it belongs to.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// Its priority. A lower number runs first.
+    #[doc(alias = "cuStreamGetPriority")]
+    pub fn priority(&self) -> Result<i32> {
+        let cu = self.context().core().enter_relaxed()?;
+        // SAFETY: the stream is live, and the pointer is to a live integer.
+        out(|priority| unsafe { call!(cu, cuStreamGetPriority(self.timeline().raw(), priority)) })
+    }
+
+    /// Whether all of its work has finished.
+    #[doc(alias = "cuStreamQuery")]
+    pub fn is_done(&self) -> Result<bool> {
+        let idle = self.timeline().is_idle()?;
+        self.context().core().release_finished();
+        Ok(idle)
+    }
+
+    /// Blocks until all of its work has finished. A kernel's fault is usually reported here.
+    #[doc(alias = "cuStreamSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        self.timeline().synchronize()?;
+        self.context().core().release_finished();
+        Ok(())
+    }
+
+    /// Drops `value` only after the work queued so far, in some later allocation, replay or wait.
+    ///
+    /// During a capture the graph owns it instead. Use it for whatever queued work needs and
+    /// cudrive can't see, such as another library's handle.
+    pub fn keep_alive(&self, value: impl Send + 'static) -> Result<()> {
+        let value = Arc::new(UserValue::new(value));
+        let turn = self.timeline().turn(Work("keep a value alive", Capturable::ByThisCrate), []);
+        match turn.map(|turn| turn.recording().cloned()) {
+            Ok(Some(recording)) => {
+                recording.keep(value);
+                Ok(())
+            }
+            // Even after a failure, queued work may need the value.
+            outcome => {
+                self.context().core().retire(self.timeline().mark(), value);
+                outcome.map(drop)
+            }
+        }
+    }
+
+    /// The driver's handle, valid while this stream lives.
+    ///
+    /// From now on each operation asks the driver whether other code is capturing the stream.
+    pub fn as_raw(&self) -> CUstream {
+        self.timeline().expose();
+        self.timeline().raw()
+    }
+
+    #[inline]
+    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+        &self.0.timeline
+    }
+
+    pub(crate) fn is_legacy(&self) -> bool {
+        self.timeline().raw() == CU_STREAM_LEGACY
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let (timeline, context) = (self.timeline.clone(), self.context.clone());
+        release(move || {
+            context.0.streams.forget_dropped(timeline.raw());
+            timeline.close()
+        });
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Stream {}
+
+impl Hash for Stream {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let raw = self.timeline().raw();
+        f.debug_struct("Stream").field("raw", &raw).field("context", self.context()).finish()
+    }
+}
