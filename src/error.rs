@@ -66,7 +66,19 @@ struct Details {
     call: Option<(Option<Function>, CUresult)>,
     jit_log: Option<String>,
     driver_log: Option<String>,
-    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    source: Option<Source>,
+}
+
+/// Not an error itself, unlike the `Arc`, so that `source` gives what is inside and can be downcast.
+#[derive(Clone)]
+struct Source(Arc<dyn std::error::Error + Send + Sync>);
+
+impl std::ops::Deref for Source {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
 }
 
 impl Error {
@@ -146,7 +158,7 @@ impl Error {
         self,
         source: impl std::error::Error + Send + Sync + 'static,
     ) -> Self {
-        self.edit(|details| details.source = Some(Arc::new(source)))
+        self.edit(|details| details.source = Some(Source(Arc::new(source))))
     }
 
     pub(crate) fn has_code(&self, code: CUresult) -> bool {

@@ -71,6 +71,18 @@ pub use crate::memory::{
 };
 pub use crate::stream::{Completion, Stream, StreamOptions};
 
+#[cfg(doctest)]
+#[doc = include_str!("../tests/misuse.md")]
+mod misuse_does_not_compile {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/graphs.md")]
+#[doc = include_str!("../docs/safety.md")]
+#[doc = include_str!("../docs/emulator.md")]
+mod the_manuals_code_runs {}
+
 mod sealed {
     pub trait Sealed {}
 }

@@ -37,5 +37,5 @@ mod table;
 
 pub use generated::functions::table::Function;
 pub use generated::types::*;
-pub use load::{DRIVER_VARIABLE, LoadError, driver, install};
+pub use load::{DRIVER_VARIABLE, LoadError, driver, find, install};
 pub use table::Driver;

@@ -74,8 +74,10 @@ pub fn install(driver: Driver) -> Result<(), LoadError> {
     }
 }
 
+/// Loads the file named by `CUDRIVE_DRIVER`, or else the system's driver, without making it the
+/// process's. This lets a caller try it before choosing what to [`install`].
 #[cold]
-fn find() -> Result<Driver, LoadError> {
+pub fn find() -> Result<Driver, LoadError> {
     let chosen = std::env::var_os(DRIVER_VARIABLE).filter(|name| !name.is_empty());
     let names = match &chosen {
         Some(name) => vec![name.as_os_str()],

@@ -7,9 +7,9 @@ use std::marker::PhantomData;
 
 use bytemuck::{NoUninit, Pod};
 
-use crate::AsView;
 use crate::library::ValueClass;
 use crate::order::Access;
+use crate::{AsView, AsViewMut, DeviceView, DeviceViewMut};
 
 /// Something that can be passed to a kernel.
 ///
@@ -18,7 +18,8 @@ use crate::order::Access;
 ///   [`shared_mut`](crate::DeviceSlice::shared_mut) pass one that it may also write.
 /// - [`Arg`] has the rest: null, an optional buffer, a padded struct, raw bytes.
 ///
-/// Implement it for a type of your own by returning the `Arg` of what it wraps.
+/// Implement it for a type of your own by returning the `Arg` of what it wraps, such as
+/// [`Arg::reading`] of its buffer or [`Arg::from`] a view.
 #[doc(alias = "DeviceRepr", alias = "PushKernelArg")]
 #[diagnostic::on_unimplemented(
     note = "pass a buffer as `&buffer` or `&mut buffer` and a number by value; derive \
@@ -53,6 +54,23 @@ impl<'a> Arg<'a> {
     #[inline]
     pub fn null() -> Self {
         Self(Value::Pointer { address: 0, access: None })
+    }
+
+    /// A pointer to a buffer that the kernel reads, as `&buffer` gives.
+    #[inline]
+    pub fn reading<T: Pod>(buffer: &'a impl AsView<T>) -> Self {
+        Self::pointer(buffer.as_view().access(false))
+    }
+
+    /// A pointer to a buffer that the kernel may write, as `&mut buffer` gives.
+    #[inline]
+    pub fn writing<T: Pod>(buffer: &'a mut impl AsViewMut<T>) -> Self {
+        Self::from(buffer.as_view_mut())
+    }
+
+    #[inline]
+    fn pointer(access: Access<'a>) -> Self {
+        Self(Value::Pointer { address: access.address(), access: Some(access) })
     }
 
     /// The buffer if there is one, or else a null pointer.
@@ -114,7 +132,7 @@ impl<'a> Arg<'a> {
         }
     }
 
-    /// Such as "an 8-byte float".
+    /// Such as "a float (8 bytes)".
     pub(super) fn describe(&self) -> String {
         match self.0 {
             Value::Bytes { size, class, .. } => describe(size, class, "integer"),
@@ -133,6 +151,18 @@ pub(super) fn describe(size: usize, class: ValueClass, integer: &str) -> String 
 impl fmt::Debug for Arg<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Arg({})", self.describe())
+    }
+}
+
+impl<'a, T: Pod> From<DeviceView<'a, T>> for Arg<'a> {
+    fn from(view: DeviceView<'a, T>) -> Self {
+        Self::pointer(view.access(false))
+    }
+}
+
+impl<'a, T: Pod> From<DeviceViewMut<'a, T>> for Arg<'a> {
+    fn from(view: DeviceViewMut<'a, T>) -> Self {
+        Self::pointer(view.into_access())
     }
 }
 
@@ -165,8 +195,7 @@ macro_rules! buffer {
         impl<T: Pod> KernelArg for $ty {
             #[inline]
             fn as_arg(&self) -> Arg<'_> {
-                let access = self.as_view().access($writes);
-                Arg(Value::Pointer { address: access.address(), access: Some(access) })
+                Arg::pointer(self.as_view().access($writes))
             }
         }
     )*};

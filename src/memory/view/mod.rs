@@ -103,6 +103,12 @@ impl<'a, T: Pod> DeviceView<'a, T> {
     }
 }
 
+impl<'a, T: Pod> DeviceViewMut<'a, T> {
+    pub(crate) fn into_access(self) -> Access<'a> {
+        self.0.access(true)
+    }
+}
+
 fn resolve((start, end): (Bound<usize>, Bound<usize>), len: usize) -> Option<Range<usize>> {
     let start = match start {
         Bound::Included(start) => start,

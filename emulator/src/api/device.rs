@@ -1,0 +1,123 @@
+//! The driver's start, and the devices' properties. Their limits are an H100's.
+
+use std::ffi::{c_char, c_int, c_uint};
+
+use cudrive_sys::{CUdevice, CUdevice_attribute, CUuuid};
+
+use super::Call;
+use super::c_values::{Out, write_text};
+use crate::DEVICE_NAME;
+use crate::machine::{Pool, Primary, Status, fail};
+
+pub(super) const ARCHITECTURE: u32 = 90;
+pub(super) const MAX_THREADS: u32 = 1024;
+pub(super) const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
+pub(super) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+pub(super) const SHARED_BYTES: usize = 48 << 10;
+pub(super) const SHARED_BYTES_OPT_IN: usize = 227 << 10;
+
+impl Call {
+    pub(super) fn device(&self, device: CUdevice) -> Status<usize> {
+        let index = usize::try_from(device).ok().filter(|&index| index < self.primaries.len());
+        index.ok_or_else(|| fail!(CUDA_ERROR_INVALID_DEVICE))
+    }
+
+    pub(super) fn cuInit(&mut self, flags: c_uint) -> Status {
+        match self.config.devices {
+            _ if flags != 0 => return Err(fail!(CUDA_ERROR_INVALID_VALUE)),
+            0 => return Err(fail!(CUDA_ERROR_NO_DEVICE)),
+            _ => {}
+        }
+        for device in self.primaries.len()..self.config.devices {
+            self.primaries.push(Primary::default());
+            self.memory.pools.add(Pool::new(device, true));
+        }
+        Ok(())
+    }
+
+    pub(super) fn cuDriverGetVersion(&mut self, version: Out<c_int>) -> Status {
+        version.set(self.config.version as c_int)
+    }
+
+    pub(super) fn cuDeviceGetCount(&mut self, count: Out<c_int>) -> Status {
+        count.set(self.primaries.len() as c_int)
+    }
+
+    pub(super) fn cuDeviceGet(&mut self, device: Out<CUdevice>, ordinal: c_int) -> Status {
+        self.device(ordinal).and_then(|_| device.set(ordinal))
+    }
+
+    pub(super) unsafe fn cuDeviceGetName(
+        &mut self,
+        name: *mut c_char,
+        len: c_int,
+        device: CUdevice,
+    ) -> Status {
+        self.device(device)?;
+        // SAFETY: the caller gives a buffer of `len` bytes.
+        unsafe { write_text(name, len.max(0) as usize, DEVICE_NAME) }.map(drop)
+    }
+
+    pub(super) unsafe fn cuDeviceGetPCIBusId(
+        &mut self,
+        id: *mut c_char,
+        len: c_int,
+        device: CUdevice,
+    ) -> Status {
+        let text = format!("0000:{:02X}:00.0", self.device(device)? + 1);
+        // SAFETY: the caller gives a buffer of `len` bytes.
+        unsafe { write_text(id, len.max(0) as usize, &text) }.map(drop)
+    }
+
+    pub(super) fn cuDeviceGetUuid_v2(&mut self, uuid: Out<CUuuid>, device: CUdevice) -> Status {
+        let mut bytes = *b"cudrive-emulated";
+        bytes[15] = self.device(device)? as u8;
+        uuid.set(CUuuid { bytes: bytes.map(|byte| byte as c_char) })
+    }
+
+    pub(super) fn cuDeviceTotalMem_v2(&mut self, bytes: Out<usize>, device: CUdevice) -> Status {
+        self.device(device).and_then(|_| bytes.set(self.config.memory))
+    }
+
+    pub(super) fn cuDeviceGetAttribute(
+        &mut self,
+        value: Out<c_int>,
+        attribute: CUdevice_attribute,
+        device: CUdevice,
+    ) -> Status {
+        let index = self.device(device)?;
+        let name = attribute.name().and_then(|name| name.strip_prefix("CU_DEVICE_ATTRIBUTE_"));
+        let number = match name
+            .filter(|&name| name != "MAX")
+            .ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE))?
+        {
+            "MAX_THREADS_PER_BLOCK" => MAX_THREADS,
+            "MAX_BLOCK_DIM_X" => MAX_BLOCK[0],
+            "MAX_BLOCK_DIM_Y" => MAX_BLOCK[1],
+            "MAX_BLOCK_DIM_Z" => MAX_BLOCK[2],
+            "MAX_GRID_DIM_X" => MAX_GRID[0],
+            "MAX_GRID_DIM_Y" => MAX_GRID[1],
+            "MAX_GRID_DIM_Z" => MAX_GRID[2],
+            "MAX_SHARED_MEMORY_PER_BLOCK" => SHARED_BYTES as u32,
+            "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN" => SHARED_BYTES_OPT_IN as u32,
+            "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR" => 228 << 10,
+            "TOTAL_CONSTANT_MEMORY"
+            | "MAX_REGISTERS_PER_BLOCK"
+            | "MAX_REGISTERS_PER_MULTIPROCESSOR" => 65_536,
+            "MAX_THREADS_PER_MULTIPROCESSOR" => 2048,
+            "WARP_SIZE" | "MAX_BLOCKS_PER_MULTIPROCESSOR" => 32,
+            "COMPUTE_CAPABILITY_MAJOR" => ARCHITECTURE / 10,
+            "COMPUTE_CAPABILITY_MINOR" => ARCHITECTURE % 10,
+            "PCI_BUS_ID" => index as u32 + 1,
+            "MEMORY_POOLS_SUPPORTED" => self.config.pools.into(),
+            "MULTIPROCESSOR_COUNT"
+            | "ASYNC_ENGINE_COUNT"
+            | "CONCURRENT_KERNELS"
+            | "UNIFIED_ADDRESSING" => 1,
+            "CAN_MAP_HOST_MEMORY" | "STREAM_PRIORITIES_SUPPORTED" => 1,
+            // It has no such feature, clock or cache.
+            _ => 0,
+        };
+        value.set(number as c_int)
+    }
+}

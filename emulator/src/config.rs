@@ -1,0 +1,64 @@
+//! What the emulator poses as.
+
+use crate::machine;
+
+/// The driver and the devices to pose as.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(crate) version: u32,
+    pub(crate) devices: usize,
+    pub(crate) pools: bool,
+    pub(crate) memory: usize,
+}
+
+impl Config {
+    /// The defaults: a CUDA 13.5 driver, and two devices with pools and 4 GiB each.
+    pub const fn new() -> Self {
+        Self { version: cudrive_sys::CUDA_VERSION, devices: 2, pools: true, memory: 4 << 30 }
+    }
+
+    /// Poses as this driver, which lacks the later functions and PTX versions.
+    pub fn driver_version(mut self, major: u32, minor: u32) -> Self {
+        self.version = major.saturating_mul(1000).saturating_add(minor.saturating_mul(10));
+        self
+    }
+
+    /// The number of devices. With none, `cuInit` fails as the driver's does.
+    pub fn devices(mut self, count: usize) -> Self {
+        self.devices = count;
+        self
+    }
+
+    /// Whether the devices have memory pools.
+    pub fn pools(mut self, present: bool) -> Self {
+        self.pools = present;
+        self
+    }
+
+    /// Each device's memory in bytes, which is also the most that can be pinned.
+    pub fn memory(mut self, bytes: usize) -> Self {
+        self.memory = bytes;
+        self
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Sets what the emulator poses as.
+///
+/// # Panics
+/// If it has been installed already, since its symbols and devices are settled then.
+pub fn configure(config: Config) {
+    let mut state = machine::lock();
+    let is_settled = state.is_settled;
+    if !is_settled {
+        state.config = config;
+    }
+    drop(state);
+    assert!(!is_settled, "configure the emulator before installing it");
+}

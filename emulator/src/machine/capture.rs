@@ -1,0 +1,160 @@
+//! Stream capture, and the calls that kill one.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::thread::{self, ThreadId};
+
+use cudrive_sys::{CUresult, CUstreamCaptureMode};
+
+use super::objects::fresh_id;
+use super::{Action, Context, Failure, Graph, Id, Node, State, Status, fail};
+
+const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+
+thread_local! {
+    pub(crate) static THREAD_MODE: Cell<CUstreamCaptureMode> = const { Cell::new(GLOBAL) };
+}
+
+pub(crate) struct Capture {
+    pub origin: Id,
+    pub is_killed: bool,
+    context: Context,
+    mode: CUstreamCaptureMode,
+    thread: ThreadId,
+    graph: Graph,
+}
+
+/// A stream's or an event's place in a capture.
+#[derive(Clone)]
+pub(crate) struct Membership {
+    pub capture: Id,
+    /// The nodes that come next depend on these.
+    pub frontier: Vec<usize>,
+}
+
+impl State {
+    pub fn begin_capture(&mut self, origin: Id, mode: CUstreamCaptureMode) -> Status {
+        let stream = self.streams.get_mut(&origin).expect("the caller checked the stream");
+        if stream.is_legacy {
+            return Err(fail!(
+                CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                "the legacy stream cannot be captured"
+            ));
+        }
+        if stream.capture.is_some() {
+            return Err(fail!(CUDA_ERROR_ILLEGAL_STATE, "the stream is being captured already"));
+        }
+        let (id, thread) = (fresh_id(), thread::current().id());
+        stream.capture = Some(Membership { capture: id, frontier: Vec::new() });
+        let capture = Capture {
+            origin,
+            is_killed: false,
+            context: stream.context,
+            mode,
+            thread,
+            graph: Graph::default(),
+        };
+        self.captures.insert(id, capture);
+        Ok(())
+    }
+
+    pub fn end_capture(&mut self, origin: Id) -> Status<Graph> {
+        let own =
+            self.streams[&origin].capture.clone().ok_or_else(|| fail!(CUDA_ERROR_ILLEGAL_STATE))?;
+        if self.captures[&own.capture].origin != origin {
+            return Err(self.kill(own.capture, CUresult::CUDA_ERROR_STREAM_CAPTURE_UNMATCHED));
+        }
+        let capture = self.captures.remove(&own.capture).expect("a member's capture exists");
+        for stream in self.streams.values_mut() {
+            stream.capture.take_if(|member| member.capture == own.capture);
+        }
+        if capture.mode != RELAXED && capture.thread != thread::current().id() {
+            Err(fail!(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD))
+        } else if capture.is_killed {
+            Err(fail!(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED))
+        } else if capture.graph.ancestry(&own.frontier).contains(&false) {
+            Err(fail!(CUDA_ERROR_STREAM_CAPTURE_UNJOINED))
+        } else {
+            Ok(capture.graph)
+        }
+    }
+
+    pub fn kill(&mut self, capture: Id, code: CUresult) -> Failure {
+        self.captures.entry(capture).and_modify(|capture| capture.is_killed = true);
+        Failure(
+            code,
+            format!(
+                "{} is not allowed during a capture, and killed it",
+                crate::api::current_function()
+            ),
+        )
+    }
+
+    fn kill_where(&mut self, doomed: impl Fn(&Capture) -> bool) -> Status {
+        let ids: Vec<Id> = self
+            .captures
+            .iter()
+            .filter(|(_, capture)| doomed(capture))
+            .map(|(&id, _)| id)
+            .collect();
+        let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+        ids.into_iter().fold(Ok(()), |_, id| Err(self.kill(id, code)))
+    }
+
+    /// For a call that allocates, frees or waits, which the capture modes are about.
+    pub fn check_capture_modes(&mut self) -> Status {
+        let mode = THREAD_MODE.get();
+        if mode == RELAXED || self.captures.is_empty() {
+            return Ok(());
+        }
+        let thread = thread::current().id();
+        self.kill_where(|capture| match capture.thread == thread {
+            true => capture.mode != RELAXED,
+            false => capture.mode == GLOBAL && mode == GLOBAL,
+        })
+    }
+
+    /// For a call that no captured stream allows, in any mode.
+    pub fn check_not_captured(&mut self, stream: Id) -> Status {
+        let capture = self.streams[&stream].capture.as_ref().map(|member| member.capture);
+        capture.map_or(Ok(()), |id| {
+            Err(self.kill(id, CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED))
+        })
+    }
+
+    pub fn check_none_captured_in(&mut self, context: Context) -> Status {
+        self.kill_where(|capture| capture.context == context)
+    }
+
+    /// The stream's place in a capture that is still going, if it is being captured.
+    pub fn membership(&self, stream: Id) -> Status<Option<Membership>> {
+        match &self.streams[&stream].capture {
+            Some(member) if self.captures[&member.capture].is_killed => {
+                Err(fail!(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED))
+            }
+            member => Ok(member.clone()),
+        }
+    }
+
+    /// Queues `action` on `stream`, or adds it to the graph that the stream is being captured into.
+    pub fn issue(
+        &mut self,
+        stream: Id,
+        name: impl Into<Cow<'static, str>>,
+        action: Action,
+    ) -> Status {
+        let Some(Membership { capture, frontier }) = self.membership(stream)? else {
+            self.enqueue(stream, &[], name, action);
+            return Ok(());
+        };
+        let nodes =
+            &mut self.captures.get_mut(&capture).expect("a member's capture exists").graph.nodes;
+        nodes.push(Node { name: name.into().into_owned(), action, dependencies: frontier });
+        let frontier = vec![nodes.len() - 1];
+        self.streams
+            .entry(stream)
+            .and_modify(|stream| stream.capture = Some(Membership { capture, frontier }));
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! The emulated driver's state, all behind one lock, and the thread that plays the devices.
+
+mod capture;
+mod device;
+mod graph;
+mod lock;
+mod memory;
+mod objects;
+mod queue;
+mod race;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::Write;
+use std::sync::Arc;
+
+use cudrive_sys::{CUresult, Function};
+
+pub(crate) use self::capture::{Capture, Membership, THREAD_MODE};
+pub(crate) use self::device::{Action, Callback, IN_CALLBACK, Place};
+pub(crate) use self::graph::{Exec, Graph, Node};
+pub(crate) use self::lock::{Locked, lock};
+pub(crate) use self::memory::{Kind, Memory, Pool};
+pub(crate) use self::objects::{
+    CONTEXT_STACK, Context, Event, Id, Kernel, Library, LoadedFunction, Primary, Recorded, Stream,
+    Table,
+};
+pub(crate) use self::queue::{Clock, Queues};
+use crate::{Config, Report, ReportKind};
+
+/// Reports beyond this many are dropped, since one mistake in a loop can make millions.
+const MOST_REPORTS: usize = 100;
+
+/// A call's status other than success, with the reason that goes into the driver's log.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure(pub CUresult, pub String);
+
+pub(crate) type Status<T = ()> = Result<T, Failure>;
+
+/// `fail!(CUDA_ERROR_X, "reason {}", ...)` makes a [`Failure`].
+macro_rules! fail {
+    ($code:ident) => {
+        $crate::machine::Failure(cudrive_sys::CUresult::$code, String::new())
+    };
+    ($code:ident, $($reason:tt)+) => {
+        $crate::machine::Failure(cudrive_sys::CUresult::$code, format!($($reason)+))
+    };
+}
+pub(crate) use fail;
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub config: Config,
+    pub is_settled: bool,
+    pub calls: Calls,
+    pub log: VecDeque<String>,
+    pub reports: Vec<Report>,
+    /// How many of `reports` have failed a wait.
+    pub reports_raised: usize,
+    /// By device. Empty until `cuInit`.
+    pub primaries: Vec<Primary>,
+    pub queues: Queues,
+    pub memory: Memory,
+    pub streams: Table<Stream>,
+    pub events: Table<Event>,
+    pub libraries: Table<Library>,
+    pub kernels: Table<Kernel>,
+    pub functions: Table<LoadedFunction>,
+    pub captures: BTreeMap<Id, Capture>,
+    pub graphs: Table<Graph>,
+    pub execs: Table<Exec>,
+    threads: lock::Threads,
+}
+
+pub(crate) struct Calls {
+    pub total: u64,
+    pub by_function: [u64; Function::ALL.len()],
+    /// The value of `total` at which to fail, and how.
+    pub failure: Option<(u64, CUresult)>,
+    pub hook: Option<Arc<dyn Fn(Function) + Send + Sync>>,
+}
+
+impl Default for Calls {
+    fn default() -> Self {
+        Self { total: 0, by_function: [0; Function::ALL.len()], failure: None, hook: None }
+    }
+}
+
+impl State {
+    pub fn report(&mut self, kind: ReportKind, message: String) {
+        if self.reports.len() < MOST_REPORTS {
+            let report = Report { kind, message: message.replace(char::is_control, " ") };
+            _ = writeln!(std::io::stderr(), "cudrive-emulator: {report}");
+            self.reports.push(report);
+        }
+    }
+
+    /// Reports a mistake in the current call, which fails with `code`.
+    pub fn refuse(&mut self, kind: ReportKind, code: CUresult, message: String) -> Failure {
+        let message = format!("{}: {message}", crate::api::current_function());
+        self.report(kind, message.clone());
+        Failure(code, message)
+    }
+
+    /// The status of a wait in `context` that has just ended.
+    pub fn wait_status(&mut self, context: Context) -> Status {
+        self.check_healthy(context)?;
+        let fresh = &self.reports[self.reports_raised..];
+        let reasons: Vec<_> =
+            fresh.iter().map(|report| format!("the emulator found: {report}")).collect();
+        self.reports_raised = self.reports.len();
+        if reasons.is_empty() {
+            Ok(())
+        } else {
+            Err(Failure(CUresult::CUDA_ERROR_ILLEGAL_STATE, reasons.join("\n")))
+        }
+    }
+
+    pub fn live_objects(&self) -> Vec<String> {
+        let primaries =
+            self.primaries.iter().enumerate().filter(|(_, primary)| primary.retains > 0);
+        let contexts = primaries.map(|(device, _)| format!("the context of device {device}"));
+        let libraries =
+            self.libraries.describe().chain(self.graphs.describe()).chain(self.execs.describe());
+        let captures = self
+            .captures
+            .values()
+            .map(|capture| format!("a capture on stream {:#x}", capture.origin));
+        let created = self.streams.iter().filter(|(_, stream)| !stream.is_default);
+        let streams = created.map(|(id, _)| format!("stream {id:#x}"));
+        let rest = streams.chain(self.events.describe()).chain(self.memory.describe());
+        contexts.chain(rest).chain(libraries).chain(captures).collect()
+    }
+}

@@ -1,0 +1,157 @@
+//! Parsed PTX.
+
+use super::isa::{Mods, Opcode, Type};
+
+#[derive(Default)]
+pub(crate) struct Module {
+    pub version: (u32, u32),
+    pub target: u32,
+    pub functions: Vec<Function>,
+    pub variables: Vec<Variable>,
+}
+
+#[derive(Default)]
+pub(crate) struct Function {
+    pub name: String,
+    pub is_kernel: bool,
+    /// A kernel's lie in its parameter block, and a device function's in its frame.
+    pub params: Vec<Slot>,
+    pub(super) results: Vec<Slot>,
+    pub max_threads: Option<u32>,
+    pub required_block: Option<[u32; 3]>,
+    /// None if it is only declared.
+    pub(super) body: Option<Vec<Instruction>>,
+    pub(super) registers: usize,
+    pub(super) frame_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot {
+    pub offset: usize,
+    pub size: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Space {
+    /// Constant memory too.
+    Global,
+    Shared,
+    /// `extern __shared__`, which starts where the rest ends.
+    DynamicShared,
+}
+
+pub(crate) struct Variable {
+    pub name: String,
+    pub space: Space,
+    pub size: usize,
+    pub align: usize,
+    /// The first elements, of `width` bytes each. The rest are zero.
+    pub initial: Vec<Initial>,
+    pub width: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Initial {
+    Bits(u64),
+    /// The address of this variable, plus an offset.
+    Variable(usize, u64),
+    Function(usize),
+}
+
+pub(super) struct Instruction {
+    pub guard: Option<Operand>,
+    pub opcode: Opcode,
+    pub mods: Mods,
+    /// The first and the last type named, which for most instructions are the same.
+    pub ty: Type,
+    pub source_ty: Type,
+    pub operands: Vec<Operand>,
+    /// The mnemonic with its modifiers.
+    pub name: String,
+    pub line: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Operand {
+    Register(usize),
+    Integer(u64),
+    /// Its bits depend on the instruction's type.
+    Float(f64),
+    /// The exact bits of a 32-bit float, so that a NaN keeps its payload.
+    Single(u32),
+    Special(Special),
+    Variable(usize),
+    Function(usize),
+    KernelParam(Slot),
+    /// A local variable, or a parameter of or for a device function.
+    Frame(Slot),
+    Label(usize),
+    /// `[a + 4]` or `a + 4`.
+    Offset(Box<Operand>, u64),
+    Not(Box<Operand>),
+    /// `{a, b}`, `(a, b)` or `a | b`.
+    List(Vec<Operand>),
+    Sink,
+    /// A special register or other name that is not modelled.
+    Unsupported(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Special {
+    Thread(usize),
+    BlockSize(usize),
+    Block(usize),
+    GridSize(usize),
+    Lane,
+    Warp,
+    /// The lanes below, at and above this one.
+    LaneMask([bool; 3]),
+    DynamicSharedBytes,
+    Nanoseconds,
+}
+
+impl Module {
+    pub fn kernels(&self) -> impl Iterator<Item = (usize, &Function)> {
+        let all = self.functions.iter().enumerate();
+        all.filter(|(_, function)| function.is_kernel && function.body.is_some())
+    }
+
+    /// The offset of each shared variable that `kernel` can reach, and their bytes in all.
+    pub fn shared_layout(&self, kernel: usize) -> (Vec<(usize, u64)>, usize) {
+        let (mut functions, mut used, mut next) =
+            (vec![kernel], vec![false; self.variables.len()], 0);
+        while let Some(&function) = functions.get(next) {
+            let body = self.functions[function].body.iter().flatten();
+            for operand in body.flat_map(|instruction| &instruction.operands) {
+                match *operand.base() {
+                    Operand::Variable(index) => used[index] = true,
+                    Operand::Function(callee) if !functions.contains(&callee) => {
+                        functions.push(callee)
+                    }
+                    _ => {}
+                }
+            }
+            next += 1;
+        }
+        let (mut offsets, mut end) = (Vec::new(), 0usize);
+        for space in [Space::Shared, Space::DynamicShared] {
+            for (index, variable) in self.variables.iter().enumerate() {
+                if used[index] && variable.space == space {
+                    let offset = end.next_multiple_of(variable.align);
+                    offsets.push((index, offset as u64));
+                    end = offset + variable.size;
+                }
+            }
+        }
+        (offsets, end)
+    }
+}
+
+impl Operand {
+    fn base(&self) -> &Self {
+        match self {
+            Self::Offset(base, _) => base.base(),
+            _ => self,
+        }
+    }
+}

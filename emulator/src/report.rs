@@ -1,0 +1,46 @@
+//! Mistakes that the emulator found.
+
+use std::fmt;
+
+/// The sort of a [`Report`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ReportKind {
+    /// Two operations that nothing orders touch the same bytes, and one of them writes or frees.
+    Race,
+    /// Device or pinned memory was used, or freed again, after it was freed.
+    UseAfterFree,
+    /// An access lies outside every allocation, or runs past the end of one.
+    OutOfBounds,
+    /// A kernel's access is not aligned to its size.
+    Misaligned,
+    /// A handle was destroyed, or never existed.
+    StaleHandle,
+    /// An object was used in a context that it does not belong to.
+    WrongContext,
+    /// A block's threads wait at barriers that can never fill.
+    Deadlock,
+    /// A kernel reached an instruction that the emulator lacks, and stopped there.
+    Unsupported,
+}
+
+/// One mistake. It is also printed to standard error, and fails the next wait.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub(crate) kind: ReportKind,
+    pub(crate) message: String,
+}
+
+impl Report {
+    /// The sort of mistake.
+    pub fn kind(&self) -> ReportKind {
+        self.kind
+    }
+}
+
+/// It names the operations involved.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.kind, self.message)
+    }
+}

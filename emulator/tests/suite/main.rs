@@ -1,0 +1,15 @@
+//! The emulator, through the driver's C interface. Most of these tests run on a GPU too.
+#![allow(
+    clippy::undocumented_unsafe_blocks,
+    reason = "every test is raw calls, many wrong on purpose"
+)]
+
+#[macro_use]
+mod raw;
+
+mod checks;
+mod driver_facts;
+mod faults;
+mod instructions;
+mod language;
+mod steering;

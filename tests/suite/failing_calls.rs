@@ -1,0 +1,147 @@
+//! Whole workflows, run once for each of their driver calls with that call failing.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+use cudrive_emulator::{call_count, fail_call, live_objects, on_call, take_reports};
+
+use crate::support::*;
+
+/// A workflow gives an error, or asserts that its result is right.
+fn fail_each_call(config: Config, workflow: impl Fn() -> Result<()> + Sync) {
+    test_harness::emulated_messily(config, || {
+        let handled = handled_errors();
+        let made = Arc::new(Mutex::new(Vec::new()));
+        let log = made.clone();
+        on_call(move |function| log.lock().unwrap().push(function.name()));
+        for nth in 1.. {
+            let (start, before) = (call_count(), live_objects());
+            made.lock().unwrap().clear();
+            let result = on_another_thread(|| {
+                fail_call(nth, CUresult::CUDA_ERROR_UNKNOWN);
+                let result = workflow();
+                fail_call(0, CUresult::CUDA_SUCCESS);
+                (call_count() - start, check_thread_is_as_found(), result)
+            });
+            let (calls, (), result) = result;
+            let failed = made.lock().unwrap().get(nth as usize - 1).copied().unwrap_or_default();
+            let context = format!("call {nth} ({failed}) gave {result:?}");
+
+            let handled = std::mem::take(&mut *handled.lock().unwrap());
+            assert!(
+                handled.iter().chain(result.as_ref().err()).all(|error| error.code() == Some(999)),
+                "{context}: {handled:?}"
+            );
+            assert_eq!(take_reports(), [], "{context}");
+            let leaked: Vec<_> =
+                live_objects().into_iter().filter(|object| !before.contains(object)).collect();
+            // A release also fails if entering the context for it does.
+            let is_release =
+                ["Destroy", "Free", "Unload", "Release"].iter().any(|word| failed.contains(word));
+            let is_entry =
+                ["GetCurrent", "PushCurrent", "Exchange"].iter().any(|word| failed.contains(word));
+            let may_leak = (is_release || is_entry) && (!handled.is_empty() || result.is_err());
+            assert!(
+                leaked.len() <= usize::from(may_leak) && !leaked.concat().contains("capture"),
+                "{context}: leaked {leaked:?}"
+            );
+            if calls < nth {
+                assert!(nth > 50);
+                return Ok(result?);
+            }
+        }
+        unreachable!("the workflow makes finitely many calls")
+    });
+}
+
+fn check_thread_is_as_found() {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+    raw!(cuInit(0));
+    raw!(cuThreadExchangeStreamCaptureMode(&mut mode));
+    assert!(
+        current_context().is_null()
+            && mode == sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL
+    );
+}
+
+fn compute_on_two_streams() -> Result<()> {
+    let gpu = Gpu::open(0)?;
+    let (input, mut out) = (gpu.a.upload(&[1u32, 2])?, gpu.b.zeros::<u32>(2)?);
+    gpu.mix(&gpu.b, &mut out, &input, 1)?;
+    drop(input);
+    gpu.a.with_ptrs(&mut out, |ptr| gpu.run(&gpu.a, "bump", (ptr, 1u32, 1u32)))??;
+    let copy = gpu.a.duplicate(&out)?;
+    out.free_sync()?;
+    assert_eq!(gpu.b.download(&copy)?, [3, 3]);
+    Ok(())
+}
+
+#[test]
+fn computing_on_two_streams() {
+    fail_each_call(Config::new(), compute_on_two_streams);
+}
+
+#[test]
+fn computing_with_no_pools_on_an_old_driver() {
+    fail_each_call(Config::new().pools(false).driver_version(12, 0), compute_on_two_streams);
+}
+
+#[test]
+fn capturing_forking_and_replaying() {
+    fail_each_call(Config::new(), || {
+        let gpu = Gpu::open(0)?;
+        let (mut state, mut pinned) = (gpu.a.zeros::<u32>(1)?, gpu.ctx.alloc_pinned::<u32>(1)?);
+        let graph = gpu.a.capture(|| {
+            gpu.b.wait_for_stream(&gpu.a)?;
+            let addend = gpu.a.upload(&[2u32])?;
+            gpu.mix(&gpu.b, &mut state, &addend, 0)?;
+            gpu.b.copy(&state, &mut pinned)
+        });
+        // Whatever happened, neither stream is left capturing.
+        for stream in [&gpu.a, &gpu.b] {
+            stream.is_done().inspect_err(|error| assert_eq!(error.code(), Some(999), "{error}"))?;
+        }
+        let mut exec = graph?.instantiate()?;
+        replay(&mut exec, &gpu.a)?;
+        replay(&mut exec, &gpu.b)?;
+        drop((exec, state));
+        assert_eq!(*pinned.read()?, [8]);
+        Ok(())
+    });
+}
+
+#[test]
+fn large_transfers() {
+    let data = crate::transfers::pattern((4 << 20) + 1);
+    for limit in [8 << 20, 0] {
+        fail_each_call(Config::new().memory((1 << 30) + limit), || {
+            let ctx = Context::new(0)?;
+            ctx.set_staging_limit(limit)?;
+            let stream = ctx.create_stream()?;
+            assert!(stream.download(&stream.upload(&data)?)? == data);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn callbacks_futures_and_timing() {
+    fail_each_call(Config::new(), || {
+        let (ctx, runs) = (Context::new(0)?, Arc::new(AtomicU32::new(0)));
+        let (stream, start) = (ctx.create_stream()?, ctx.create_event_with(EventFlags::TIMING)?);
+        let counter = || {
+            let runs = runs.clone();
+            move || _ = runs.fetch_add(1, Ordering::SeqCst)
+        };
+        stream.record(&start)?;
+        stream.launch_host_fn(counter())?;
+        stream.keep_alive(counter())?;
+        replay(&mut stream.capture(|| stream.launch_host_fn(counter()))?.instantiate()?, &stream)?;
+        pollster::block_on(stream.record_event()?.completion())?;
+        assert_eq!(
+            (runs.load(Ordering::SeqCst), start.duration_since(&start)?),
+            (2, std::time::Duration::ZERO)
+        );
+        Ok(())
+    });
+}

@@ -1,0 +1,27 @@
+//! cudrive's tests. They run on a GPU if there is one, and on the emulator otherwise.
+
+#[macro_use]
+mod support;
+
+mod arguments;
+mod callbacks;
+mod capture;
+mod contexts;
+mod devices;
+mod failing_calls;
+mod faults;
+mod images;
+mod in_flight;
+mod interleavings;
+mod memory;
+mod old_drivers;
+mod ordering;
+mod pinned;
+mod random_programs;
+mod refusals;
+mod replay;
+mod sketch;
+mod streams;
+mod transfers;
+mod triton;
+mod two_devices;

@@ -1,0 +1,221 @@
+//! Memory follows its uses across streams, and costs nothing when it need not.
+
+use crate::support::*;
+
+#[test]
+fn conflicting_uses_run_in_the_order_of_their_issue() {
+    anywhere(|gpu| {
+        let readers = [gpu.b.clone(), gpu.ctx.create_stream()?];
+        gpu.stall(&gpu.a)?;
+        let mut source = gpu.a.upload(&[1u32; 4])?;
+        let mut results = [gpu.b.zeros::<u32>(4)?, gpu.b.zeros::<u32>(4)?];
+        // Reads after a write, the first reader the slower.
+        gpu.stall(&readers[0])?;
+        gpu.stall(&readers[0])?;
+        readers
+            .iter()
+            .zip(&mut results)
+            .try_for_each(|(stream, result)| gpu.mix(stream, result, &source, 0))?;
+        // A write after both reads, and a write after that.
+        gpu.a.fill(&mut source, 2)?;
+        gpu.mix(&readers[1], &mut source, &results[1], 0)?;
+        assert_eq!([gpu.a.download(&results[0])?, gpu.a.download(&source)?], [[1; 4], [7; 4]]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_use_after_an_event_is_not_covered_by_it() {
+    anywhere(|gpu| {
+        let buffer = gpu.a.zeros::<u32>(1)?;
+        let event = gpu.a.record_event()?;
+        gpu.stall(&gpu.a)?;
+        gpu.bump(&gpu.a, &buffer, 1)?;
+        gpu.b.wait(&event)?;
+        event.synchronize()?;
+        assert_eq!(gpu.b.download(&buffer)?, [1]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_event_that_other_code_records_is_not_trusted() {
+    anywhere(|gpu| {
+        let (buffer, idle, _current) =
+            (gpu.a.zeros::<u32>(1)?, gpu.ctx.create_stream()?, gpu.ctx.enter()?);
+        gpu.stall(&gpu.a)?;
+        gpu.bump(&gpu.a, &buffer, 1)?;
+        let event = gpu.a.record_event()?;
+        raw!(cuEventRecord(event.as_raw(), idle.as_raw()));
+        gpu.b.wait(&event)?;
+        event.synchronize()?;
+        assert_eq!(gpu.b.download(&buffer)?, [1]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_dropped_stream_is_still_waited_for() {
+    anywhere(|gpu| {
+        let (buffer, stream) = (gpu.a.zeros::<u32>(1)?, gpu.ctx.create_stream()?);
+        gpu.stall(&stream)?;
+        gpu.bump(&stream, &buffer, 1)?;
+        drop(stream);
+        assert_eq!(gpu.a.download(&buffer)?, [1]);
+        Ok(())
+    });
+}
+
+#[test]
+fn readers_and_disjoint_views_do_not_wait_for_one_another() {
+    anywhere(|gpu| {
+        let (weights, mut slab) = (gpu.a.upload(&[1u32; 2])?, gpu.a.zeros::<u32>(4)?);
+        gpu.a.synchronize()?;
+        let ((mut left, mut right), gate) = (slab.split_at_mut(2), gpu.gate(&gpu.a)?);
+        gpu.mix(&gpu.a, &mut left, &weights, 1)?;
+        gpu.mix(&gpu.b, &mut right, &weights, 2)?;
+        assert_eq!(gpu.b.download(&right)?, [3, 3]);
+        drop(gate);
+        assert_eq!(gpu.b.download(&slab)?, [2, 2, 3, 3]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_event_of_the_users_spares_the_wait_for_later_work() {
+    anywhere(|gpu| {
+        let buffer = gpu.a.upload(&[1u32])?;
+        gpu.b.wait(&gpu.a.record_event()?)?;
+        let _gate = gpu.gate(&gpu.a)?;
+        assert_eq!(gpu.b.download(&buffer)?, [1]);
+        Ok(())
+    });
+}
+
+#[test]
+fn declared_work_is_ordered_even_if_it_waits_or_records_midway() {
+    anywhere(|gpu| {
+        let (buffer, event) = (gpu.b.zeros::<u32>(1)?, gpu.ctx.create_event()?);
+        gpu.stall(&gpu.b)?;
+        gpu.bump(&gpu.b, &buffer, 1)?;
+        gpu.a.with_ptrs(buffer.shared_mut(), |ptr| -> Result<()> {
+            gpu.run(&gpu.a, "bump", (ptr, 10u32, 1u32))?;
+            gpu.a.record(&event)?;
+            gpu.a.synchronize()?;
+            gpu.bump(&gpu.b, &buffer, 100)?;
+            gpu.b.synchronize()?;
+            gpu.stall(&gpu.a)?;
+            gpu.run(&gpu.a, "bump", (ptr, 1000u32, 1u32))
+        })??;
+        gpu.b.wait(&event)?;
+        assert_eq!(gpu.b.download(&buffer)?, [1111]);
+        Ok(())
+    });
+}
+
+#[test]
+fn with_ptrs_takes_any_shape_and_survives_a_panic() {
+    anywhere(|gpu| {
+        let (x, mut y) = (gpu.a.zeros::<u32>(2)?, gpu.a.zeros::<f32>(2)?);
+        let expected =
+            (Some(x.as_ptr()), vec![x.as_ptr(), x.as_ptr().wrapping_add(1)], [y.as_ptr()]);
+        assert_eq!(
+            gpu.a.with_ptrs((Some(&x), x.chunks(1).collect::<Vec<_>>(), [&mut y]), |all| all)?,
+            expected
+        );
+        let panicking =
+            std::panic::AssertUnwindSafe(|| gpu.a.with_ptrs(&x, |_| panic!("on purpose")));
+        assert!(std::panic::catch_unwind(panicking).is_err() && current_context().is_null());
+        assert_eq!(on_another_thread(|| gpu.a.download(&x))?, [0, 0]);
+        Ok(())
+    });
+}
+
+#[test]
+fn undeclared_work_on_a_buffers_own_stream_precedes_its_free() {
+    anywhere(|gpu| {
+        let mut result = gpu.a.zeros::<u32>(1)?;
+        let frees: [fn(DeviceSlice<u32>) -> Result<()>; 2] =
+            [DeviceSlice::free_async, DeviceSlice::free_sync];
+        for free in frees {
+            let input = gpu.a.upload(&[1u32])?;
+            gpu.a.synchronize()?;
+            gpu.stall(&gpu.a)?;
+            gpu.run(&gpu.a, "mix", (&mut result, input.as_ptr(), 0u32, 1u32))?;
+            free(input)?;
+            gpu.b.upload(&[99u32])?;
+        }
+        assert_eq!(gpu.a.download(&result)?, [4]);
+        Ok(())
+    });
+}
+
+#[test]
+fn on_one_stream_each_operation_is_one_working_call() {
+    emulated(|gpu| {
+        let pinned = gpu.ctx.alloc_pinned::<u32>(4)?;
+        let calls = working_calls(|| {
+            let (mut x, mut y) = (gpu.a.alloc::<u32>(4)?, gpu.a.zeros::<u32>(4)?);
+            gpu.a.copy(&pinned, &mut x)?;
+            gpu.mix(&gpu.a, &mut y.slice_mut(1..), &x, 0)?;
+            Ok(gpu.a.copy(&y, &mut x)?)
+        })?;
+        let expected = [
+            ("cuLaunchKernel", 1),
+            ("cuMemAllocFromPoolAsync", 2),
+            ("cuMemFreeAsync", 2),
+            ("cuMemcpyAsync", 2),
+            ("cuMemsetD8Async", 1),
+        ];
+        assert_eq!(calls, expected);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_users_own_events_and_waits_add_nothing() {
+    emulated(|gpu| {
+        let (third, event, mut out) =
+            (gpu.ctx.create_stream()?, gpu.ctx.create_event()?, gpu.a.zeros::<u32>(1)?);
+        let x = gpu.a.zeros::<u32>(1)?;
+        let calls = working_calls(|| {
+            for (from, to) in [(&gpu.a, &gpu.b), (&gpu.b, &third)] {
+                from.record(&event)?;
+                to.wait(&event)?;
+                gpu.mix(to, &mut out, &x, 0)?;
+            }
+            third.synchronize()?;
+            Ok(gpu.bump(&gpu.a, &out, 1)?)
+        })?;
+        assert_eq!(
+            calls,
+            [
+                ("cuEventRecord", 2),
+                ("cuLaunchKernel", 3),
+                ("cuStreamSynchronize", 1),
+                ("cuStreamWaitEvent", 2)
+            ]
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn one_wait_covers_every_buffer_of_the_other_stream() {
+    emulated(|gpu| {
+        let buffers = (0..10).map(|_| gpu.a.zeros::<u32>(1)).collect::<Result<Vec<_>>>()?;
+        let calls = working_calls(|| {
+            Ok(buffers.iter().try_for_each(|buffer| gpu.bump(&gpu.b, buffer, 1))?)
+        })?;
+        assert_eq!(
+            calls,
+            [
+                ("cuEventCreate", 1),
+                ("cuEventRecord", 1),
+                ("cuLaunchKernel", 10),
+                ("cuStreamWaitEvent", 1)
+            ]
+        );
+        Ok(())
+    });
+}

@@ -1,0 +1,76 @@
+//! Seeded random programs over several streams and threads, against a plain sequential model.
+//!
+//! Each thread has buffers of its own, which the model follows exactly. All threads also share
+//! streams, events, a table that they read, and counters that they add to without atomics: any
+//! order gives the same sums, and any overlap loses an update.
+
+mod model;
+mod program;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use self::program::Program;
+use crate::support::*;
+
+const TABLE: [u32; 8] = [3, 1, 4, 1, 5, 9, 2, 6];
+
+/// What the threads have in common.
+struct Commons<'a> {
+    gpu: &'a Gpu,
+    table: DeviceSlice<u32>,
+    counters: DeviceSlice<u32>,
+    sums: [AtomicU32; 4],
+    events: [Event; 2],
+}
+
+pub fn run(gpu: &Gpu, seed: u64, threads: u64, operations: u64) -> Outcome {
+    let (table, counters) = (gpu.a.upload(&TABLE)?, gpu.b.zeros(4)?);
+    let events = [gpu.ctx.create_event()?, gpu.ctx.create_event()?];
+    let commons = &Commons { gpu, table, counters, sums: Default::default(), events };
+    std::thread::scope(|scope| {
+        let start = |thread| {
+            scope.spawn(move || {
+                Program::new(commons, seed * 100 + thread)?.run(operations / threads)
+            })
+        };
+        let running: Vec<_> = (0..threads).map(start).collect();
+        running.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })?;
+    let sums = commons.sums.each_ref().map(|sum| sum.load(Ordering::Relaxed));
+    assert_eq!(gpu.a.download(&commons.counters)?, sums, "seed {seed}");
+    Ok(())
+}
+
+fn run_and_check_nothing_is_left(gpu: &Gpu, seeds: u64, threads: u64, operations: u64) -> Outcome {
+    (0..seeds).try_for_each(|seed| run(gpu, seed, threads, operations))?;
+    // The first wait may itself queue frees.
+    gpu.ctx.synchronize().and(gpu.ctx.synchronize())?;
+    assert_eq!(gpu.ctx.pool_stats()?.used, 0);
+    Ok(())
+}
+
+#[test]
+fn on_one_thread() {
+    anywhere(|gpu| run_and_check_nothing_is_left(gpu, 10, 1, 1000));
+}
+
+#[test]
+fn on_four_threads() {
+    anywhere(|gpu| run_and_check_nothing_is_left(gpu, 4, 4, 2000));
+}
+
+#[test]
+fn on_four_threads_that_give_way_inside_driver_calls() {
+    emulated(|gpu| {
+        cudrive_emulator::on_call(|_| {
+            (fastrand::u8(..8) == 0).then(std::thread::yield_now).unwrap_or_default()
+        });
+        run_and_check_nothing_is_left(gpu, 4, 4, 2000)
+    });
+}
+
+#[test]
+#[ignore = "takes minutes without a GPU"]
+fn long_run_of_a_million_operations() {
+    anywhere(|gpu| run_and_check_nothing_is_left(gpu, 5, 4, 200_000));
+}

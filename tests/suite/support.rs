@@ -1,0 +1,173 @@
+//! What most tests start from.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+pub use cudrive::sys::CUresult;
+pub use cudrive::*;
+pub use cudrive_emulator::Config;
+pub use test_harness::Outcome;
+
+pub const TESTING: &str = include_str!("../../kernels/testing.ptx");
+pub const VECTOR: &str = include_str!("../../kernels/vector.ptx");
+pub const IMAGES: &str = include_str!("../../kernels/images.ptx");
+
+/// A raw driver call that must succeed.
+macro_rules! raw {
+    ($function:ident($($arg:expr),*)) => {{
+        let driver = sys::driver().unwrap();
+        // SAFETY: the tests pass live handles and pointers.
+        assert_eq!(unsafe { driver.$function($($arg),*) }, CUresult::CUDA_SUCCESS, stringify!($function));
+    }};
+}
+
+/// The call fails with this kind, and its message has these words.
+#[track_caller]
+pub fn fails<T>(result: Result<T>, kind: ErrorKind, words: &[&str]) -> Error {
+    let Err(error) = result else { panic!("the call succeeded, and should give {kind:?}") };
+    assert_eq!(error.kind(), kind, "{error}");
+    for word in words {
+        assert!(error.to_string().contains(word), "{word:?} is not in: {error}");
+    }
+    error
+}
+
+/// A context with two streams and the test kernels.
+pub struct Gpu {
+    pub ctx: Context,
+    pub a: Stream,
+    pub b: Stream,
+    pub library: Library,
+}
+
+pub fn anywhere(test: impl FnOnce(&Gpu) -> Outcome) {
+    test_harness::anywhere(|| test(&Gpu::open(0)?));
+}
+
+pub fn emulated(test: impl FnOnce(&Gpu) -> Outcome) {
+    emulated_as(Config::new(), test);
+}
+
+pub fn emulated_as(config: Config, test: impl FnOnce(&Gpu) -> Outcome) {
+    test_harness::emulated_as(config, || test(&Gpu::open(0)?));
+}
+
+impl Gpu {
+    pub fn open(ordinal: usize) -> Result<Self> {
+        let ctx = Context::new(ordinal)?;
+        let library = ctx.load_library(TESTING)?;
+        // Loading a kernel may wait for running ones.
+        ["gate", "spin", "mix", "bump", "store"]
+            .into_iter()
+            .try_for_each(|name| library.kernel(name).map(drop))?;
+        Ok(Self { a: ctx.create_stream()?, b: ctx.create_stream()?, ctx, library })
+    }
+
+    pub fn launch(
+        &self,
+        stream: &Stream,
+        name: &str,
+        config: LaunchConfig,
+        args: impl LaunchArgs,
+    ) -> Result<()> {
+        // SAFETY: the tests give each kernel what its source asks for, or fault in a process of their own.
+        unsafe { stream.launch(&self.library.kernel(name)?, config, args) }
+    }
+
+    /// Launches one thread.
+    pub fn run(&self, stream: &Stream, name: &str, args: impl LaunchArgs) -> Result<()> {
+        self.launch(stream, name, LaunchConfig::new(1, 1), args)
+    }
+
+    /// `out = 3 * out + input + k`.
+    pub fn mix(
+        &self,
+        stream: &Stream,
+        out: &mut impl AsViewMut<u32>,
+        input: &impl AsView<u32>,
+        k: u32,
+    ) -> Result<()> {
+        let (out, input) = (out.as_view_mut(), input.as_view());
+        let len = out.len().min(input.len()) as u32;
+        self.launch(stream, "mix", threads(len), (out, input, k, len))
+    }
+
+    /// `out += k`, not atomically.
+    pub fn bump(&self, stream: &Stream, out: &impl AsView<u32>, k: u32) -> Result<()> {
+        let out = out.as_view();
+        self.launch(
+            stream,
+            "bump",
+            threads(out.len() as u32),
+            (out.shared_mut(), k, out.len() as u32),
+        )
+    }
+
+    /// Keeps `stream` busy for far longer than a few calls take.
+    pub fn stall(&self, stream: &Stream) -> Result<()> {
+        self.run(stream, "spin", (60_000u32,))
+    }
+
+    /// Blocks `stream` until the gate is dropped. Whatever waits for the device meanwhile fails the test.
+    pub fn gate(&self, stream: &Stream) -> Result<Gate> {
+        let mut flags = self.ctx.alloc_pinned::<u32>(2)?;
+        self.run(stream, "gate", (&mut flags, 20u32))?;
+        Ok(Gate(flags))
+    }
+}
+
+pub fn threads(count: u32) -> LaunchConfig {
+    LaunchConfig::new(count.div_ceil(64), count.clamp(1, 64))
+}
+
+pub fn replay(exec: &mut GraphExec, stream: &Stream) -> Result<()> {
+    // SAFETY: the test kernels are right for any data.
+    unsafe { exec.launch(stream) }
+}
+
+pub struct Gate(PinnedSlice<u32>);
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        let start =
+            std::ptr::with_exposed_provenance::<[AtomicU32; 2]>(self.0.as_ptr().as_raw() as usize);
+        // SAFETY: the flags are live pinned memory, which the kernel accesses as volatile.
+        let [open, timed_out] = unsafe { &*start };
+        assert!(
+            timed_out.load(Ordering::SeqCst) == 0 || std::thread::panicking(),
+            "something waited for the gate"
+        );
+        open.store(1, Ordering::SeqCst);
+    }
+}
+
+pub fn on_another_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    std::thread::scope(|scope| scope.spawn(work).join().unwrap())
+}
+
+pub fn current_context() -> sys::CUcontext {
+    let mut current = std::ptr::null_mut();
+    raw!(cuCtxGetCurrent(&mut current));
+    current
+}
+
+/// Collects what the process's error handler gets.
+pub fn handled_errors() -> Arc<Mutex<Vec<Error>>> {
+    let errors = Arc::<Mutex<Vec<Error>>>::default();
+    let sink = errors.clone();
+    set_error_handler(move |error| sink.lock().unwrap().push(error));
+    errors
+}
+
+/// The emulator's calls that `work` makes, but for those that only ask about the thread or the stream.
+pub fn working_calls(work: impl FnOnce() -> Outcome) -> Outcome<Vec<(&'static str, u64)>> {
+    let before = cudrive_emulator::call_counts();
+    work()?;
+    let is_cheap = |name: &str| {
+        name.starts_with("cuCtx") && name.contains("Current") || name.contains("Captur")
+    };
+    let made = cudrive_emulator::call_counts()
+        .into_iter()
+        .map(|(name, n)| (name, n - before.get(name).unwrap_or(&0)));
+    Ok(made.filter(|&(name, count)| count > 0 && !is_cheap(name)).collect())
+}
