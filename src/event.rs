@@ -85,8 +85,8 @@ impl Event {
     /// Whether the work before it has finished.
     #[doc(alias = "cuEventQuery", alias = "is_complete")]
     pub fn is_done(&self) -> Result<bool> {
-        // SAFETY: the event is live.
         self.observe("query", |cu, raw| {
+            // SAFETY: the event is live.
             is_ready(unsafe { cu.cuEventQuery(raw) }, Function::cuEventQuery)
         })
     }

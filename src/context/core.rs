@@ -2,9 +2,8 @@
 
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use super::current::Relaxed;
 use crate::driver::release::release;
-use crate::driver::{self, Raw, call, lock, out};
+use crate::driver::{self, Raw, Relaxed, call, lock, out};
 use crate::error::error;
 use crate::order::Retired;
 use crate::sys::{CUcontext, CUctx_st, Driver};
@@ -12,8 +11,8 @@ use crate::{Device, Result};
 
 /// Keeps the driver's context alive.
 ///
-/// Objects that wait in `retired` hold this, never a [`Context`](crate::Context). So the last
-/// `Context` can go while they wait, and it drains them.
+/// The crate's objects that wait in `retired` hold this, not a [`Context`](crate::Context). So the
+/// last `Context` can go while they wait, and it drains them. A user's kept value may hold one.
 pub(crate) struct ContextCore {
     pub driver: &'static Driver,
     pub device: Device,

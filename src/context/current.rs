@@ -7,8 +7,8 @@ use std::ops::Deref;
 use super::ContextCore;
 use crate::Result;
 use crate::driver::release::{insist, report};
-use crate::driver::{call, out, process};
-use crate::sys::{CUcontext, CUstreamCaptureMode, Driver};
+use crate::driver::{Relaxed, call, out, process};
+use crate::sys::{CUcontext, Driver};
 
 /// Keeps a context current on this thread, and gives the driver to call in it.
 pub(crate) struct Current {
@@ -88,30 +88,6 @@ impl Drop for Current {
             self.pop();
         }
     }
-}
-
-/// Keeps this thread in the relaxed capture mode.
-pub(super) struct Relaxed {
-    driver: &'static Driver,
-    previous: CUstreamCaptureMode,
-}
-
-impl Relaxed {
-    pub fn new(driver: &'static Driver) -> Result<Self> {
-        let previous = exchange_mode(driver, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
-        Ok(Self { driver, previous })
-    }
-}
-
-impl Drop for Relaxed {
-    fn drop(&mut self) {
-        report(insist(|| exchange_mode(self.driver, self.previous)).map(drop));
-    }
-}
-
-fn exchange_mode(driver: &Driver, mut mode: CUstreamCaptureMode) -> Result<CUstreamCaptureMode> {
-    // SAFETY: the pointer is to a live mode.
-    unsafe { call!(driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }.map(|()| mode)
 }
 
 /// Keeps a context current on this thread: see [`Context::enter`](crate::Context::enter).

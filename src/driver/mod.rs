@@ -2,6 +2,7 @@
 
 mod log;
 pub(crate) mod process;
+mod relaxed;
 pub(crate) mod release;
 
 use std::ffi::c_int;
@@ -9,6 +10,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub(crate) use self::relaxed::Relaxed;
 use crate::error::error;
 use crate::sys::{self, CUresult, Driver, Function};
 use crate::{Error, ErrorKind, Result};

@@ -1,4 +1,4 @@
-//! The two places where the driver may not be called: a forked child, and a callback.
+//! What the process and the thread are in the middle of: a fork, a callback or a capture.
 
 use std::cell::Cell;
 use std::num::NonZeroUsize;
@@ -11,8 +11,9 @@ use crate::error::error;
 static FORKED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    // Neither has a destructor, so both can be read while the thread or the process exits.
+    // None has a destructor, so each can be read while the thread or the process exits.
     static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+    static CAPTURING: Cell<bool> = const { Cell::new(false) };
     static THIS_THREAD: Cell<Option<NonZeroUsize>> = const { Cell::new(None) };
 }
 
@@ -39,6 +40,15 @@ pub(crate) fn is_forked() -> bool {
 #[inline]
 pub(crate) fn in_callback() -> bool {
     IN_CALLBACK.get()
+}
+
+#[inline]
+pub(crate) fn is_capturing() -> bool {
+    CAPTURING.get()
+}
+
+pub(crate) fn set_capturing(on: bool) {
+    CAPTURING.set(on);
 }
 
 pub(super) fn watch_for_fork() {

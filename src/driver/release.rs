@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{lock, process};
+use super::{Relaxed, lock, process};
 use crate::sys::CUresult;
 use crate::{Error, Result};
 
@@ -44,14 +44,18 @@ pub(crate) fn release(job: impl FnOnce() -> Result<()> + Send + 'static) {
     if process::is_forked() {
         std::mem::forget(job);
     } else if process::in_callback() {
-        lock(&PUT_OFF).push(Box::new(job));
-        ANY_PUT_OFF.store(true, Ordering::Release);
+        put_off(Box::new(job));
     } else {
         report(job());
     }
 }
 
-/// Runs what callbacks dropped. The caller may use the driver, and holds none of the crate's locks.
+fn put_off(job: Job) {
+    lock(&PUT_OFF).push(job);
+    ANY_PUT_OFF.store(true, Ordering::Release);
+}
+
+/// Runs what was put off. The caller may use the driver, and holds none of the crate's locks.
 #[inline]
 pub(crate) fn run_put_off() {
     if ANY_PUT_OFF.load(Ordering::Relaxed) && ANY_PUT_OFF.swap(false, Ordering::Acquire) {
@@ -69,9 +73,9 @@ pub(crate) fn insist<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
 }
 
 /// A user's value that the crate drops later, inside some unrelated call.
-pub(crate) struct UserValue<T>(Mutex<Option<T>>);
+pub(crate) struct UserValue<T: Send + 'static>(Mutex<Option<T>>);
 
-impl<T> UserValue<T> {
+impl<T: Send + 'static> UserValue<T> {
     pub fn new(value: T) -> Self {
         Self(Mutex::new(Some(value)))
     }
@@ -81,9 +85,19 @@ impl<T> UserValue<T> {
     }
 }
 
-impl<T> Drop for UserValue<T> {
+impl<T: Send + 'static> Drop for UserValue<T> {
     fn drop(&mut self) {
         let value = lock(&self.0).take();
-        report(process::catch_panic("the destructor of a kept value", || drop(value)));
+        release(move || drop_outside_captures(value));
     }
+}
+
+/// A destructor may free, wait or queue work, which would kill a capture or become part of it.
+fn drop_outside_captures(value: impl Send + 'static) -> Result<()> {
+    if process::is_capturing() {
+        put_off(Box::new(move || drop_outside_captures(value)));
+        return Ok(());
+    }
+    let relaxed = super::get().and_then(Relaxed::new);
+    process::catch_panic("the destructor of a kept value", || drop(value)).and(relaxed.map(drop))
 }

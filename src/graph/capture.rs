@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{Graph, Shared};
 use crate::context::Owned;
-use crate::driver::release::{insist, release};
+use crate::driver::release::{insist, release, run_put_off};
 use crate::driver::{Raw, call, out, process};
 use crate::order::Recording;
 use crate::sys::{CUgraph_st, CUstreamCaptureMode, CUstreamCaptureStatus};
@@ -119,6 +119,7 @@ fn end(stream: &Stream, recording: &Recording) -> Result<Graph> {
     let graph = end_in_driver(stream, recording);
     let footprint = recording.finish();
     stream.context().core().capture_ended();
+    run_put_off();
     let graph = graph.map_err(|error| match error.kind() {
         ErrorKind::CaptureFailed => error.doing(
             "the driver gave up on the capture, because a launch in it failed or a raw call broke its rules",

@@ -51,10 +51,10 @@ impl Graph {
 
     /// Makes it own `value` too: something that its work needs and cudrive can't see.
     pub fn keep_alive(&self, value: impl Send + 'static) {
-        if process::is_forked() {
-            return std::mem::forget(value);
+        let value = Arc::new(UserValue::new(value));
+        if !process::is_forked() {
+            lock(&self.shared.footprint.kept).push(value);
         }
-        lock(&self.shared.footprint.kept).push(Arc::new(UserValue::new(value)));
     }
 
     /// The driver's handle, valid while this graph lives. Calls on it must not overlap with any other

@@ -65,8 +65,8 @@ fn exceeded_limit(
     use DeviceAttribute as A;
     let cu = context.core().enter_relaxed()?;
     let device = |attribute| context.device().attribute(attribute).map(|limit| limit as u64);
-    // SAFETY: the function is live, and the pointer is to a live integer.
     let kernel = |which| {
+        // SAFETY: the function is live, and the pointer is to a live integer.
         out(|value| unsafe { call!(cu, cuFuncGetAttribute(value, which, function)) })
             .map(|v| v as u64)
     };

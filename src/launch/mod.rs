@@ -20,8 +20,9 @@ impl Stream {
     ///
     /// # Safety
     /// Nothing can vouch for device code, so the caller does. With this grid and these arguments:
-    /// - the kernel touches only the buffers and views in `args`, and those that an enclosing
-    ///   [`with_ptrs`](Self::with_ptrs) declares or that the caller keeps alive and in order;
+    /// - the kernel touches only the buffers and views in `args`, memory that the caller keeps
+    ///   alive and in order, and what an enclosing [`with_ptrs`](Self::with_ptrs) on this stream
+    ///   declares, unless a capture has ended since;
     /// - it writes only those passed as `&mut`, as a mutable view or by `shared_mut`;
     /// - each argument is valid for the parameter's real type, and, if [`Kernel::params`] gives an
     ///   error, they are right in number and size too.

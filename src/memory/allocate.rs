@@ -64,7 +64,8 @@ impl Stream {
         drop(turn);
         let allocation = self.allocate_scratch(&recording, pool, bytes)?;
         // The graph owns it, and its next user follows the last, even if neither declares it.
-        let access = Access { allocation: &allocation, extent: allocation.tracker.whole(true) };
+        let access =
+            Access { allocation: &allocation, extent: allocation.tracker.whole(true).extent };
         drop(self.timeline().turn(ALLOCATE, [access])?);
         Ok(allocation)
     }

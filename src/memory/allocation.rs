@@ -7,7 +7,7 @@ use crate::context::{ContextCore, Owned};
 use crate::driver::call;
 use crate::driver::release::release;
 use crate::error::error;
-use crate::order::{Claim, Mark, Patience, Scratch, Timeline, Tracker};
+use crate::order::{Mark, Scratch, Timeline, Tracker};
 use crate::{ErrorKind, Result};
 
 /// Shared by the slice that the user holds and by every graph that touches it.
@@ -66,7 +66,7 @@ impl Allocation {
     }
 
     pub fn bytes(&self) -> usize {
-        self.tracker.whole(false).end
+        self.tracker.whole(false).extent.end
     }
 
     pub fn is_pinned(&self) -> bool {
@@ -95,7 +95,7 @@ impl Allocation {
     /// Blocks until its uses so far have finished.
     pub(super) fn wait_for_uses(&self) -> Result<()> {
         let marks = uses(&self.tracker, self.home.as_ref());
-        marks.iter().try_for_each(|mark| mark.wait(Patience::Wait))
+        marks.iter().try_for_each(Mark::wait)
     }
 
     pub(super) fn wait_and_free(mut self) -> Result<()> {
@@ -121,7 +121,7 @@ impl Drop for Allocation {
 
 /// The declared uses, and whatever else was queued on its own stream.
 fn uses(tracker: &Tracker, home: Option<&Arc<Timeline>>) -> Vec<Mark> {
-    home.map(Timeline::mark).into_iter().chain(tracker.conflicts(tracker.whole(true))).collect()
+    home.map(Timeline::mark).into_iter().chain(tracker.whole(true).conflicts()).collect()
 }
 
 impl Orphan {
@@ -129,12 +129,13 @@ impl Orphan {
         let Self { block, tracker, home } = self;
         let mut outcome = Ok(());
         if let (Kind::Pool, Some(home)) = (block.kind, &home) {
-            match home.turn_to_free(Claim { tracker: &tracker, extent: tracker.whole(true) }) {
-                Ok(turn) => {
+            match home.turn_to_free(tracker.whole(true)) {
+                Ok(Some(turn)) => {
                     let (block, _context) = block.into_parts();
                     // SAFETY: this was its last owner, and the turn follows all of its uses.
                     return unsafe { call!(turn, cuMemFreeAsync(block.address, turn.stream())) };
                 }
+                Ok(None) => {}
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Busy | ErrorKind::RefusedInCapture) => {}
                 Err(error) => outcome = Err(error),
@@ -143,7 +144,7 @@ impl Orphan {
         let mut marks = uses(&tracker, home.as_ref());
         if block.kind != Kind::Pool {
             // The driver's own free would wait as long, but its header does not promise to.
-            marks.retain(|mark| !mark.outlast(Patience::GiveUp));
+            marks.retain(|mark| !mark.outlast());
         }
         if marks.is_empty() {
             return outcome.and(block.destroy_now());

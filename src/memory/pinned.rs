@@ -12,7 +12,7 @@ use super::allocation::byte_count;
 use super::block::{Block, host_ptr};
 use super::{Allocation, AsView, AsViewMut, DeviceView};
 use crate::driver::process;
-use crate::order::{Access, Patience, refuse_if_captured};
+use crate::order::refuse_if_captured;
 use crate::sealed::Sealed;
 use crate::{Context, Result};
 
@@ -100,9 +100,8 @@ impl<T: Pod> PinnedSlice<T> {
         let access = view.access(writes);
         process::check_usable()?;
         refuse_if_captured("access pinned memory", [access].into_iter())?;
-        let uses = self.allocation.tracker.add_host_guard(access.extent);
         let guard = Guard { view, writes };
-        uses.iter().try_for_each(|mark| mark.wait(Patience::Wait))?;
+        access.claim().add_host_guard()?;
         self.context.core().release_finished();
         Ok(guard)
     }
@@ -124,8 +123,7 @@ impl<T: Pod> Guard<'_, T> {
 impl<T: Pod> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         if !process::is_forked() {
-            let Access { allocation, extent } = self.view.access(self.writes);
-            allocation.tracker.remove_host_guard(extent);
+            self.view.access(self.writes).claim().remove_host_guard();
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::block::{Block, Kind};
 use crate::context::Owned;
 use crate::driver::{lock, process};
-use crate::order::{Mark, OwnedEvent, Patience};
+use crate::order::{Mark, OwnedEvent};
 use crate::{Context, ErrorKind, Result, Stream};
 
 pub(super) const CHUNK_BYTES: usize = 2 << 20;
@@ -112,13 +112,12 @@ impl Staging {
         if lease.is_none() {
             lease = take(&is_own);
             let last_use = lease.as_ref().and_then(|lease| lease.chunk.last_use.as_ref());
-            last_use.map_or(Ok(()), |mark| mark.wait(Patience::Wait))?;
+            last_use.map_or(Ok(()), Mark::wait)?;
         }
         if let Some(lease) = lease.as_mut().filter(|lease| is_known_free(&lease.chunk)) {
             lease.chunk.note_idle();
         }
-        // Inside `with_ptrs` a wait does not end the epoch, so it may have freed nothing.
-        Ok(lease.filter(|lease| lease.chunk.used + bytes <= CHUNK_BYTES))
+        Ok(lease)
     }
 
     /// Ordinary memory, for when `lease` has nothing.
@@ -163,7 +162,7 @@ impl Chunk {
         self.block.as_ref().map_or(0, |block| block.address) + self.used as u64
     }
 
-    /// Takes `bytes` of the free end for work up to `mark`, before that work is queued.
+    /// Takes `bytes` of the free end, for the work up to `mark`.
     pub fn reserve(&mut self, bytes: usize, mark: Mark) -> u64 {
         let address = self.address();
         self.used += bytes.next_multiple_of(GRAIN);

@@ -13,8 +13,8 @@ impl Stream {
     /// `&buffer` is read, and `&mut buffer` or a mutable view is written. The work follows earlier
     /// conflicting uses on any stream, later ones follow it, and a capture owns the buffers.
     ///
-    /// `work` runs with the context current. It may use this stream; other threads that need the
-    /// stream wait until it returns, as for a lock.
+    /// `work` runs with the context current, and may use cudrive. Until it returns, other threads'
+    /// conflicting uses of the buffers wait, as for a lock.
     ///
     /// ```
     /// # fn c_launcher(_: u64, _: u64, _: cudrive::sys::CUstream) {}
@@ -30,20 +30,10 @@ impl Stream {
         buffers: B,
         work: impl FnOnce(B::Ptrs) -> R,
     ) -> Result<R> {
-        const WORK: Work = Work("declare buffers", Capturable::Always);
         let accesses = buffers.declare().map(|declared| declared.0);
-        let turn = self.timeline().turn(WORK, accesses.clone())?;
-        if turn.recording().is_some() {
-            // A captured stream already refuses other threads.
-            drop(turn);
-            let _current = self.context().enter()?;
-            return Ok(work(buffers.ptrs()));
-        }
-        turn.lend(|| {
-            let result = work(buffers.ptrs());
-            // `work` may have used the buffers on another stream, and so replaced their stamps.
-            self.timeline().turn(WORK, accesses).map(|_| result)
-        })
+        let turn =
+            self.timeline().turn(Work("declare buffers", Capturable::Always), accesses.clone())?;
+        Ok(turn.lend(accesses, || work(buffers.ptrs())))
     }
 }
 

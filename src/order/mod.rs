@@ -8,20 +8,26 @@
 //! - A turn waits for each conflicting mark that its stream has not waited for yet, and stamps its
 //!   own. It holds the stream's lock until the work is queued, and an epoch advances only under that
 //!   lock: so an event covers all work stamped before it.
+//! - Work that takes user code or many calls to queue gets a *loan* instead of the lock. That keeps
+//!   other threads off its bytes, and is stamped when it ends.
 //! - Under capture, a [`Recording`] does the same with timelines and trackers of its own.
 //! - [`Retired`] holds what is dropped while the device may still use it.
 //!
 //! Locks are taken in this order: timelines (by address), an event, a recording, a tracker.
 
+mod extent;
+mod few;
 mod recording;
 mod retired;
+mod stamps;
 mod timeline;
 mod tracker;
 mod turn;
 mod waiting;
 
+pub(crate) use self::extent::Extent;
 pub(crate) use self::recording::{Footprint, Recording, Scratch, Touched, refuse_if_captured};
 pub(crate) use self::retired::{Kept, Retired};
-pub(crate) use self::timeline::{Mark, OwnedEvent, Patience, Seen, Timeline, create_event};
-pub(crate) use self::tracker::{Claim, Extent, Tracker};
+pub(crate) use self::timeline::{Mark, OwnedEvent, Seen, Timeline, create_event};
+pub(crate) use self::tracker::{Claim, Tracker};
 pub(crate) use self::turn::{Access, Capturable, Turn, Work};

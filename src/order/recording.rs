@@ -1,20 +1,19 @@
 //! A capture under way: its streams, the order within it, and what its graph will own.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
-use super::{Access, Claim, Extent, Kept, Patience, Timeline, Tracker, Turn};
+use super::turn::LOANS_ON_THIS_THREAD;
+use super::{Access, Claim, Extent, Kept, Timeline, Tracker, Turn};
 use crate::driver::lock;
-use crate::driver::process::ThreadTag;
+use crate::driver::process::{self, ThreadTag};
 use crate::error::error;
 use crate::memory::Allocation;
 use crate::{Result, Stream};
 
 thread_local! {
     static ON_THIS_THREAD: RefCell<Vec<Arc<Recording>>> = const { RefCell::new(Vec::new()) };
-    /// Whether that list has entries. Every launch reads this.
-    static ANY_ON_THIS_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Allocations that were made and dropped during a capture on one stream, by size.
@@ -90,13 +89,16 @@ impl Recording {
     ) -> Result<()> {
         let timeline = stream.timeline();
         let cu = timeline.context.enter()?;
-        let mut locked = timeline.lock(Patience::Wait)?;
+        let mut locked = timeline.lock();
+        if LOANS_ON_THIS_THREAD.get() == 0 {
+            locked = locked.sleep_while(|state| state.loans > 0 && state.recording.is_none());
+        }
         let obstacle = if stream.is_legacy() {
             Some("the legacy stream cannot be captured: create a stream")
         } else if locked.recording.is_some() || locked.is_captured_by_others()? {
             Some("the stream is being captured already")
         } else {
-            locked.lent_to.map(|_| "a stream cannot enter a capture inside its own with_ptrs")
+            (locked.loans > 0).then_some("a stream cannot enter a capture inside with_ptrs on it")
         };
         if let Some(obstacle) = obstacle {
             return Err(error!(RefusedInCapture, "{obstacle}"));
@@ -104,7 +106,8 @@ impl Recording {
         // Others will need this to wait for the stream's earlier work.
         locked.fence(timeline.epoch())?;
         locked.recording = Some(self.clone());
-        let mut turn = Turn::new(timeline, locked.sleep_while(|state| state.host_waits > 0), cu);
+        let mut turn =
+            Turn::joining(timeline, locked.sleep_while(|state| state.host_waits > 0), cu);
         lock(&self.state).members.push(Member {
             stream: stream.clone(),
             timeline: Timeline::new(&timeline.context, timeline.raw(), None),
@@ -151,11 +154,21 @@ impl Recording {
             let span = &mut touched.extents[usize::from(extent.writes)];
             *span = Some(span.map_or(extent, |span| span.hull(extent)));
         }
-        let claims = accesses.map(|Access { allocation, extent }| Claim {
-            tracker: &state.touched[&key(allocation)].1,
-            extent,
-        });
-        state.member(member).timeline.order(claims, Patience::Wait, |_| Ok(true)).map(drop)
+        let claims = accesses.map(|access| state.claim(access));
+        state.member(member).timeline.order(claims, |_| Ok(true)).map(drop)
+    }
+
+    /// Applies `action` to accesses that were captured on `member`, unless the capture has ended.
+    pub(super) fn for_each_claim<'a>(
+        &self,
+        member: &Timeline,
+        accesses: impl Iterator<Item = Access<'a>>,
+        action: fn(Claim<'_>, &Arc<Timeline>),
+    ) {
+        let state = lock(&self.state);
+        if !state.members.is_empty() {
+            accesses.for_each(|access| action(state.claim(access), &state.member(member).timeline));
+        }
     }
 
     /// Makes the first stream wait for all the others, as the driver demands. The context is current.
@@ -163,8 +176,8 @@ impl Recording {
         let state = lock(&self.state);
         let Some((origin, others)) = state.members.split_first() else { return Ok(()) };
         others.iter().try_for_each(|Member { timeline: other, .. }| {
-            let mut origin = origin.timeline.lock_even_if_lent();
-            origin.wait_for(&mut other.lock_even_if_lent(), &other.mark())
+            let mut origin = origin.timeline.lock();
+            origin.wait_for(&mut other.lock(), &other.mark())
         })
     }
 
@@ -173,7 +186,7 @@ impl Recording {
         update_thread_list(|all| all.retain(|other| !std::ptr::eq(&**other, self)));
         let state = std::mem::take(&mut *lock(&self.state));
         for member in &state.members {
-            member.stream.timeline().lock_even_if_lent().recording = None;
+            member.stream.timeline().lock().recording = None;
         }
         let mut touched: Vec<_> = state.touched.into_values().map(|(touched, _)| touched).collect();
         // Each replay walks these, and memory is read fastest in order.
@@ -183,6 +196,10 @@ impl Recording {
 }
 
 impl State {
+    fn claim(&self, Access { allocation, extent }: Access<'_>) -> Claim<'_> {
+        Claim { tracker: &self.touched[&key(allocation)].1, extent }
+    }
+
     fn member(&self, timeline: &Timeline) -> &Member {
         let found = self.members.iter().find(|m| std::ptr::eq(&**m.stream.timeline(), timeline));
         found.expect("a stream that points to a recording is a member of it")
@@ -197,7 +214,7 @@ fn update_thread_list(change: impl FnOnce(&mut Vec<Arc<Recording>>)) {
     // The list is gone only while the thread exits.
     _ = ON_THIS_THREAD.try_with(|all| {
         change(&mut all.borrow_mut());
-        ANY_ON_THIS_THREAD.set(!all.borrow().is_empty());
+        process::set_capturing(!all.borrow().is_empty());
     });
 }
 
@@ -213,7 +230,7 @@ pub(crate) fn refuse_if_captured<'a>(
             |r: &Arc<Recording>| lock(&r.state).touched.contains_key(&key(access.allocation));
         ON_THIS_THREAD.try_with(|all| all.borrow().iter().any(touches)).unwrap_or(false)
     };
-    if ANY_ON_THIS_THREAD.get() && accesses.any(is_captured) {
+    if process::is_capturing() && accesses.any(is_captured) {
         return Err(error!(
             RefusedInCapture,
             "cannot {work} outside the capture that uses this buffer: end the capture first, \

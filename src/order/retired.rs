@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{Mark, Patience};
+use super::Mark;
 use crate::context::ContextCore;
 use crate::driver::lock;
 use crate::driver::release::{release, run_put_off};
@@ -52,7 +52,7 @@ impl Retired {
     /// Waits for what is retired, to make room. Tells whether there was anything.
     pub fn drain(&self) -> bool {
         let any = self.any.load(Ordering::Relaxed);
-        while self.release_where(|mark| mark.outlast(Patience::GiveUp)) {}
+        while self.release_where(Mark::outlast) {}
         any
     }
 
@@ -60,7 +60,7 @@ impl Retired {
     pub fn close(&self) {
         lock(&self.state).closed = true;
         // There is no later chance, so a wait that fails gets a second one.
-        let outlast = |mark: &Mark| mark.outlast(Patience::Wait) || mark.outlast(Patience::Wait);
+        let outlast = |mark: &Mark| mark.outlast() || mark.outlast();
         while self.release_where(outlast) {}
     }
 
@@ -102,6 +102,8 @@ impl ContextCore {
     #[inline]
     pub fn release_finished(&self) {
         run_put_off();
-        while self.retired.any.load(Ordering::Relaxed) && self.retired.release_where(Mark::poll) {}
+        if self.retired.any.load(Ordering::Relaxed) {
+            while self.retired.release_where(Mark::poll) {}
+        }
     }
 }

@@ -6,7 +6,6 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError, Weak
 
 use super::Recording;
 use crate::context::{ContextCore, Owned};
-use crate::driver::process::ThreadTag;
 use crate::driver::{Raw, call, lock, out};
 use crate::error::error;
 use crate::sys::{
@@ -41,8 +40,8 @@ pub(crate) struct Timeline {
 pub(crate) struct State {
     pub seen: Seen,
     pub recording: Option<Arc<Recording>>,
-    /// The thread that is queueing work without holding the lock. Others keep off meanwhile.
-    pub lent_to: Option<ThreadTag>,
+    /// Turns that are queueing work without holding the lock. A capture would take that work in.
+    pub loans: usize,
     /// Threads inside `cuStreamSynchronize`, which would kill a capture.
     pub host_waits: usize,
     /// What others wait on.
@@ -68,14 +67,6 @@ pub(super) struct Beacon {
 pub(crate) struct Mark {
     pub timeline: Arc<Timeline>,
     pub epoch: u64,
-}
-
-/// What to do about a stream that is lent to another thread.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Patience {
-    Wait,
-    /// For drops, which must not wait for user code.
-    GiveUp,
 }
 
 impl Mark {
@@ -135,19 +126,8 @@ impl Timeline {
         self.exposed.store(true, Ordering::Relaxed);
     }
 
-    /// Locks it, once it is not lent to another thread.
     #[inline]
-    pub fn lock(&self, patience: Patience) -> Result<Locked<'_>> {
-        let locked = self.lock_even_if_lent();
-        match (locked.is_lent_away(), patience) {
-            (false, _) => Ok(locked),
-            (true, Patience::Wait) => Ok(locked.sleep_while(State::is_lent_away)),
-            (true, Patience::GiveUp) => Err(error!(Busy, "another thread is using the stream")),
-        }
-    }
-
-    #[inline]
-    pub fn lock_even_if_lent(&self) -> Locked<'_> {
+    pub fn lock(&self) -> Locked<'_> {
         Locked { timeline: self, state: lock(&self.state) }
     }
 
@@ -157,12 +137,12 @@ impl Timeline {
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => return None,
         };
-        (!state.is_lent_away()).then_some(Locked { timeline: self, state })
+        Some(Locked { timeline: self, state })
     }
 
     /// Leaves a last event and lets go of the stream.
     pub fn close(&self) -> Result<()> {
-        let mut locked = self.lock_even_if_lent();
+        let mut locked = self.lock();
         if let Err(error) = locked.fence(self.epoch()) {
             // An owned stream then lasts as long as `self`, but a borrowed one may go at any time.
             locked.lost = locked.stream.is_none() && self.raw() != CU_STREAM_LEGACY;
@@ -176,11 +156,6 @@ impl Timeline {
 }
 
 impl State {
-    #[inline]
-    pub(super) fn is_lent_away(&self) -> bool {
-        self.lent_to.is_some_and(|thread| thread != ThreadTag::current())
-    }
-
     /// Whether no work has been queued since `fence` was recorded, nor can be.
     pub(super) fn is_frozen(&self) -> bool {
         self.closed || self.recording.is_some()
@@ -194,13 +169,9 @@ pub(crate) struct Locked<'a> {
 }
 
 impl Locked<'_> {
-    /// Ends the epoch, and returns the newest one that an event recorded next will cover.
+    /// Ends the epoch and returns it. An event that is recorded next, under this lock, covers it.
     pub fn advance(&mut self) -> u64 {
         let ended = self.timeline.epoch();
-        if self.lent_to.is_some() {
-            // More work may yet be queued under the stamps of this epoch.
-            return ended - 1;
-        }
         self.timeline.epoch.store(fresh_epoch(), Ordering::Relaxed);
         ended
     }

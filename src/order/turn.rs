@@ -1,16 +1,22 @@
 //! The one way in which work gets onto a stream.
 
+use std::cell::Cell;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use super::timeline::Locked;
-use super::{Claim, Extent, Kept, Mark, Patience, Recording, Timeline, refuse_if_captured};
+use super::tracker::Obstacle;
+use super::{Claim, Extent, Kept, Mark, Recording, Timeline, refuse_if_captured};
 use crate::Result;
 use crate::context::Current;
-use crate::driver::process::{self, ThreadTag};
+use crate::driver::process;
 use crate::error::error;
 use crate::memory::Allocation;
 use crate::sys::{CUstream, Driver};
+
+thread_local! {
+    pub(super) static LOANS_ON_THIS_THREAD: Cell<usize> = const { Cell::new(0) };
+}
 
 /// Bytes of an allocation that an operation reads or writes.
 #[derive(Clone, Copy)]
@@ -31,7 +37,12 @@ impl<'a> Access<'a> {
     }
 
     #[inline]
-    fn claim(self) -> Claim<'a> {
+    fn has_bytes(&self) -> bool {
+        self.bytes() > 0
+    }
+
+    #[inline]
+    pub fn claim(self) -> Claim<'a> {
         Claim { tracker: &self.allocation.tracker, extent: self.extent }
     }
 }
@@ -55,6 +66,8 @@ pub(crate) struct Turn<'a> {
     timeline: &'a Arc<Timeline>,
     locked: Locked<'a>,
     cu: Current,
+    /// Not into a capture, whether ours or another library's.
+    runs_now: bool,
 }
 
 impl Timeline {
@@ -66,8 +79,8 @@ impl Timeline {
         accesses: impl IntoIterator<Item = Access<'b>, IntoIter: Clone>,
     ) -> Result<Turn<'a>> {
         let cu = self.context.enter()?;
-        let accesses = accesses.into_iter().filter(|access| access.bytes() > 0);
-        let locked = self.order(accesses.clone().map(Access::claim), Patience::Wait, |locked| {
+        let accesses = accesses.into_iter().filter(Access::has_bytes);
+        let (locked, runs_now) = self.order(accesses.clone().map(Access::claim), |locked| {
             if let Some(recording) = &locked.recording {
                 work.check_captured_by(recording)?;
                 recording.capture(self, accesses.clone())?;
@@ -80,19 +93,16 @@ impl Timeline {
                 Ok(true)
             }
         })?;
-        Ok(Turn::new(self, locked, cu))
+        Ok(Turn { timeline: self, locked, cu, runs_now })
     }
 
-    /// Takes a turn for a free, unless the stream is gone, captured, or lent to another thread.
-    pub fn turn_to_free<'a>(self: &'a Arc<Self>, claim: Claim<'_>) -> Result<Turn<'a>> {
+    /// Takes a turn for a free, unless the stream is gone or captured.
+    pub fn turn_to_free<'a>(self: &'a Arc<Self>, claim: Claim<'_>) -> Result<Option<Turn<'a>>> {
         let cu = self.context.enter_relaxed()?;
-        let locked = self.order([claim].into_iter(), Patience::GiveUp, |locked| {
-            if locked.is_frozen() || locked.is_captured_by_others()? {
-                return Err(error!(Busy, "the stream takes no frees"));
-            }
-            Ok(true)
-        })?;
-        Ok(Turn::new(self, locked, cu))
+        let takes_frees =
+            |locked: &Locked<'_>| Ok(!locked.is_frozen() && !locked.is_captured_by_others()?);
+        let (locked, runs_now) = self.order([claim].into_iter(), takes_frees)?;
+        Ok(runs_now.then_some(Turn { timeline: self, locked, cu, runs_now }))
     }
 
     /// Locks the stream and, if `runs_now` says so, orders it after what `claims` conflict with.
@@ -100,67 +110,44 @@ impl Timeline {
     pub(super) fn order<'a, 'b>(
         self: &'a Arc<Self>,
         claims: impl Iterator<Item = Claim<'b>> + Clone,
-        patience: Patience,
         runs_now: impl Fn(&Locked<'_>) -> Result<bool>,
-    ) -> Result<Locked<'a>> {
-        let mut own = self.lock(patience)?;
-        if !runs_now(&own)? {
-            return Ok(own);
-        }
-        let Some(first) = self.settle(claims.clone(), &mut own, &mut [])? else { return Ok(own) };
-        drop(own);
+    ) -> Result<(Locked<'a>, bool)> {
         // The streams to wait for stay locked meanwhile, or a busy one could outrun this forever.
-        // The stamps of an unfinished attempt only cause waits that were due anyway.
-        let mut needed = vec![first];
+        let mut needed = Vec::new();
         loop {
-            let (mut own, mut others) = self.lock_with(&needed, patience)?;
+            let (mut own, mut others) = self.lock_with(&needed);
             if !runs_now(&own)? {
-                return Ok(own);
+                return Ok((own, false));
             }
-            let Some(next) = self.settle(claims.clone(), &mut own, &mut others)? else {
-                return Ok(own);
+            let epoch = self.epoch();
+            let mut unsettled = claims.clone().filter(|claim| !claim.is_stamped(epoch));
+            let settle = |claim: Claim<'b>| claim.settle(self, &mut own, &mut others).transpose();
+            let Some(obstacle) = unsettled.find_map(settle).transpose()? else {
+                return Ok((own, true));
             };
+            // The stamps of this attempt only cause waits that were due anyway.
             drop((own, others));
-            needed.push(next);
-            needed.sort_unstable_by_key(Arc::as_ptr);
-        }
-    }
-
-    #[inline]
-    fn settle<'b>(
-        self: &Arc<Self>,
-        claims: impl Iterator<Item = Claim<'b>>,
-        own: &mut Locked<'_>,
-        others: &mut [Locked<'_>],
-    ) -> Result<Option<Arc<Self>>> {
-        let epoch = self.epoch();
-        for claim in claims.filter(|claim| !claim.is_stamped(epoch)) {
-            if let Some(needed) = claim.settle(self, own, others)? {
-                return Ok(Some(needed));
+            match obstacle {
+                Obstacle::Loan(claim) => claim.wait_for_loans(),
+                Obstacle::Stream(other) => {
+                    needed.push(other);
+                    needed.sort_unstable_by_key(Arc::as_ptr);
+                }
             }
         }
-        Ok(None)
     }
 
-    /// Locks `self` and the sorted `others` by address, and holds none while one is lent away.
-    fn lock_with<'a, 'b>(
-        &'a self,
-        others: &'b [Arc<Self>],
-        patience: Patience,
-    ) -> Result<(Locked<'a>, Vec<Locked<'b>>)> {
-        let (before, after) = others.split_at(others.partition_point(|t| Arc::as_ptr(t) < self));
-        loop {
-            let mut held: Vec<_> = before.iter().map(|other| other.lock_even_if_lent()).collect();
-            let own = self.lock_even_if_lent();
-            held.extend(after.iter().map(|other| other.lock_even_if_lent()));
-            let lent = match held.iter().find(|other| other.is_lent_away()) {
-                Some(other) => other.timeline,
-                None if own.is_lent_away() => self,
-                None => return Ok((own, held)),
-            };
-            drop((own, held));
-            drop(lent.lock(patience)?);
+    /// Locks `self` and the sorted `others`, all in the order of their addresses.
+    #[inline]
+    fn lock_with<'a, 'b>(&'a self, others: &'b [Arc<Self>]) -> (Locked<'a>, Vec<Locked<'b>>) {
+        if others.is_empty() {
+            return (self.lock(), Vec::new());
         }
+        let (before, after) = others.split_at(others.partition_point(|t| Arc::as_ptr(t) < self));
+        let mut held: Vec<_> = before.iter().map(|other| other.lock()).collect();
+        let own = self.lock();
+        held.extend(after.iter().map(|other| other.lock()));
+        (own, held)
     }
 }
 
@@ -191,9 +178,8 @@ impl Work {
 }
 
 impl<'a> Turn<'a> {
-    #[inline]
-    pub(super) fn new(timeline: &'a Arc<Timeline>, locked: Locked<'a>, cu: Current) -> Self {
-        Self { timeline, locked, cu }
+    pub(super) fn joining(timeline: &'a Arc<Timeline>, locked: Locked<'a>, cu: Current) -> Self {
+        Self { timeline, locked, cu, runs_now: false }
     }
 
     #[inline]
@@ -231,7 +217,7 @@ impl<'a> Turn<'a> {
         action: impl FnOnce(&Arc<Timeline>, &mut Locked<'_>) -> R,
     ) -> R {
         match self.recording().map(|recording| recording.timeline_of(self.timeline)) {
-            Some(stand_in) => action(&stand_in, &mut stand_in.lock_even_if_lent()),
+            Some(stand_in) => action(&stand_in, &mut stand_in.lock()),
             None => action(self.timeline, &mut self.locked),
         }
     }
@@ -240,25 +226,47 @@ impl<'a> Turn<'a> {
         self.locked.recording = None;
     }
 
-    /// Runs `work`, which may queue on the stream or use this crate, with other threads kept off
-    /// the stream and its context current.
-    pub fn lend<R>(mut self, work: impl FnOnce() -> R) -> R {
-        struct Loan<'a>(&'a Timeline, Option<ThreadTag>);
+    /// Runs `work` in the context but without the lock, for work on `accesses` that takes several
+    /// calls or user code to queue. They are the accesses that the turn was taken for.
+    ///
+    /// Meanwhile other threads' conflicting uses wait, and so does a capture of the stream.
+    pub fn lend<'b, R>(
+        mut self,
+        accesses: impl IntoIterator<Item = Access<'b>, IntoIter: Clone>,
+        work: impl FnOnce() -> R,
+    ) -> R {
+        struct AtEnd<F: FnMut()>(F);
 
-        impl Drop for Loan<'_> {
+        impl<F: FnMut()> Drop for AtEnd<F> {
             fn drop(&mut self) {
                 if !process::is_forked() {
-                    let mut locked = self.0.lock_even_if_lent();
-                    locked.lent_to = self.1;
-                    locked.wake_sleepers();
+                    self.0();
                 }
             }
         }
 
-        let outer = self.locked.lent_to.replace(ThreadTag::current());
-        let Self { timeline, locked, cu: _current } = self;
+        let (timeline, runs_now, recording) =
+            (self.timeline, self.runs_now, self.recording().cloned());
+        let accesses = accesses.into_iter().filter(Access::has_bytes);
+        let for_each_claim = |action: fn(Claim<'_>, &Arc<Timeline>)| match &recording {
+            Some(recording) => recording.for_each_claim(timeline, accesses.clone(), action),
+            None if runs_now => {
+                accesses.clone().for_each(|access| action(access.claim(), timeline))
+            }
+            None => {}
+        };
+        for_each_claim(|claim, timeline| claim.begin_loan(timeline));
+        self.locked.loans += 1;
+        LOANS_ON_THIS_THREAD.set(LOANS_ON_THIS_THREAD.get() + 1);
+        let Self { locked, cu: _current, .. } = self;
         drop(locked);
-        let _loan = Loan(timeline, outer);
+        let _even_after_a_panic = AtEnd(|| {
+            let mut locked = timeline.lock();
+            for_each_claim(|claim, timeline| claim.end_loan(timeline));
+            LOANS_ON_THIS_THREAD.set(LOANS_ON_THIS_THREAD.get() - 1);
+            locked.loans -= 1;
+            locked.wake_sleepers();
+        });
         work()
     }
 }

@@ -1,7 +1,7 @@
 //! How the host learns that a stream's work has finished.
 
 use super::timeline::Locked;
-use super::{Mark, Patience, Timeline};
+use super::{Mark, Timeline};
 use crate::context::Current;
 use crate::driver::release::report;
 use crate::driver::{call, is_ready};
@@ -12,14 +12,14 @@ use crate::{Error, ErrorKind, Result};
 impl Timeline {
     pub fn synchronize(&self) -> Result<()> {
         let cu = self.context.enter_relaxed()?;
-        let mut locked = self.lock(Patience::Wait)?;
+        let mut locked = self.lock();
         locked.refuse_if_captured("wait for")?;
         let epoch = locked.advance();
         locked.host_waits += 1;
         drop(locked);
         // SAFETY: the caller's handle keeps the stream live, and `host_waits` holds captures off.
         let result = unsafe { call!(cu, cuStreamSynchronize(self.raw())) };
-        let mut locked = self.lock_even_if_lent();
+        let mut locked = self.lock();
         locked.host_waits -= 1;
         locked.wake_sleepers();
         result.map(|()| self.note_finished(epoch))
@@ -27,7 +27,7 @@ impl Timeline {
 
     pub fn is_idle(&self) -> Result<bool> {
         let cu = self.context.enter_relaxed()?;
-        let mut locked = self.lock(Patience::Wait)?;
+        let mut locked = self.lock();
         locked.refuse_if_captured("query")?;
         locked.query(&cu)
     }
@@ -92,12 +92,12 @@ impl Locked<'_> {
 
 impl Mark {
     /// Blocks until the work has finished. The wait may cover later work on that stream too.
-    pub fn wait(&self, patience: Patience) -> Result<()> {
+    pub fn wait(&self) -> Result<()> {
         if self.is_known_finished() {
             return Ok(());
         }
         let cu = self.timeline.context.enter_relaxed()?;
-        let (event, epoch) = self.timeline.lock(patience)?.fence(self.epoch)?;
+        let (event, epoch) = self.timeline.lock().fence(self.epoch)?;
         // SAFETY: the timeline keeps the event live. Recording it anew only moves it later.
         unsafe { call!(cu, cuEventSynchronize(event)) }?;
         self.timeline.note_finished(epoch);
@@ -126,8 +126,8 @@ impl Mark {
     }
 
     /// As `wait`, for a drop: tells whether the device is done with the work.
-    pub fn outlast(&self, patience: Patience) -> bool {
-        self.wait(patience).map_or_else(is_over_after, |()| true)
+    pub fn outlast(&self) -> bool {
+        self.wait().map_or_else(is_over_after, |()| true)
     }
 }
 

@@ -48,8 +48,10 @@ impl Completion {
         let filled = slot.clone();
         let queued = stream()
             .and_then(|stream| stream.add_callback(move |outcome| resolve(&filled, outcome)));
-        if queued.is_err() {
-            resolve(&slot, queued);
+        match queued {
+            // A program that only ever awaits makes no other call that would do this.
+            Ok(()) => context.core().release_finished(),
+            failure => resolve(&slot, failure),
         }
         Self { slot, _context: context.clone() }
     }

@@ -100,7 +100,8 @@ impl Stream {
     ///
     /// # Safety
     /// `raw` must stay a live stream until this handle, its clones and the buffers allocated on it
-    /// have been dropped.
+    /// have been dropped. One that is dropped inside a callback, or kept alive by a graph or
+    /// [`keep_alive`](Self::keep_alive), counts only once a later wait has released it.
     pub unsafe fn borrow_raw(context: &Context, raw: CUstream) -> Result<Self> {
         if raw.is_null() || raw == CU_STREAM_LEGACY {
             return context.legacy_stream();

@@ -79,7 +79,7 @@ impl Stream {
             // Even after a failure, queued work may need the value.
             outcome => {
                 self.context().core().retire(self.timeline().mark(), value);
-                outcome.map(drop)
+                outcome.map(|_| self.context().core().release_finished())
             }
         }
     }

@@ -49,7 +49,7 @@ impl StreamRegistry {
         let all: Vec<_> = lock(&self.0).values().map(|entry| entry.timeline.clone()).collect();
         for timeline in all {
             let _current = timeline.context.enter()?;
-            if timeline.lock_even_if_lent().is_captured_by_others()? {
+            if timeline.lock().is_captured_by_others()? {
                 return Err(error!(
                     RefusedInCapture,
                     "cannot wait for a context while other code is capturing one of its streams"

@@ -118,3 +118,17 @@ fn a_future_resolves_after_the_work_before_it_and_no_later_work() {
         Ok(())
     });
 }
+
+#[test]
+fn a_program_that_only_awaits_still_releases_what_it_kept() {
+    anywhere(|gpu| {
+        let witness = Arc::new(());
+        for _ in 0..20 {
+            gpu.run(&gpu.a, "spin", (1000u32,))?;
+            gpu.a.keep_alive(witness.clone())?;
+            pollster::block_on(gpu.a.completion())?;
+        }
+        assert!(Arc::strong_count(&witness) <= 4);
+        Ok(())
+    });
+}

@@ -223,3 +223,35 @@ fn declared_raw_work_is_captured_and_its_buffers_owned() {
         Ok(())
     });
 }
+
+#[test]
+fn a_kept_values_destructor_runs_after_the_capture_in_which_it_fell_due() {
+    /// Frees with a raw call, and queues work.
+    struct Handle(DeviceSlice<u32>, u64);
+    impl Drop for Handle {
+        fn drop(&mut self) {
+            let _current = self.0.context().enter().unwrap();
+            raw!(cuMemFree_v2(self.1));
+            self.0.stream().zero(&mut self.0.shared_mut()).unwrap();
+        }
+    }
+    anywhere(|gpu| {
+        let (_current, witness) = (gpu.ctx.enter()?, std::sync::Arc::new(()));
+        let handle = || {
+            let mut address = 0;
+            raw!(cuMemAlloc_v2(&mut address, 4));
+            gpu.a.zeros(1).map(|buffer| (Handle(buffer, address), witness.clone()))
+        };
+        let (owner, behind_work) = (gpu.a.capture(|| Result::<()>::Ok(()))?, handle()?);
+        owner.keep_alive(handle()?);
+        let gate = gpu.gate(&gpu.b)?;
+        gpu.b.keep_alive(behind_work)?;
+        drop(gate);
+        let graph = gpu.a.capture(|| {
+            drop(owner);
+            gpu.b.synchronize()
+        })?;
+        assert_eq!((graph.node_count()?, std::sync::Arc::strong_count(&witness)), (0, 1));
+        Ok(())
+    });
+}

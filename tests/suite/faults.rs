@@ -106,7 +106,7 @@ fn a_forked_child_gets_errors_that_name_fork_and_drops_nothing() {
             (objects(&gpu)?, gpu.a.upload(&[5u32])?, gpu.ctx.alloc_pinned::<u32>(1)?);
         let ((entered, inside), (leave, left)) =
             (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
-        // Another thread has the stream when the fork comes, and does not exist in the child.
+        // Another thread is using the stream when the fork comes, and does not exist in the child.
         let stream = gpu.a.clone();
         let holder = std::thread::spawn(move || {
             stream.with_ptrs((), |()| _ = (entered.send(()), left.recv()))

@@ -7,6 +7,7 @@ mod arguments;
 mod callbacks;
 mod capture;
 mod contexts;
+mod declared;
 mod devices;
 mod failing_calls;
 mod faults;

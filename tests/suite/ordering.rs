@@ -93,45 +93,6 @@ fn an_event_of_the_users_spares_the_wait_for_later_work() {
 }
 
 #[test]
-fn declared_work_is_ordered_even_if_it_waits_or_records_midway() {
-    anywhere(|gpu| {
-        let (buffer, event) = (gpu.b.zeros::<u32>(1)?, gpu.ctx.create_event()?);
-        gpu.stall(&gpu.b)?;
-        gpu.bump(&gpu.b, &buffer, 1)?;
-        gpu.a.with_ptrs(buffer.shared_mut(), |ptr| -> Result<()> {
-            gpu.run(&gpu.a, "bump", (ptr, 10u32, 1u32))?;
-            gpu.a.record(&event)?;
-            gpu.a.synchronize()?;
-            gpu.bump(&gpu.b, &buffer, 100)?;
-            gpu.b.synchronize()?;
-            gpu.stall(&gpu.a)?;
-            gpu.run(&gpu.a, "bump", (ptr, 1000u32, 1u32))
-        })??;
-        gpu.b.wait(&event)?;
-        assert_eq!(gpu.b.download(&buffer)?, [1111]);
-        Ok(())
-    });
-}
-
-#[test]
-fn with_ptrs_takes_any_shape_and_survives_a_panic() {
-    anywhere(|gpu| {
-        let (x, mut y) = (gpu.a.zeros::<u32>(2)?, gpu.a.zeros::<f32>(2)?);
-        let expected =
-            (Some(x.as_ptr()), vec![x.as_ptr(), x.as_ptr().wrapping_add(1)], [y.as_ptr()]);
-        assert_eq!(
-            gpu.a.with_ptrs((Some(&x), x.chunks(1).collect::<Vec<_>>(), [&mut y]), |all| all)?,
-            expected
-        );
-        let panicking =
-            std::panic::AssertUnwindSafe(|| gpu.a.with_ptrs(&x, |_| panic!("on purpose")));
-        assert!(std::panic::catch_unwind(panicking).is_err() && current_context().is_null());
-        assert_eq!(on_another_thread(|| gpu.a.download(&x))?, [0, 0]);
-        Ok(())
-    });
-}
-
-#[test]
 fn undeclared_work_on_a_buffers_own_stream_precedes_its_free() {
     anywhere(|gpu| {
         let mut result = gpu.a.zeros::<u32>(1)?;

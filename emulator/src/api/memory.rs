@@ -16,7 +16,7 @@ impl Call {
     }
 
     /// The kind of the allocation that starts at `address`, which has not been freed.
-    fn to_be_freed(&mut self, address: u64, pinned: bool) -> Status<Kind> {
+    fn check_freeable(&mut self, address: u64, pinned: bool) -> Status<Kind> {
         let message = match self.memory.find(address, 0) {
             Ok((block, 0)) if block.is_released => format!("{block} is freed twice"),
             Ok((block, 0))
@@ -41,7 +41,7 @@ impl Call {
         if address == 0 {
             return Ok(());
         }
-        let kind = self.to_be_freed(address, pinned)?;
+        let kind = self.check_freeable(address, pinned)?;
         self.memory.release(address);
         // The driver waits for running work, except before freeing a pool's block.
         if !matches!(kind, Kind::Pooled(_)) {
@@ -246,7 +246,7 @@ impl Call {
         }
         self.check_capture_modes()?;
         if address != 0 {
-            self.to_be_freed(address, false)?;
+            self.check_freeable(address, false)?;
             self.memory.release(address);
             self.enqueue(stream, &[], "a free", Action::Free(address));
         }

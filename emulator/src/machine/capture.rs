@@ -99,7 +99,8 @@ impl State {
             .map(|(&id, _)| id)
             .collect();
         let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-        ids.into_iter().fold(Ok(()), |_, id| Err(self.kill(id, code)))
+        let mut failures: Vec<_> = ids.into_iter().map(|id| self.kill(id, code)).collect();
+        failures.pop().map_or(Ok(()), Err)
     }
 
     /// For a call that allocates, frees or waits, which the capture modes are about.

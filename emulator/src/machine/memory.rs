@@ -136,8 +136,8 @@ impl Memory {
         let used = self.used.entry(account(kind, context)).or_default();
         let layout =
             Layout::from_size_align(size.max(1), ALIGNMENT).ok().filter(|_| size <= limit - *used);
-        // SAFETY: the size is not zero.
         let storage = layout.and_then(|layout| {
+            // SAFETY: the size is not zero.
             Some(Storage(NonNull::new(unsafe { System.alloc(layout) })?, layout))
         });
         let storage = storage.ok_or_else(|| fail!(CUDA_ERROR_OUT_OF_MEMORY))?;

@@ -15,7 +15,7 @@ use super::staging::{CHUNK_BYTES, Lease};
 use super::{AsView, AsViewMut, DeviceSlice};
 use crate::driver::{call, process};
 use crate::error::error;
-use crate::order::{Access, Capturable, Patience, Work};
+use crate::order::{Access, Capturable, Work};
 use crate::{Result, Stream};
 
 const UPLOAD: Work = Work("upload", Capturable::Never("it began on another thread meanwhile"));
@@ -131,7 +131,7 @@ impl Stream {
                     call!(turn, cuMemcpyAsync(staged, source.address(), bytes, turn.stream()))
                 }?;
                 drop(turn);
-                mark.wait(Patience::Wait)?;
+                mark.wait()?;
                 // SAFETY: the copy has finished, and the lease still keeps others off the chunk.
                 unsafe {
                     host_ptr(staged).copy_to_nonoverlapping(destination.as_mut_ptr().cast(), bytes)

@@ -8,7 +8,7 @@ use crate::context::Current;
 use crate::driver::{Raw, call, lock};
 use crate::memory::block::host_ptr;
 use crate::memory::staging::{CHUNK_BYTES, Lease};
-use crate::order::{Access, Patience, Timeline, Work, create_event};
+use crate::order::{Access, Timeline, Work, create_event};
 use crate::sys::{CUevent_flags, CUevent_st};
 use crate::{Result, Stream};
 
@@ -66,7 +66,7 @@ impl Piece for &mut [MaybeUninit<u8>] {
     }
 }
 
-/// A reserved part of a chunk, and the piece that is passing through it.
+/// The free end of a leased chunk, and the piece that is passing through it.
 struct Slot<P> {
     staged: u64,
     event: Raw<CUevent_st>,
@@ -81,13 +81,12 @@ impl Stream {
         device: Access<'_>,
         pieces: impl ExactSizeIterator<Item = P> + Send,
     ) -> Result<()> {
-        // Other threads are kept off the stream below, so let nothing slow happen there.
+        // Other threads are kept off these bytes below, so let nothing slow happen there.
         let earlier_work = self.timeline().turn(work, [device])?.mark();
-        earlier_work.wait(Patience::Wait)?;
+        earlier_work.wait()?;
 
         let piece_bytes = device.bytes().min(CHUNK_BYTES);
         let mut leases = self.lease_for_pipeline(pieces.len(), piece_bytes)?;
-        let turn = self.timeline().turn(work, [device])?;
         let mut slots = Vec::new();
         for Lease { chunk, .. } in &mut leases {
             let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
@@ -96,11 +95,7 @@ impl Stream {
                 .take()
                 .map_or_else(|| create_event(self.context().core(), flags), Ok)?;
             let event = Raw(chunk.event.insert(event).raw());
-            slots.push(Slot {
-                staged: chunk.reserve(piece_bytes, turn.mark()),
-                event,
-                piece: None,
-            });
+            slots.push(Slot { staged: chunk.address(), event, piece: None });
         }
 
         let queue = Mutex::new((device.address()..).step_by(CHUNK_BYTES).zip(pieces));
@@ -110,7 +105,7 @@ impl Stream {
             result.inspect_err(|_| lock(&queue).by_ref().for_each(drop))
         };
         let threads = self.context().0.staging.threads();
-        turn.lend(|| {
+        let outcome = self.timeline().turn(work, [device])?.lend([device], || {
             thread::scope(|scope| {
                 let per_thread = slots.len().div_ceil(threads).max(2);
                 let mut shares = slots.chunks_mut(per_thread);
@@ -123,11 +118,15 @@ impl Stream {
                     helpers.into_iter().map(|helper| helper.join().expect("a copy does not panic"));
                 results.fold(worker(own), Result::and)
             })
-        })?;
-        if P::COMES_BACK {
-            leases.iter_mut().for_each(|lease| lease.chunk.note_idle());
+        });
+        for Lease { chunk, .. } in &mut leases {
+            if P::COMES_BACK && outcome.is_ok() {
+                chunk.note_idle();
+            } else {
+                chunk.reserve(piece_bytes, self.timeline().mark());
+            }
         }
-        Ok(())
+        outcome
     }
 
     fn lease_for_pipeline(&self, pieces: usize, piece_bytes: usize) -> Result<Vec<Lease<'_>>> {
@@ -142,7 +141,7 @@ impl Stream {
     }
 }
 
-/// One thread's share. `next` gives a piece and its device address, on a stream lent for this copy.
+/// One thread's share. `next` gives a piece and its device address, which is lent for this copy.
 fn move_pieces<P: Piece>(
     timeline: &Timeline,
     slots: &mut [Slot<P>],
@@ -154,7 +153,7 @@ fn move_pieces<P: Piece>(
         let slot = &mut slots[index];
         slot.finish(&cu)?;
         // SAFETY: the slot is this thread's and idle. The device range belongs to the access that
-        // the lent turn tracks, and the chunk is reserved until that turn's work ends.
+        // is lent, and the chunk will be reserved until the work queued here ends.
         unsafe {
             let (to, from) = piece.before(slot.staged, device);
             call!(cu, cuMemcpyAsync(to, from, piece.bytes(), stream))?;
