@@ -45,7 +45,13 @@ pub fn fail_call(nth: u64, status: CUresult) {
 ///
 /// A hook that blocks or sleeps forces threads into a chosen interleaving. It must not panic.
 pub fn on_call(hook: impl Fn(Function) + Send + Sync + 'static) {
-    let previous = machine::lock().calls.hook.replace(Arc::new(hook));
+    let previous = machine::lock().calls.before.replace(Arc::new(hook));
+    drop(previous);
+}
+
+/// As [`on_call`], at the end of every call.
+pub fn on_return(hook: impl Fn(Function) + Send + Sync + 'static) {
+    let previous = machine::lock().calls.after.replace(Arc::new(hook));
     drop(previous);
 }
 

@@ -25,7 +25,7 @@ mod report;
 
 pub use crate::config::{Config, configure};
 pub use crate::control::{
-    Hold, call_count, call_counts, fail_call, hold, live_objects, on_call, take_reports,
+    Hold, call_count, call_counts, fail_call, hold, live_objects, on_call, on_return, take_reports,
 };
 pub use crate::install::{
     BACKEND_VARIABLE, Backend, ChoiceError, driver, install, install_if_no_gpu,

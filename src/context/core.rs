@@ -2,11 +2,11 @@
 
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use crate::driver::release::release;
+use crate::driver::release::{insist, release, report};
 use crate::driver::{self, Raw, Relaxed, call, lock, out};
 use crate::error::error;
 use crate::order::Retired;
-use crate::sys::{CUcontext, CUctx_st, Driver};
+use crate::sys::{CUcontext, CUctx_st, CUstream, CUstream_flags, CUstream_st, Driver};
 use crate::{Device, Result};
 
 /// Keeps the driver's context alive.
@@ -18,6 +18,8 @@ pub(crate) struct ContextCore {
     pub device: Device,
     pub retired: Retired,
     raw: Raw<CUctx_st>,
+    /// For freeing pool blocks that nothing uses any more. It never has to wait.
+    idle_stream: Mutex<Option<Raw<CUstream_st>>>,
     activity: Mutex<Activity>,
     waits_ended: Condvar,
 }
@@ -41,6 +43,7 @@ impl ContextCore {
             device,
             retired: Retired::default(),
             raw: Raw(raw),
+            idle_stream: Mutex::default(),
             activity: Mutex::default(),
             waits_ended: Condvar::new(),
         })
@@ -49,6 +52,18 @@ impl ContextCore {
     #[inline]
     pub fn raw(&self) -> CUcontext {
         self.raw.0
+    }
+
+    /// A stream of its own that has no work, made on first use. The context is current.
+    pub fn idle_stream(&self) -> Result<CUstream> {
+        let (mut stream, flags) =
+            (lock(&self.idle_stream), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        if let Some(Raw(raw)) = *stream {
+            return Ok(raw);
+        }
+        // SAFETY: the pointer is to a live handle, and `Drop` destroys the stream.
+        let raw = insist(|| out(|raw| unsafe { call!(self.driver, cuStreamCreate(raw, flags)) }))?;
+        Ok(stream.insert(Raw(raw)).0)
     }
 
     /// Refuses `what`, which belongs to `self`, for use in `user`.
@@ -95,9 +110,16 @@ impl ContextCore {
 
 impl Drop for ContextCore {
     fn drop(&mut self) {
-        let (driver, device) = (self.driver, self.device);
+        let (driver, device, stream) =
+            (self.driver, self.device, std::mem::take(&mut self.idle_stream));
         release(move || {
-            let _relaxed = Relaxed::new(driver)?;
+            let _relaxed = insist(|| Relaxed::new(driver))?;
+            // SAFETY: the stream is live, and nothing else has its handle.
+            report(
+                lock(&stream).take().map_or(Ok(()), |stream| unsafe {
+                    call!(driver, cuStreamDestroy_v2(stream.0))
+                }),
+            );
             // SAFETY: this balances the retain, and nothing of ours uses the context any more.
             unsafe { call!(driver, cuDevicePrimaryCtxRelease_v2(device.as_raw())) }
         });

@@ -100,6 +100,7 @@ impl Context {
     }
 
     /// The driver's handle, valid while this context lives.
+    #[inline]
     pub fn as_raw(&self) -> CUcontext {
         self.core().raw()
     }
@@ -122,6 +123,7 @@ impl Drop for Shared {
 }
 
 impl PartialEq for Context {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.as_raw() == other.as_raw()
     }

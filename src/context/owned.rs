@@ -8,13 +8,13 @@ use super::ContextCore;
 use crate::Result;
 use crate::driver::release::release;
 use crate::driver::{Raw, call, out};
-use crate::sys::{self, Driver};
+use crate::sys;
 
 /// A driver object that must be destroyed.
 pub(crate) trait Destroy: Send + Sync + 'static {
     /// # Safety
     /// The object is live and never used again, and its context is current.
-    unsafe fn destroy(&self, driver: &Driver) -> Result<()>;
+    unsafe fn destroy(&self, context: &ContextCore) -> Result<()>;
 }
 
 /// Destroys a driver object on drop, in its context, wherever that is allowed.
@@ -64,9 +64,9 @@ where
 }
 
 fn destroy<T: Destroy>((object, context): (T, Arc<ContextCore>)) -> Result<()> {
-    let cu = context.enter_relaxed()?;
+    let _current = context.enter_relaxed()?;
     // SAFETY: the parts came out of the object's only owner, and the context is current.
-    unsafe { object.destroy(&cu) }
+    unsafe { object.destroy(&context) }
 }
 
 impl<T: Destroy> Deref for Owned<T> {
@@ -88,10 +88,10 @@ impl<T: Destroy> Drop for Owned<T> {
 macro_rules! destroyed_by {
     ($($object:ident => $function:ident,)*) => {$(
         impl Destroy for Raw<sys::$object> {
-            unsafe fn destroy(&self, driver: &Driver) -> Result<()> {
+            unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
                 // SAFETY: the handle is live, and the header lets each of these objects be destroyed
                 // while queued work or live blocks still use it.
-                unsafe { call!(driver, $function(self.0)) }
+                unsafe { call!(context.driver, $function(self.0)) }
             }
         }
     )*};

@@ -20,24 +20,28 @@ impl Dim3 {
 }
 
 impl From<u32> for Dim3 {
+    #[inline]
     fn from(x: u32) -> Self {
         Self::new(x, 1, 1)
     }
 }
 
 impl From<(u32,)> for Dim3 {
+    #[inline]
     fn from((x,): (u32,)) -> Self {
         Self::new(x, 1, 1)
     }
 }
 
 impl From<(u32, u32)> for Dim3 {
+    #[inline]
     fn from((x, y): (u32, u32)) -> Self {
         Self::new(x, y, 1)
     }
 }
 
 impl From<(u32, u32, u32)> for Dim3 {
+    #[inline]
     fn from((x, y, z): (u32, u32, u32)) -> Self {
         Self::new(x, y, z)
     }

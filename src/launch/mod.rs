@@ -61,6 +61,7 @@ impl Stream {
 
     /// # Safety
     /// As for `launch_unchecked`, and `params` points to the values of `args`.
+    #[inline(always)]
     unsafe fn enqueue(
         &self,
         kernel: &Kernel,

@@ -124,6 +124,7 @@ impl Kernel {
     }
 
     /// The context that loaded it. Other contexts' streams can launch it too, a little more slowly.
+    #[inline]
     pub fn context(&self) -> &Context {
         &self.library.context
     }
@@ -169,6 +170,7 @@ impl Kernel {
     }
 
     /// The driver's handle to its form in its own context, valid while the library lives.
+    #[inline]
     pub fn as_raw_function(&self) -> CUfunction {
         self.shared.function.0
     }

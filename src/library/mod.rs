@@ -15,11 +15,11 @@ pub use self::jit::JitOptions;
 pub use self::kernel::Kernel;
 pub use self::param::Param;
 pub(crate) use self::param::ValueClass;
-use crate::context::{Destroy, Owned};
+use crate::context::{ContextCore, Destroy, Owned};
 use crate::driver::{Raw, call, out};
 use crate::error::error;
 use crate::image::{Contents, Image};
-use crate::sys::{CUlib_st, CUlibrary, CUmodule, CUresult, Driver};
+use crate::sys::{CUlib_st, CUlibrary, CUmodule, CUresult};
 use crate::{Context, Error, ErrorKind, Result};
 
 /// Device code loaded from PTX, a cubin or a fatbin.
@@ -46,9 +46,9 @@ struct Loaded {
 }
 
 impl Destroy for Loaded {
-    unsafe fn destroy(&self, driver: &Driver) -> Result<()> {
+    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
         // SAFETY: the library is live, no graph refers to it, and the driver waits for its kernels.
-        unsafe { call!(driver, cuLibraryUnload(self.raw.0)) }
+        unsafe { call!(context.driver, cuLibraryUnload(self.raw.0)) }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::context::{ContextCore, Destroy, Owned};
 use crate::driver::{call, out};
 use crate::error::error;
-use crate::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, Driver};
+use crate::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
 
 /// What the driver aligns every allocation to.
 pub(super) const ALIGNMENT: usize = 256;
@@ -69,12 +69,16 @@ pub(super) fn host_ptr(address: u64) -> *mut u8 {
 }
 
 impl Destroy for Block {
-    unsafe fn destroy(&self, driver: &Driver) -> Result<()> {
+    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
         // SAFETY: each kind goes back the way it came, and its owner has outlasted its uses.
         unsafe {
             match self.kind {
-                Kind::Pool | Kind::Plain => call!(driver, cuMemFree_v2(self.address)),
-                Kind::Pinned => call!(driver, cuMemFreeHost(host_ptr(self.address).cast())),
+                // After `cuMemFree` the pool would go on counting the block as used.
+                Kind::Pool => {
+                    call!(context.driver, cuMemFreeAsync(self.address, context.idle_stream()?))
+                }
+                Kind::Plain => call!(context.driver, cuMemFree_v2(self.address)),
+                Kind::Pinned => call!(context.driver, cuMemFreeHost(host_ptr(self.address).cast())),
                 Kind::Heap(layout) => {
                     alloc::dealloc(host_ptr(self.address), layout);
                     Ok(())

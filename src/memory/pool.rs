@@ -98,7 +98,10 @@ impl Context {
         let cu = self.core().enter_relaxed()?;
         self.core().release_finished();
         let Some(Pool(pool)) = &self.0.pool else { return Ok(()) };
-        // SAFETY: the pool is live.
-        unsafe { call!(cu, cuMemPoolTrimTo(pool.raw(), keep)) }
+        // SAFETY: the stream and the pool are live.
+        unsafe {
+            call!(cu, cuStreamSynchronize(self.core().idle_stream()?))?;
+            call!(cu, cuMemPoolTrimTo(pool.raw(), keep))
+        }
     }
 }

@@ -140,6 +140,7 @@ impl Recording {
     }
 
     /// Notes an operation on `member`, and orders it after conflicting ones on the other members.
+    #[inline(never)]
     pub(super) fn capture<'a>(
         &self,
         member: &Timeline,
@@ -225,12 +226,7 @@ pub(crate) fn refuse_if_captured<'a>(
     work: &str,
     mut accesses: impl Iterator<Item = Access<'a>>,
 ) -> Result<()> {
-    let is_captured = |access: Access<'_>| {
-        let touches =
-            |r: &Arc<Recording>| lock(&r.state).touched.contains_key(&key(access.allocation));
-        ON_THIS_THREAD.try_with(|all| all.borrow().iter().any(touches)).unwrap_or(false)
-    };
-    if process::is_capturing() && accesses.any(is_captured) {
+    if process::is_capturing() && accesses.any(is_captured_on_this_thread) {
         return Err(error!(
             RefusedInCapture,
             "cannot {work} outside the capture that uses this buffer: end the capture first, \
@@ -238,4 +234,9 @@ pub(crate) fn refuse_if_captured<'a>(
         ));
     }
     Ok(())
+}
+
+fn is_captured_on_this_thread(access: Access<'_>) -> bool {
+    let touches = |r: &Arc<Recording>| lock(&r.state).touched.contains_key(&key(access.allocation));
+    ON_THIS_THREAD.try_with(|all| all.borrow().iter().any(touches)).unwrap_or(false)
 }

@@ -157,6 +157,7 @@ impl Timeline {
 
 impl State {
     /// Whether no work has been queued since `fence` was recorded, nor can be.
+    #[inline]
     pub(super) fn is_frozen(&self) -> bool {
         self.closed || self.recording.is_some()
     }

@@ -112,13 +112,25 @@ impl Timeline {
         claims: impl Iterator<Item = Claim<'b>> + Clone,
         runs_now: impl Fn(&Locked<'_>) -> Result<bool>,
     ) -> Result<(Locked<'a>, bool)> {
+        let (own, mut all) = (self.lock(), claims.clone());
+        let (ordered, epoch) = (runs_now(&own)?, self.epoch());
+        if !ordered || all.all(|claim| claim.is_stamped(epoch)) {
+            return Ok((own, ordered));
+        }
+        self.settle(own, claims, runs_now)
+    }
+
+    /// The rest of [`order`](Self::order), kept apart so that the usual case stays small.
+    #[inline(never)]
+    fn settle<'a, 'b>(
+        self: &'a Arc<Self>,
+        mut own: Locked<'a>,
+        claims: impl Iterator<Item = Claim<'b>> + Clone,
+        runs_now: impl Fn(&Locked<'_>) -> Result<bool>,
+    ) -> Result<(Locked<'a>, bool)> {
         // The streams to wait for stay locked meanwhile, or a busy one could outrun this forever.
-        let mut needed = Vec::new();
+        let (mut needed, mut others) = (Vec::new(), Vec::new());
         loop {
-            let (mut own, mut others) = self.lock_with(&needed);
-            if !runs_now(&own)? {
-                return Ok((own, false));
-            }
             let epoch = self.epoch();
             let mut unsettled = claims.clone().filter(|claim| !claim.is_stamped(epoch));
             let settle = |claim: Claim<'b>| claim.settle(self, &mut own, &mut others).transpose();
@@ -134,15 +146,15 @@ impl Timeline {
                     needed.sort_unstable_by_key(Arc::as_ptr);
                 }
             }
+            (own, others) = self.lock_with(&needed);
+            if !runs_now(&own)? {
+                return Ok((own, false));
+            }
         }
     }
 
     /// Locks `self` and the sorted `others`, all in the order of their addresses.
-    #[inline]
     fn lock_with<'a, 'b>(&'a self, others: &'b [Arc<Self>]) -> (Locked<'a>, Vec<Locked<'b>>) {
-        if others.is_empty() {
-            return (self.lock(), Vec::new());
-        }
         let (before, after) = others.split_at(others.partition_point(|t| Arc::as_ptr(t) < self));
         let mut held: Vec<_> = before.iter().map(|other| other.lock()).collect();
         let own = self.lock();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::support::*;
 
-/// For each driver call of `first`: prepares, starts `second` at that call, and then checks.
+/// For each start and end of a driver call of `first`: prepares, starts `second` there, and then checks.
 fn interleave<S: Sync>(
     prepare: impl Fn() -> Result<S>,
     first: impl Fn(&S) -> Result<()>,
@@ -26,7 +26,7 @@ fn interleave<S: Sync>(
                 _ = started.recv();
                 (second(state), finish.send(())).0
             });
-            cudrive_emulator::on_call(move |_| {
+            let stop = Arc::new(move || {
                 if std::thread::current().id() == main
                     && counter.fetch_add(1, Ordering::Relaxed) == stop_at
                 {
@@ -35,8 +35,12 @@ fn interleave<S: Sync>(
                     _ = finished.lock().unwrap().recv_timeout(Duration::from_millis(15));
                 }
             });
+            let at_return = stop.clone();
+            cudrive_emulator::on_call(move |_| stop());
+            cudrive_emulator::on_return(move |_| at_return());
             let outcome = first(state);
             cudrive_emulator::on_call(|_| {});
+            cudrive_emulator::on_return(|_| {});
             _ = start.send(());
             Ok(outcome.and(other.join().unwrap())?)
         })?;
@@ -119,12 +123,25 @@ fn an_event_recorded_anew_while_it_is_recorded_or_waited_for() {
     emulated(|gpu| {
         let (event, idle) = (gpu.ctx.create_event()?, gpu.ctx.create_stream()?);
         let prepare = || gpu.a.zeros(1).and_then(|x| gpu.a.record(&event).map(|()| x));
-        let check = |x: DeviceSlice<u32>| {
-            gpu.b.wait(&event)?;
+        let check_without_event = |x: DeviceSlice<u32>| {
             gpu.bump(&gpu.b, &x, 2)?;
             holds(gpu, 2)(x)
         };
+        let check = |x| gpu.b.wait(&event).map(|()| check_without_event(x))?;
         interleave(prepare, |_| gpu.b.wait(&event), |_| idle.record(&event), check)?;
+        let unrelated = || prepare().and_then(|x| idle.record(&event).map(|()| x));
+        interleave(
+            unrelated,
+            |_| gpu.b.wait(&event),
+            |_| gpu.a.record(&event),
+            check_without_event,
+        )?;
+        interleave(
+            unrelated,
+            |_| event.synchronize(),
+            |_| gpu.a.record(&event),
+            check_without_event,
+        )?;
         interleave(prepare, |_| event.synchronize(), |_| idle.record(&event), check)?;
         interleave(prepare, |_| idle.record(&event), |_| gpu.a.record(&event), check)?;
         interleave(prepare, |_| gpu.a.record(&event), |_| idle.record(&event), check)

@@ -261,6 +261,8 @@ fn dropping_does_not_block_and_free_sync_does() {
         waited.free_sync()?;
         assert!(stalled.is_done()?);
         assert_eq!(gpu.ctx.pool_stats()?.used, 0);
+        gpu.a.synchronize().and(gpu.ctx.trim_pool(0))?;
+        assert_eq!(gpu.ctx.pool_stats()?.reserved, 0);
         Ok(())
     });
 }

@@ -43,6 +43,10 @@ impl Call {
         }
         let kind = self.check_freeable(address, pinned)?;
         self.memory.release(address);
+        if let Kind::Pooled(pool) = kind {
+            let size = self.memory.blocks[&address].size;
+            self.memory.pools.entry(pool).and_modify(|pool| pool.miscounted += size);
+        }
         // The driver waits for running work, except before freeing a pool's block.
         if !matches!(kind, Kind::Pooled(_)) {
             self.drain(self.memory.blocks[&address].context);
@@ -183,7 +187,7 @@ impl Call {
             CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => {
                 pool.release_threshold as usize
             }
-            CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT => pool.used,
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT => pool.used + pool.miscounted,
             CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH => pool.peak_used,
             CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => pool.reserved,
             CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => pool.peak_reserved,

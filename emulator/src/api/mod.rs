@@ -89,7 +89,7 @@ fn dispatch(function: Function, body: impl FnOnce(&mut Call) -> Status) -> CUres
         return CUresult::CUDA_ERROR_NOT_INITIALIZED;
     }
     let mut call = Call(machine::lock());
-    if let Some(hook) = call.calls.hook.clone() {
+    if let Some(hook) = call.calls.before.clone() {
         call.0.unlocked(move || hook(function));
     }
     CURRENT_FUNCTION.set(Some(function));
@@ -115,7 +115,13 @@ fn dispatch(function: Function, body: impl FnOnce(&mut Call) -> Status) -> CUres
         _ if call.primaries.is_empty() => Err(fail!(CUDA_ERROR_NOT_INITIALIZED)),
         _ => body(&mut call),
     };
-    result.map_or_else(|failure| call.log_failure(function, failure), |()| CUresult::CUDA_SUCCESS)
+    let status = result
+        .map_or_else(|failure| call.log_failure(function, failure), |()| CUresult::CUDA_SUCCESS);
+    if let Some(hook) = call.calls.after.clone() {
+        drop(call);
+        hook(function);
+    }
+    status
 }
 
 macro_rules! lacking {

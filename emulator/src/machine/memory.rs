@@ -33,6 +33,8 @@ pub(crate) struct Pool {
     pub is_default: bool,
     pub release_threshold: u64,
     pub used: usize,
+    /// Bytes that `cuMemFree` freed, which the driver goes on reporting as used.
+    pub miscounted: usize,
     pub reserved: usize,
     pub peak_used: usize,
     pub peak_reserved: usize,
@@ -45,6 +47,7 @@ impl Pool {
             is_default,
             release_threshold: 0,
             used: 0,
+            miscounted: 0,
             reserved: 0,
             peak_used: 0,
             peak_reserved: 0,

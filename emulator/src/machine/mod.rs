@@ -76,12 +76,21 @@ pub(crate) struct Calls {
     pub by_function: [u64; Function::ALL.len()],
     /// The value of `total` at which to fail, and how.
     pub failure: Option<(u64, CUresult)>,
-    pub hook: Option<Arc<dyn Fn(Function) + Send + Sync>>,
+    pub before: Option<Hook>,
+    pub after: Option<Hook>,
 }
+
+type Hook = Arc<dyn Fn(Function) + Send + Sync>;
 
 impl Default for Calls {
     fn default() -> Self {
-        Self { total: 0, by_function: [0; Function::ALL.len()], failure: None, hook: None }
+        Self {
+            total: 0,
+            by_function: [0; Function::ALL.len()],
+            failure: None,
+            before: None,
+            after: None,
+        }
     }
 }
 

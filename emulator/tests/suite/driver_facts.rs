@@ -209,6 +209,22 @@ fn a_pools_idle_memory_counts_as_used_and_the_pool_may_go_first() {
         ok!(gpu, cuMemPoolTrimTo(pool, 0));
         assert!(free() + BYTES > before);
 
+        // Unlike the asynchronous free above, this one is never subtracted.
+        let (block, mut used): (u64, u64) =
+            (made!(gpu, cuMemAllocFromPoolAsync(4, pool, gpu.a)), 0);
+        ok!(gpu, cuCtxSynchronize());
+        ok!(gpu, cuMemFree_v2(block));
+        ok!(gpu, cuCtxSynchronize());
+        ok!(
+            gpu,
+            cuMemPoolGetAttribute(
+                pool,
+                CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
+                (&raw mut used).cast()
+            )
+        );
+        assert_eq!(used, 4);
+
         let block: u64 = made!(gpu, cuMemAllocFromPoolAsync(4, pool, gpu.a));
         ok!(gpu, cuMemPoolDestroy(pool));
         gpu.store(gpu.a, block, 5);

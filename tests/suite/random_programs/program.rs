@@ -72,6 +72,12 @@ impl<'a> Program<'a> {
         let event = &events[self.random.usize(..2)];
         match self.random.u32(..200) {
             _ if self.buffers.len() < 2 => self.allocate(&stream)?.apply(sums),
+            0..6 if self.buffers.len() < MOST_BUFFERS => {
+                let words = self.words();
+                let mut slice = self.any_stream().alloc(words.len())?;
+                stream.upload_into(&words, &mut slice)?;
+                self.buffers.push(Buffer::new(Memory::Device(slice), words));
+            }
             0..130 => self.capturable(&stream)?.into_iter().for_each(|step| step.apply(sums)),
             130..140 => stream.record(event)?,
             140..150 => stream.wait(event)?,
@@ -171,7 +177,14 @@ impl<'a> Program<'a> {
                     k,
                 })?
             }
-            11..13 => gpu
+            11 => {
+                let len = counted.len() as u32;
+                let launch =
+                    |counters| gpu.launch(stream, "bump", threads(len), (counters, k, len));
+                stream.with_ptrs(counters.slice(counted.clone()).shared_mut(), launch)??;
+                Step::Count(counted, k)
+            }
+            12 => gpu
                 .bump(stream, &counters.slice(counted.clone()), k)
                 .map(|()| Step::Count(counted, k))?,
             13..15 => {

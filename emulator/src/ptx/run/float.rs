@@ -133,7 +133,14 @@ pub(super) fn compute(instruction: &Instruction, inputs: [u64; 4]) -> Result<u64
         let [a, b, c, _] = inputs.map(|input| value(ty, input, mods));
         let plain = |value: f64| Exact(value, 0.0);
         let quotient = |a: f64, b: f64| Exact(a / b, -(a / b).mul_add(b, -a) * b.signum());
+        // Rounding down makes an exact zero negative, unless both terms are positive zeros.
+        let zero_of = |x: f64, y: f64| if mods.has(Mod::Rm) { -(-x - y) } else { x + y };
         let exact = match opcode {
+            Opcode::Add if a == -b && a.is_finite() => plain(zero_of(a, b)),
+            Opcode::Sub if a == b && a.is_finite() => plain(zero_of(a, -b)),
+            Opcode::Fma | Opcode::Mad if a * b == -c && a.mul_add(b, c) == 0.0 => {
+                plain(zero_of(a * b, c))
+            }
             Opcode::Add => Exact::sum(a, b),
             Opcode::Sub => Exact::sum(a, -b),
             Opcode::Mul => Exact(a * b, a.mul_add(b, -(a * b))),
