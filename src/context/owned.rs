@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::ContextCore;
 use crate::Result;
-use crate::driver::release::release;
+use crate::driver::release::{insist, release};
 use crate::driver::{Raw, call, out};
 use crate::sys;
 
@@ -64,7 +64,7 @@ where
 }
 
 fn destroy<T: Destroy>((object, context): (T, Arc<ContextCore>)) -> Result<()> {
-    let _current = context.enter_relaxed()?;
+    let _current = insist(|| context.enter_relaxed())?;
     // SAFETY: the parts came out of the object's only owner, and the context is current.
     unsafe { object.destroy(&context) }
 }

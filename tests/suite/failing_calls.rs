@@ -35,12 +35,9 @@ fn fail_each_call(config: Config, workflow: impl Fn() -> Result<()> + Sync) {
             assert_eq!(take_reports(), [], "{context}");
             let leaked: Vec<_> =
                 live_objects().into_iter().filter(|object| !before.contains(object)).collect();
-            // A release also fails if entering the context for it does.
             let is_release =
                 ["Destroy", "Free", "Unload", "Release"].iter().any(|word| failed.contains(word));
-            let is_entry =
-                ["GetCurrent", "PushCurrent", "Exchange"].iter().any(|word| failed.contains(word));
-            let may_leak = (is_release || is_entry) && (!handled.is_empty() || result.is_err());
+            let may_leak = is_release && (!handled.is_empty() || result.is_err());
             assert!(
                 leaked.len() <= usize::from(may_leak) && !leaked.concat().contains("capture"),
                 "{context}: leaked {leaked:?}"

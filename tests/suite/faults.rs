@@ -161,7 +161,9 @@ fn leaks_are_the_worst_of_forgetting_a_future_or_a_capture() {
         let (mut pinned, buffer) = (gpu.ctx.alloc_pinned::<u32>(1)?, gpu.a.upload(&[1u32])?);
         gpu.stall(&gpu.a)?;
         gpu.a.copy(&buffer, &mut pinned)?;
-        std::mem::forget(gpu.a.completion());
+        // As good as forgotten, in a place where a leak checker still finds it.
+        static NEVER_DROPPED: std::sync::OnceLock<Completion> = std::sync::OnceLock::new();
+        NEVER_DROPPED.get_or_init(|| gpu.a.completion());
         std::mem::forget(gpu.a.begin_capture(&CaptureOptions::new())?);
         gpu.bump(&gpu.a, &buffer, 1)?;
         drop((pinned, buffer));
