@@ -30,3 +30,12 @@ extern "C" __global__ void sum(const float *x, float *total, unsigned n) {
         atomicAdd(total, value);
     }
 }
+
+// Steps a random number generator in each element, which takes a time in proportion to `steps`.
+extern "C" __global__ void churn(unsigned *state, unsigned steps, unsigned n) {
+    unsigned i = element();
+    if (i >= n) return;
+    unsigned value = state[i];
+    for (unsigned step = 0; step < steps; step++) value = (value ^ value >> 15) * 1664525u + 1013904223u;
+    state[i] = value;
+}

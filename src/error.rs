@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
+use crate::Node;
 use crate::sys::{CUresult, Function};
 
 /// A result whose error is cudrive's by default.
@@ -38,7 +39,9 @@ pub enum ErrorKind {
     RefusedInCapture,
     /// The driver gave up on a graph capture.
     CaptureFailed,
-    /// The memory or event is in use by the host.
+    /// The driver can't update an executable from that graph.
+    UpdateRefused,
+    /// The memory, event or graph is in use by the host.
     Busy,
     /// Device code faulted. The context is dead: see [`Error::is_fatal`].
     Fault,
@@ -64,6 +67,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     call: Option<(Option<Function>, CUresult)>,
+    node: Option<Node>,
     jit_log: Option<String>,
     driver_log: Option<String>,
     source: Option<Source>,
@@ -103,6 +107,11 @@ impl Error {
         self.kind() == ErrorKind::Fault
     }
 
+    /// The node of the new graph at which an update was refused, if the driver names one.
+    pub fn node(&self) -> Option<Node> {
+        self.0.node
+    }
+
     /// What the compiler said, if an image failed to load.
     pub fn jit_log(&self) -> Option<&str> {
         self.0.jit_log.as_deref()
@@ -117,7 +126,7 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
         let (call, jit_log, driver_log, source) = (None, None, None, None);
-        Self(Arc::new(Details { kind, message, call, jit_log, driver_log, source }))
+        Self(Arc::new(Details { kind, message, call, node: None, jit_log, driver_log, source }))
     }
 
     #[cold]
@@ -144,6 +153,10 @@ impl Error {
 
     pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
         self.edit(|details| details.kind = kind)
+    }
+
+    pub(crate) fn with_node(self, node: Option<Node>) -> Self {
+        self.edit(|details| details.node = node)
     }
 
     pub(crate) fn with_jit_log(self, log: String) -> Self {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::driver::{call, is_ready, lock, out, process};
 use crate::error::error;
-use crate::order::{Capturable, Mark, OwnedEvent, Recording, Seen, Turn, Work, create_event};
+use crate::order::{Capturable, Kept, Mark, OwnedEvent, Recording, Seen, Turn, Work, create_event};
 use crate::sys::{CUevent, CUevent_flags, CUresult, Driver, Function};
 use crate::{Context, Result, Stream};
 
@@ -132,6 +132,11 @@ impl Event {
         self.shared.raw.raw()
     }
 
+    /// What a graph that uses it must own.
+    pub(crate) fn share(&self) -> Kept {
+        self.shared.clone()
+    }
+
     pub(crate) fn check_not_captured(&self, verb: &str) -> Result<()> {
         self.lock_if_not_captured(verb).map(drop)
     }
@@ -216,7 +221,7 @@ impl Stream {
         event.context.core().check_same(self.context().core(), "the event")?;
         let mut turn =
             self.timeline().turn(Work("record an event", Capturable::ByThisCrate), [])?;
-        turn.keep_if_captured(|| event.shared.clone());
+        turn.keep_if_captured(|| event.share());
         let mut state = lock(&event.shared.state);
         if turn.recording().is_some() && state.host_waits > 0 {
             return Err(error!(Busy, "cannot capture an event that another thread is waiting for"));

@@ -29,7 +29,7 @@
 //! | Hold data | [`DeviceSlice`], [`PinnedSlice`], and views of them |
 //! | Load code and read its parameters | [`Library`], [`Kernel`] |
 //! | Run it | [`Stream::launch`], [`KernelArg`] |
-//! | Record work and replay it | [`Stream::capture`], [`Graph`], [`GraphExec`] |
+//! | Record or build work, and replay it | [`Stream::capture`], [`Context::create_graph`], [`Graph`], [`GraphExec`] |
 //! | Call other libraries, or the driver | [`Stream::with_ptrs`], [`Context::enter`], [`sys`] |
 //!
 //! The driver is loaded at run time: one binary serves any driver from CUDA 12.0 on, and building
@@ -62,7 +62,10 @@ pub use crate::driver::release::set_error_handler;
 pub use crate::driver::{Version, driver_version};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::event::{Event, EventFlags};
-pub use crate::graph::{Capture, CaptureMode, CaptureOptions, Graph, GraphExec};
+pub use crate::graph::{
+    Capture, CaptureMode, CaptureOptions, CaptureStatus, Condition, Graph, GraphExec, KernelNode,
+    Node, NodeKind,
+};
 pub use crate::launch::{Arg, Args, Dim3, KernelArg, LaunchArgs, LaunchConfig};
 pub use crate::library::{JitOptions, Kernel, Library, Param};
 pub use crate::memory::{

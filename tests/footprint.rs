@@ -93,11 +93,20 @@ impl Rig {
 
 /// Runs rounds that each mix a 1 into `total`. The host never waits through cudrive, so the crate
 /// must find out by itself what has finished.
-fn stays_flat(round: impl Fn(&Rig) -> Result<()>) {
+fn stays_flat(mut round: impl FnMut(&Rig) -> Result<()>) {
+    stays_flat_with(|_| Ok(()), |rig, ()| round(rig));
+}
+
+/// As [`stays_flat`], with something that lasts through all rounds.
+fn stays_flat_with<S>(
+    prepare: impl FnOnce(&Rig) -> Result<S>,
+    mut round: impl FnMut(&Rig, &mut S) -> Result<()>,
+) {
     test_harness::isolated(|| {
         let (rig, mut samples) = (Rig::new()?, Vec::with_capacity(1000));
+        let mut lasting = prepare(&rig)?;
         for _ in 0..1000 {
-            (0..ROUNDS / 1000).try_for_each(|_| round(&rig))?;
+            (0..ROUNDS / 1000).try_for_each(|_| round(&rig, &mut lasting))?;
             samples.push(rig.usage()?);
         }
         // What is in flight comes and goes, so the lowest points are compared.
@@ -147,6 +156,27 @@ fn long_run_of_replays_whose_buffers_are_dropped_meanwhile() {
         unsafe { exec.launch(&rig.stream)? };
         drop((input, graph, exec));
         Ok(())
+    });
+}
+
+#[test]
+#[ignore = "takes half a minute on the emulator"]
+fn long_run_of_a_million_updates() {
+    let prepare = |rig: &Rig| {
+        let graph = rig.stream.capture(|| rig.mix(&rig.stream, &rig.total, &rig.weights))?;
+        Ok((graph.instantiate()?, graph.nodes()?[0]))
+    };
+    stays_flat_with(prepare, |rig, (exec, node)| {
+        for update in (0..1_000_000 / ROUNDS).rev() {
+            // Only the last of them is launched.
+            let input =
+                if update == 0 { rig.stream.duplicate(&rig.weights) } else { rig.stream.alloc(1) }?;
+            let args = (rig.total.shared_mut(), &input, 0u32, 1u32);
+            // SAFETY: the kernel reads one word and updates another.
+            unsafe { exec.set_kernel(*node, &rig.kernel, LaunchConfig::new(1, 1), args)? };
+        }
+        // SAFETY: the kernel is right for any data.
+        unsafe { exec.launch(&rig.stream) }
     });
 }
 

@@ -73,7 +73,7 @@ impl ContextCore {
             return Ok(());
         }
         let (own, other) = (self.device.ordinal(), user.device.ordinal());
-        Err(error!(WrongContext, "{what} belongs to GPU {own}, and the stream to GPU {other}"))
+        Err(error!(WrongContext, "{what} belongs to GPU {own}, and is used on GPU {other}"))
     }
 
     /// Holds off later waits for the context, and sees out those under way.

@@ -2,14 +2,15 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::{Graph, Shared};
+use super::{Graph, GraphId, Health, Node};
 use crate::context::Owned;
 use crate::driver::release::{insist, release, run_put_off};
-use crate::driver::{Raw, call, out, process};
-use crate::order::Recording;
-use crate::sys::{CUgraph_st, CUstreamCaptureMode, CUstreamCaptureStatus};
+use crate::driver::{Raw, call, lock, out, process};
+use crate::error::error;
+use crate::order::{Capturable, Recording, Turn, Work};
+use crate::sys::{CUgraph, CUstreamCaptureMode, CUstreamCaptureStatus};
 use crate::{Error, ErrorKind, Result, Stream};
 
 /// Which threads' *raw* calls the driver polices during a capture, killing it if one allocates or
@@ -47,12 +48,27 @@ impl CaptureOptions {
     }
 }
 
+/// Whether a stream is being captured, by this crate or by other code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "CUstreamCaptureStatus")]
+pub enum CaptureStatus {
+    /// Its work runs.
+    Inactive,
+    /// Its work is being recorded.
+    Active,
+    /// The driver gave up on the capture, which has yet to be ended.
+    Failed,
+}
+
 /// A capture under way, which stays on its thread. Dropping it discards what was captured.
 #[must_use = "the capture is discarded when this is dropped"]
 pub struct Capture<'a> {
     stream: &'a Stream,
     /// None once it has ended.
     recording: Option<Arc<Recording>>,
+    /// The existing graph that it adds to.
+    target: Option<Graph>,
     not_send: PhantomData<*const ()>,
 }
 
@@ -85,23 +101,122 @@ impl Stream {
     #[doc(alias = "cuStreamBeginCapture")]
     pub fn begin_capture(&self, options: &CaptureOptions) -> Result<Capture<'_>> {
         process::check_usable()?;
-        let mode = match options.mode {
-            CaptureMode::ThreadLocal => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
-            CaptureMode::Global => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL,
-            CaptureMode::Relaxed => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
-        };
-        self.context().core().capture_begins();
-        let recording = Recording::start();
-        // SAFETY: the stream is live, and `Capture` ends the capture on this thread.
-        let begun = recording.enlist(self, |turn| unsafe {
-            call!(turn, cuStreamBeginCapture_v2(turn.stream(), mode))
+        // SAFETY: the stream is live.
+        self.begin(GraphId::fresh(), |turn| unsafe {
+            call!(turn, cuStreamBeginCapture_v2(turn.stream(), options.mode.as_raw()))
+        })
+    }
+
+    /// As [`capture_with`](Self::capture_with), but adds the work to `graph`, after the nodes in
+    /// `after`. Also returns the nodes that it ends in, for later ones to follow.
+    ///
+    /// Meanwhile the graph can't be used otherwise. If this fails once begun, the graph holds part of
+    /// the work and can't be used again. It needs a driver for CUDA 12.3.
+    #[doc(alias = "cuStreamBeginCaptureToGraph")]
+    pub fn capture_into<R, E: From<Error>>(
+        &self,
+        options: &CaptureOptions,
+        graph: &Graph,
+        after: &[Node],
+        work: impl FnOnce() -> Result<R, E>,
+    ) -> Result<(Vec<Node>, R), E> {
+        graph.context.core().check_same(self.context().core(), "the graph")?;
+        let (after, mode) = (graph.raw_nodes(after)?, options.mode.as_raw());
+        let first = if after.is_empty() { std::ptr::null() } else { after.as_ptr() };
+        graph.open()?.state.health = Health::BeingCapturedInto;
+        // SAFETY: the stream, the graph and its nodes are live, and its health keeps other calls off it.
+        let begun = self.begin(graph.part.id, |turn| unsafe {
+            call!(
+                turn,
+                cuStreamBeginCaptureToGraph(
+                    turn.stream(),
+                    graph.as_raw(),
+                    first,
+                    std::ptr::null(),
+                    after.len(),
+                    mode
+                )
+            )
         });
-        if let Err(error) = begun {
+        let mut capture = begun.inspect_err(|_| lock(&graph.root.state).health = Health::Whole)?;
+        capture.target = Some(graph.handle_to(graph.part));
+        let output = work()?;
+        let ends = capture.join_and_find_ends()?;
+        capture.finish()?;
+        lock(&graph.root.state).health = Health::Whole;
+        Ok((ends, output))
+    }
+
+    /// Whether it is being captured.
+    #[doc(alias = "cuStreamIsCapturing")]
+    pub fn capture_status(&self) -> Result<CaptureStatus> {
+        let cu = self.context().core().enter()?;
+        // SAFETY: the stream is live, and the pointer is to a live status.
+        Ok(
+            match out(|status| unsafe {
+                call!(cu, cuStreamIsCapturing(self.timeline().raw(), status))
+            })? {
+                CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE => CaptureStatus::Inactive,
+                CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE => CaptureStatus::Active,
+                _ => CaptureStatus::Failed,
+            },
+        )
+    }
+
+    /// The node that was captured last on this stream, for updating it later.
+    ///
+    /// Ask right after the launch, copy or fill. Work that does nothing makes no node.
+    #[doc(alias = "cuStreamGetCaptureInfo")]
+    pub fn last_captured_node(&self) -> Result<Node> {
+        match self.captured_ends()?[..] {
+            [node] => Ok(node),
+            _ => Err(error!(InvalidInput, "no single node has just been captured on this stream")),
+        }
+    }
+
+    fn captured_ends(&self) -> Result<Vec<Node>> {
+        let turn =
+            self.timeline().turn(Work("ask for a captured node", Capturable::ByThisCrate), [])?;
+        let graph = turn
+            .recording()
+            .ok_or_else(|| error!(InvalidInput, "the stream is not being captured"))?
+            .graph;
+        Ok(turn
+            .frontier()?
+            .into_iter()
+            .map(|raw| Node::new(graph, raw.expose_provenance()))
+            .collect())
+    }
+
+    /// `start` begins the driver's capture, which the result ends on this thread.
+    fn begin(
+        &self,
+        graph: GraphId,
+        start: impl FnOnce(&mut Turn<'_>) -> Result<()>,
+    ) -> Result<Capture<'_>> {
+        self.context().core().capture_begins();
+        let recording = Recording::start(graph);
+        if let Err(error) = recording.enlist(self, start) {
             recording.finish();
             self.context().core().capture_ended();
             return Err(error.doing("cannot begin a capture"));
         }
-        Ok(Capture { stream: self, recording: Some(recording), not_send: PhantomData })
+        Ok(Capture {
+            stream: self,
+            recording: Some(recording),
+            target: None,
+            not_send: PhantomData,
+        })
+    }
+}
+
+impl CaptureMode {
+    fn as_raw(self) -> CUstreamCaptureMode {
+        match self {
+            Self::ThreadLocal => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+            Self::Global => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL,
+            Self::Relaxed => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
+        }
     }
 }
 
@@ -111,49 +226,76 @@ impl Capture<'_> {
     pub fn finish(mut self) -> Result<Graph> {
         process::check_usable()?;
         let recording = self.recording.take().expect("only `finish` and `drop` end a capture");
-        end(self.stream, &recording)
+        end(self.stream, &recording, self.target.take())
+    }
+
+    fn join_and_find_ends(&self) -> Result<Vec<Node>> {
+        let _current = self.stream.context().core().enter()?;
+        self.recording.as_deref().map_or(Ok(()), Recording::join_members)?;
+        self.stream.captured_ends()
     }
 }
 
-fn end(stream: &Stream, recording: &Recording) -> Result<Graph> {
-    let graph = end_in_driver(stream, recording);
-    let footprint = recording.finish();
+/// A `target` is left broken, for a caller that has all the work to declare whole.
+fn end(stream: &Stream, recording: &Recording, target: Option<Graph>) -> Result<Graph> {
+    let (joined, ended) = end_in_driver(stream, recording);
+    let (footprint, kept) = recording.finish();
     stream.context().core().capture_ended();
     run_put_off();
-    let graph = graph.map_err(|error| match error.kind() {
+    let graph = match target {
+        // SAFETY: the driver has just handed this graph over.
+        None => ended
+            .map(|raw| unsafe { Owned::new(stream.context().core(), Raw(raw)) })
+            .map(|graph| Graph::new(stream.context(), recording.graph, graph)),
+        Some(target) => {
+            let mut state = lock(&target.root.state);
+            state.health = Health::Broken;
+            if ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::CaptureFailed) {
+                // The header does not say whether the driver has destroyed it.
+                state.graph.take().map(Owned::into_parts);
+            }
+            drop(state);
+            ended.map(|_| target)
+        }
+    };
+    let graph = joined.and(graph).map_err(|error| match error.kind() {
         ErrorKind::CaptureFailed => error.doing(
             "the driver gave up on the capture, because a launch in it failed or a raw call broke its rules",
         ),
         _ => error.doing("cannot end the capture"),
     })?;
-    let shared = Arc::new(Shared { graph, in_use: Mutex::new(()), footprint });
-    Ok(Graph { shared, context: stream.context().clone() })
+    lock(&graph.root.state).kept.add_all(kept);
+    let mut own = lock(&graph.footprint);
+    own.nodes.extend(footprint.nodes);
+    own.loose.extend(footprint.loose);
+    drop(own);
+    Ok(graph)
 }
 
-fn end_in_driver(stream: &Stream, recording: &Recording) -> Result<Owned<Raw<CUgraph_st>>> {
-    let (context, raw) = (stream.context().core(), stream.timeline().raw());
-    let cu = insist(|| context.enter())?;
+/// Tells whether the streams were joined, and how the capture ended.
+fn end_in_driver(stream: &Stream, recording: &Recording) -> (Result<()>, Result<CUgraph>) {
+    let cu = match insist(|| stream.context().core().enter()) {
+        Ok(cu) => cu,
+        Err(error) => return (Ok(()), Err(error)),
+    };
     let joined = recording.join_members();
-    // SAFETY: this thread began the capture, and the call stores a new graph.
+    // SAFETY: this thread began the capture, and the pointer is to a live handle.
     let end =
-        || unsafe { Owned::create(context, |graph| call!(cu, cuStreamEndCapture(raw, graph))) };
-    let graph = end().or_else(|error| {
-        // Most failures end the capture too. One that did not must not leave the stream stuck.
-        // SAFETY: the stream is live, and the pointer is to a live status.
-        match out(|status| unsafe { call!(cu, cuStreamIsCapturing(raw, status)) }) {
-            Ok(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE) => Err(error),
-            _ => end().map_err(|_| error),
-        }
+        || out(|graph| unsafe { call!(cu, cuStreamEndCapture(stream.timeline().raw(), graph)) });
+    // Most failures end the capture too. One that did not must not leave the stream stuck.
+    let ended = end().or_else(|error| match stream.capture_status() {
+        Ok(CaptureStatus::Inactive) => Err(error),
+        _ => end().map_err(|_| error),
     });
-    joined.and(graph)
+    (joined, ended)
 }
 
 impl Drop for Capture<'_> {
     fn drop(&mut self) {
         if let Some(recording) = self.recording.take() {
-            let stream = self.stream.clone();
+            let (stream, target) = (self.stream.clone(), self.target.take());
             // A capture that the driver gave up on was to be discarded anyway.
-            release(move || match end(&stream, &recording) {
+            release(move || match end(&stream, &recording, target) {
                 Err(error) if error.kind() != ErrorKind::CaptureFailed => Err(error),
                 _ => Ok(()),
             });

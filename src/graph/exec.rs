@@ -1,58 +1,112 @@
 //! A graph that is ready to run.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use super::Graph;
+use super::ledger::Ledger;
+use super::{Graph, GraphId, Root};
 use crate::context::Owned;
 use crate::driver::{Raw, call, lock, process};
-use crate::order::{Capturable, Mark, Touched, Work};
+use crate::order::{Capturable, Footprint, Kept, Mark, Needs, Work};
 use crate::sys::{CUgraphExec, CUgraphExec_st};
-use crate::{Context, Result, Stream};
+use crate::{Context, ErrorKind, Result, Stream};
 
 const NOT_CAPTURABLE: Capturable = Capturable::Never("capture the work itself");
 
-/// A graph that is ready to run. It keeps its [`Graph`], and can be dropped while it runs.
+/// A graph that is ready to run. It needs no [`Graph`] handle, and can be dropped while it runs.
 #[doc(alias = "CUgraphExec", alias = "CudaGraph")]
 pub struct GraphExec {
-    raw: Owned<Raw<CUgraphExec_st>>,
-    graph: Graph,
+    raw: Arc<Owned<Raw<CUgraphExec_st>>>,
+    pub(super) holdings: Holdings,
+    /// Updates name nodes by their handles in this graph, so it must stay.
+    pub(super) root: Arc<Root>,
+    /// That graph and its conditional bodies.
+    pub(super) parts: HashSet<GraphId>,
     /// The driver runs one executable's launches in order, so this follows them all.
-    last_launch: Option<Mark>,
+    pub(super) last_launch: Option<Mark>,
+    pub(super) launches: u64,
+    context: Context,
+}
+
+/// What the next launch uses.
+#[derive(Default)]
+pub(super) struct Holdings {
+    pub nodes: HashMap<usize, Held>,
+    pub loose: Vec<Kept>,
+    pub ledger: Ledger,
+}
+
+pub(super) struct Held {
+    pub needs: Arc<Needs>,
+    /// The library of a kernel that an update brought in.
+    pub _code: Option<Kept>,
+    /// The number of launches before it came.
+    pub since: u64,
+}
+
+impl Holdings {
+    pub fn of(footprint: Footprint) -> Self {
+        let mut ledger = Ledger::default();
+        footprint.all().for_each(|needs| ledger.add(needs));
+        let nodes = footprint
+            .nodes
+            .into_iter()
+            .map(|(node, needs)| (node, Held { needs, _code: None, since: 0 }));
+        Self { nodes: nodes.collect(), loose: vec![Arc::new(footprint.loose)], ledger }
+    }
 }
 
 impl Graph {
-    /// Makes an executable. A graph can have several, which share its buffers.
+    /// Makes an executable of it as it is now. A graph can have several, which share its buffers,
+    /// unless it has conditional nodes.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn instantiate(&self) -> Result<GraphExec> {
-        let cu = self.context.core().enter_relaxed()?;
-        let _in_use = lock(&self.shared.in_use);
+        let open = self.open_root("instantiate")?;
         // SAFETY: the graph is live and locked, and the call stores a new executable.
         let raw = unsafe {
             Owned::create(self.context.core(), |raw| {
-                call!(cu, cuGraphInstantiateWithFlags(raw, self.as_raw(), 0))
+                call!(open, cuGraphInstantiateWithFlags(raw, self.as_raw(), 0))
             })
-        }?;
-        let graph = Graph { shared: self.shared.clone(), context: self.context.clone() };
-        Ok(GraphExec { raw, graph, last_launch: None })
+        };
+        let raw = raw.map_err(|error| match error.kind() {
+            ErrorKind::InvalidInput | ErrorKind::Unsupported => error.doing(
+                "cannot instantiate the graph: look for a cycle, a condition that no node uses, a host or \
+                 event node in a conditional body, or another executable of a graph with conditional nodes",
+            ),
+            _ => error,
+        })?;
+        let parts = open
+            .state
+            .bodies
+            .values()
+            .flatten()
+            .map(|part| part.id)
+            .chain([self.part.id])
+            .collect();
+        let (holdings, root) = (Holdings::of(lock(&self.footprint).clone()), self.root.clone());
+        Ok(GraphExec {
+            raw: Arc::new(raw),
+            holdings,
+            root,
+            parts,
+            last_launch: None,
+            launches: 0,
+            context: self.context.clone(),
+        })
     }
 }
 
 impl GraphExec {
-    /// The graph that it was made from.
-    pub fn graph(&self) -> &Graph {
-        &self.graph
-    }
-
     /// The context that it runs in.
     pub fn context(&self) -> &Context {
-        &self.graph.context
+        &self.context
     }
 
     /// Sends it to the device ahead of time, so that the first launch is as quick as the later ones.
     #[doc(alias = "cuGraphUpload")]
     pub fn upload(&mut self, stream: &Stream) -> Result<()> {
-        self.context().core().check_same(stream.context().core(), "the graph")?;
+        self.context.core().check_same(stream.context().core(), "the graph")?;
         let turn = stream.timeline().turn(Work("upload a graph", NOT_CAPTURABLE), [])?;
         // SAFETY: both handles are live, and `&mut self` keeps other calls off the executable.
         unsafe { call!(turn, cuGraphUpload(self.raw.raw(), turn.stream())) }
@@ -61,19 +115,19 @@ impl GraphExec {
     /// Queues one replay on `stream`, in order with all other uses of its buffers.
     ///
     /// # Safety
-    /// What each captured launch needed of its arguments must hold for the data that it meets now.
+    /// What each launch in it needs of its arguments must hold for the data that it meets now.
     #[doc(alias = "cuGraphLaunch", alias = "replay")]
     pub unsafe fn launch(&mut self, stream: &Stream) -> Result<()> {
-        let context = self.graph.context.core();
-        context.check_same(stream.context().core(), "the graph")?;
+        self.context.core().check_same(stream.context().core(), "the graph")?;
         process::check_usable()?;
-        context.release_finished();
-        let accesses = self.graph.shared.footprint.touched.iter().flat_map(Touched::accesses);
-        let turn = stream.timeline().turn(Work("replay a graph", NOT_CAPTURABLE), accesses)?;
-        // SAFETY: both handles are live, `&mut self` keeps other calls off the executable, and the
-        // graph owns what it touches until `last_launch` ends. The caller vouches for the kernels.
+        self.context.core().release_finished();
+        let turn = stream
+            .timeline()
+            .turn(Work("replay a graph", NOT_CAPTURABLE), self.holdings.ledger.accesses())?;
+        // SAFETY: both handles are live, `&mut self` keeps other calls off the executable, and what it
+        // touches is owned until `last_launch` ends. The caller vouches for the kernels.
         unsafe { call!(turn, cuGraphLaunch(self.raw.raw(), turn.stream())) }?;
-        self.last_launch = Some(turn.mark());
+        (self.last_launch, self.launches) = (Some(turn.mark()), self.launches + 1);
         Ok(())
     }
 
@@ -81,13 +135,20 @@ impl GraphExec {
     pub fn as_raw(&self) -> CUgraphExec {
         self.raw.raw()
     }
+
+    /// Drops `objects` once the launches queued so far have finished.
+    pub(super) fn retire(&self, objects: impl Send + Sync + 'static) {
+        if let Some(last_launch) = &self.last_launch {
+            self.context.core().retire(last_launch.clone(), Arc::new(objects));
+        }
+    }
 }
 
 impl Drop for GraphExec {
     fn drop(&mut self) {
-        if let Some(last_launch) = self.last_launch.take() {
-            self.context().core().retire(last_launch, Arc::clone(&self.graph.shared) as _);
-        }
+        let holdings = std::mem::take(&mut self.holdings);
+        // The driver can destroy one that is running, but `compute-sanitizer` loses track of it.
+        self.retire((self.raw.clone(), holdings, self.root.clone()));
     }
 }
 
@@ -95,7 +156,7 @@ impl fmt::Debug for GraphExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("GraphExec")
             .field("raw", &self.as_raw())
-            .field("graph", &self.graph)
+            .field("context", &self.context)
             .finish()
     }
 }

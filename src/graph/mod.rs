@@ -1,72 +1,261 @@
-//! Sequences of work that are recorded once and replayed with one call.
+//! Work that is recorded or built once, and replayed with one call.
 
+mod build;
 mod capture;
+mod conditional;
+mod dot;
 mod exec;
+mod inspect;
+mod ledger;
+mod node;
+mod parallelize;
+mod params;
+mod update;
 
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use self::capture::{Capture, CaptureMode, CaptureOptions};
+pub use self::capture::{Capture, CaptureMode, CaptureOptions, CaptureStatus};
+pub use self::conditional::Condition;
 pub use self::exec::GraphExec;
-use crate::context::Owned;
+pub use self::inspect::KernelNode;
+pub(crate) use self::node::GraphId;
+pub use self::node::{Node, NodeKind};
+use crate::context::{Current, Owned};
 use crate::driver::release::UserValue;
-use crate::driver::{Raw, call, lock, out, process};
-use crate::order::Footprint;
-use crate::sys::{CUgraph, CUgraph_st};
+use crate::driver::{Raw, call, lock, process};
+use crate::error::error;
+use crate::order::{Footprint, KeptSet};
+use crate::sys::{CUgraph, CUgraph_st, CUgraphNode, Driver};
 use crate::{Context, Result};
 
-/// Recorded work, which [`instantiate`](Self::instantiate) makes ready to run.
+/// Nodes of work and the order between them, which [`instantiate`](Self::instantiate) makes ready
+/// to run. It comes from a [capture](crate::Stream::capture), or is [built](Context::create_graph).
 ///
 /// It owns the buffers, pinned memory, libraries, events and callbacks that it touches. They live
 /// until it, its executables and their queued launches are gone, whatever the program drops.
 #[doc(alias = "CUgraph")]
 pub struct Graph {
-    shared: Arc<Shared>,
+    /// This graph, which is the root or the body of one of its conditional nodes.
+    part: Part,
+    root: Arc<Root>,
+    /// Apart from `root`, so that an executable does not keep the buffers that it has replaced.
+    /// It is locked after `root.state`.
+    footprint: Arc<Mutex<Footprint>>,
     context: Context,
 }
 
-struct Shared {
-    graph: Owned<Raw<CUgraph_st>>,
+#[derive(Clone, Copy)]
+struct Part {
+    id: GraphId,
+    raw: usize,
+}
+
+struct Root {
+    id: GraphId,
     /// The driver forbids overlapping calls on one graph.
-    in_use: Mutex<()>,
-    footprint: Footprint,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// None once the driver may have destroyed it.
+    graph: Option<Owned<Raw<CUgraph_st>>>,
+    health: Health,
+    kept: KeptSet,
+    /// By conditional node.
+    bodies: HashMap<Node, Vec<Part>>,
+    /// The graph that this is a clone of.
+    original: Option<GraphId>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Health {
+    Whole,
+    BeingCapturedInto,
+    /// A change failed halfway.
+    Broken,
+}
+
+/// The right to call the driver on a graph.
+struct Open<'a> {
+    state: MutexGuard<'a, State>,
+    cu: Current,
+}
+
+impl Deref for Open<'_> {
+    type Target = Driver;
+
+    fn deref(&self) -> &Driver {
+        &self.cu
+    }
+}
+
+impl Root {
+    fn open(&self, context: &Context) -> Result<Open<'_>> {
+        let cu = context.core().enter_relaxed()?;
+        let state = lock(&self.state);
+        match state.health {
+            Health::Whole => Ok(Open { state, cu }),
+            Health::BeingCapturedInto => {
+                Err(error!(Busy, "a stream is being captured into the graph"))
+            }
+            Health::Broken => Err(error!(
+                InvalidInput,
+                "an earlier change to the graph failed halfway: make it anew"
+            )),
+        }
+    }
+}
+
+impl Context {
+    /// An empty graph, to add nodes to.
+    #[doc(alias = "cuGraphCreate")]
+    pub fn create_graph(&self) -> Result<Graph> {
+        let cu = self.core().enter_relaxed()?;
+        // SAFETY: the call stores a new graph.
+        let graph = unsafe { Owned::create(self.core(), |raw| call!(cu, cuGraphCreate(raw, 0))) }?;
+        Ok(Graph::new(self, GraphId::fresh(), graph))
+    }
 }
 
 impl Graph {
+    fn new(context: &Context, id: GraphId, graph: Owned<Raw<CUgraph_st>>) -> Self {
+        let part = Part { id, raw: graph.raw().expose_provenance() };
+        let (kept, bodies, footprint) = Default::default();
+        let state =
+            State { graph: Some(graph), health: Health::Whole, kept, bodies, original: None };
+        Self {
+            part,
+            root: Arc::new(Root { id, state: Mutex::new(state) }),
+            footprint,
+            context: context.clone(),
+        }
+    }
+
     /// The context that it runs in.
     pub fn context(&self) -> &Context {
         &self.context
-    }
-
-    /// The number of its nodes.
-    #[doc(alias = "cuGraphGetNodes")]
-    pub fn node_count(&self) -> Result<usize> {
-        let cu = self.context.core().enter_relaxed()?;
-        let _in_use = lock(&self.shared.in_use);
-        // SAFETY: the graph is live and locked, and with no array the call only counts.
-        out(|count| unsafe {
-            call!(cu, cuGraphGetNodes(self.as_raw(), std::ptr::null_mut(), count))
-        })
     }
 
     /// Makes it own `value` too: something that its work needs and cudrive can't see.
     pub fn keep_alive(&self, value: impl Send + 'static) {
         let value = Arc::new(UserValue::new(value));
         if !process::is_forked() {
-            lock(&self.shared.footprint.kept).push(value);
+            lock(&self.root.state).kept.add(value);
         }
     }
 
+    /// A copy that can be changed apart, and shares the buffers. The driver can't copy a graph that
+    /// has conditional nodes.
+    #[doc(alias = "cuGraphClone")]
+    pub fn try_clone(&self) -> Result<Self> {
+        let open = self.open_plain("clone")?;
+        // SAFETY: the graph is live and locked, and the call stores a new one.
+        let graph = unsafe {
+            Owned::create(self.context.core(), |raw| call!(open, cuGraphClone(raw, self.as_raw())))
+        }?;
+        let clone = Self::new(&self.context, GraphId::fresh(), graph);
+        let mut footprint = lock(&self.footprint).clone();
+        for (node, needs) in std::mem::take(&mut footprint.nodes) {
+            footprint
+                .nodes
+                .insert(clone.find_in_clone(&open, Node::new(self.part.id, node))?.key(), needs);
+        }
+        *lock(&clone.footprint) = footprint;
+        let mut state = lock(&clone.root.state);
+        (state.kept, state.original) = (open.state.kept.clone(), Some(self.part.id));
+        drop(state);
+        Ok(clone)
+    }
+
+    /// This clone's copy of a node of the graph that it was cloned from.
+    #[doc(alias = "cuGraphNodeFindInClone")]
+    pub fn clone_of(&self, original: &Self, node: Node) -> Result<Node> {
+        original.check_owns(node)?;
+        let open = self.open()?;
+        if open.state.original != Some(original.part.id) {
+            return Err(error!(InvalidInput, "this graph was not cloned from that one"));
+        }
+        self.find_in_clone(&open, node)
+    }
+
+    fn find_in_clone(&self, cu: &Driver, original: Node) -> Result<Node> {
+        // SAFETY: the node and this graph are live, and no other thread uses this graph.
+        self.new_node(|raw| unsafe {
+            call!(cu, cuGraphNodeFindInClone(raw, original.as_raw(), self.as_raw()))
+        })
+    }
+
     /// The driver's handle, valid while this graph lives. Calls on it must not overlap with any other
-    /// use of the graph.
+    /// use of the graph, nor destroy a node.
     pub fn as_raw(&self) -> CUgraph {
-        self.shared.graph.raw()
+        std::ptr::with_exposed_provenance_mut(self.part.raw)
+    }
+
+    fn open(&self) -> Result<Open<'_>> {
+        self.root.open(&self.context)
+    }
+
+    /// For what only a whole graph can do, and not a conditional node's body.
+    fn open_root(&self, verb: &str) -> Result<Open<'_>> {
+        if self.part.id != self.root.id {
+            return Err(error!(
+                InvalidInput,
+                "cannot {verb} the body of a conditional node: use the outer graph"
+            ));
+        }
+        self.open()
+    }
+
+    /// For what the driver can't do with conditional nodes.
+    fn open_plain(&self, verb: &str) -> Result<Open<'_>> {
+        let open = self.open_root(verb)?;
+        if !open.state.bodies.is_empty() {
+            return Err(error!(
+                Unsupported,
+                "the driver cannot {verb} a graph that has conditional nodes"
+            ));
+        }
+        Ok(open)
+    }
+
+    fn check_owns(&self, node: Node) -> Result<()> {
+        node.check_in(|graph| graph == self.part.id)
+    }
+
+    /// The handles of `nodes`, which must be this graph's, each once.
+    fn raw_nodes(&self, nodes: &[Node]) -> Result<Vec<CUgraphNode>> {
+        let mut seen = std::collections::HashSet::new();
+        let distinct = nodes.iter().filter(|node| seen.insert(**node));
+        distinct.map(|&node| self.check_owns(node).map(|()| node.as_raw())).collect()
+    }
+
+    fn node(&self, raw: CUgraphNode) -> Node {
+        Node::new(self.part.id, raw.expose_provenance())
+    }
+
+    fn new_node(&self, create: impl FnOnce(&mut CUgraphNode) -> Result<()>) -> Result<Node> {
+        crate::driver::out(create).map(|raw| self.node(raw))
+    }
+
+    /// Another handle to this graph, or to another part of its root.
+    fn handle_to(&self, part: Part) -> Self {
+        Self {
+            part,
+            root: self.root.clone(),
+            footprint: self.footprint.clone(),
+            context: self.context.clone(),
+        }
     }
 }
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let buffers = self.shared.footprint.touched.len();
-        f.debug_struct("Graph").field("buffers", &buffers).field("context", &self.context).finish()
+        f.debug_struct("Graph")
+            .field("raw", &self.as_raw())
+            .field("context", &self.context)
+            .finish()
     }
 }

@@ -29,6 +29,14 @@ pub(super) fn arguments(params: &[Param], args: &[Arg<'_>]) -> Result<()> {
     }
 }
 
+#[inline]
+pub(super) fn reachable(context: &Context, args: &[Arg<'_>]) -> Result<()> {
+    for (index, access) in args.iter().enumerate().filter_map(|(i, arg)| Some((i, arg.access()?))) {
+        access.allocation.check_reachable(context.core(), format_args!("argument {index}"))?;
+    }
+    Ok(())
+}
+
 #[cold]
 fn mismatch(index: usize, param: &Param, arg: &Arg<'_>) -> Error {
     let integer = if param.size() == 8 { "integer or pointer" } else { "integer" };
@@ -47,7 +55,9 @@ pub(super) fn explain(
     function: CUfunction,
     config: LaunchConfig,
 ) -> Error {
-    if !matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidLaunch) {
+    if error.code().is_none()
+        || !matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidLaunch)
+    {
         return error;
     }
     let error = error.with_kind(ErrorKind::InvalidLaunch);

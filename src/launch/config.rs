@@ -89,6 +89,18 @@ impl LaunchConfig {
         self
     }
 
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        let [x, y, z] = self.grid.0;
+        x == 0 || y == 0 || z == 0
+    }
+
+    /// No device has as much as this saturates at, so such a launch is refused.
+    #[inline]
+    pub(super) fn raw_shared_bytes(&self) -> u32 {
+        i32::try_from(self.shared_bytes).unwrap_or(i32::MAX).unsigned_abs()
+    }
+
     /// The number of blocks.
     #[inline]
     pub fn grid(&self) -> Dim3 {

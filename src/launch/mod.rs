@@ -4,12 +4,14 @@ mod arg;
 mod args;
 mod check;
 mod config;
+mod node;
 
 use std::ffi::c_void;
 
 pub use self::arg::{Arg, KernelArg};
 pub use self::args::{Args, LaunchArgs};
 pub use self::config::{Dim3, LaunchConfig};
+pub(crate) use self::node::with_node_params;
 use crate::driver::call;
 use crate::order::{Capturable, Work};
 use crate::{Error, Kernel, Result, Stream};
@@ -70,19 +72,11 @@ impl Stream {
         params: &mut [*mut c_void],
     ) -> Result<()> {
         let ([gx, gy, gz], [bx, by, bz]) = (config.grid().to_array(), config.block().to_array());
-        if gx == 0 || gy == 0 || gz == 0 {
+        if config.is_empty() {
             return Ok(());
         }
-        for (index, access) in
-            args.iter().enumerate().filter_map(|(i, arg)| Some((i, arg.access()?)))
-        {
-            access
-                .allocation
-                .check_reachable(self.context().core(), format_args!("argument {index}"))?;
-        }
-        let function = kernel.function_in(self.context())?;
-        // No device has that much, so a launch that saturates is refused.
-        let shared = i32::try_from(config.shared_bytes).unwrap_or(i32::MAX).unsigned_abs();
+        check::reachable(self.context(), args)?;
+        let (function, shared) = (kernel.function_in(self.context())?, config.raw_shared_bytes());
 
         let accesses = args.iter().filter_map(Arg::access);
         let turn = self.timeline().turn(Work("launch", Capturable::Always), accesses)?;
@@ -96,6 +90,9 @@ impl Stream {
                 cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, params, no_extra)
             )
         };
+        if result.is_ok() {
+            turn.note_single_node(Some(kernel));
+        }
         drop(turn);
         result.map_err(|error| check::explain(error, self.context(), function, config))
     }

@@ -17,16 +17,17 @@ use crate::{Context, ErrorKind, Result};
 #[derive(Clone)]
 #[doc(alias = "CUkernel", alias = "CUfunction", alias = "CudaFunction")]
 pub struct Kernel {
-    shared: Arc<Shared>,
+    signature: Arc<Signature>,
     library: Library,
 }
 
-pub(super) struct Shared {
-    name: String,
+/// What was looked up once about a kernel. It does not keep the library loaded.
+pub(crate) struct Signature {
+    pub name: String,
     raw: Raw<CUkern_st>,
     /// Launching through this, the kernel's form in its library's context, is faster.
     function: Raw<CUfunc_st>,
-    params: Result<Vec<Param>>,
+    pub params: Result<Vec<Param>>,
 }
 
 impl Library {
@@ -37,17 +38,17 @@ impl Library {
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         process::check_usable()?;
         let cached = lock(&self.shared.kernels).get(name).cloned();
-        let shared = match cached {
-            Some(shared) => shared,
+        let signature = match cached {
+            Some(signature) => signature,
             None => {
                 let found = Arc::new(self.look_up(name)?);
                 lock(&self.shared.kernels).entry(name.to_owned()).or_insert(found).clone()
             }
         };
-        Ok(Kernel { shared, library: self.clone() })
+        Ok(Kernel { signature, library: self.clone() })
     }
 
-    fn look_up(&self, name: &str) -> Result<Shared> {
+    fn look_up(&self, name: &str) -> Result<Signature> {
         let cu = self.context.core().enter_relaxed()?;
         let found = CString::new(name).map_err(|_| error!(NotFound, "")).and_then(|name| {
             // SAFETY: the library is live, the name is terminated, and the pointer is to a live handle.
@@ -66,8 +67,11 @@ impl Library {
             .map_err(|error| error.doing(format_args!("cannot load kernel {name:?}")))?;
 
         let in_image = self.shared.contents.kernels.get(name).and_then(Option::as_ref);
-        // SAFETY: the kernel is live, and its context is current.
-        let params = match (unsafe { ask_params(&cu, raw) }, in_image) {
+        let asked = probe_params(Function::cuKernelGetParamInfo, |index, offset, size| {
+            // SAFETY: the kernel is live, and both pointers are to live integers.
+            unsafe { cu.cuKernelGetParamInfo(raw, index, offset, size) }
+        });
+        let params = match (asked, in_image) {
             (Ok(params), Some(typed)) => Ok(Param::merge(params.clone(), typed).unwrap_or(params)),
             (Ok(params), None) => Ok(params),
             (Err(error), _) if error.kind() != ErrorKind::DriverTooOld => return Err(error),
@@ -76,7 +80,7 @@ impl Library {
                 "the parameters of {name:?} cannot be read from its image, so its launches are unchecked"
             ))),
         };
-        Ok(Shared { name: name.to_owned(), raw: Raw(raw), function: Raw(function), params })
+        Ok(Signature { name: name.to_owned(), raw: Raw(raw), function: Raw(function), params })
     }
 
     fn kernel_names(&self, cu: &Driver) -> Vec<String> {
@@ -96,18 +100,18 @@ impl Library {
     }
 }
 
-/// # Safety
-/// `kernel` is live, and a context is current.
-unsafe fn ask_params(cu: &Driver, kernel: CUkernel) -> Result<Vec<Param>> {
+/// Asks `function` for each parameter's offset and size, until the list ends.
+pub(crate) fn probe_params(
+    function: Function,
+    ask: impl Fn(usize, &mut usize, &mut usize) -> CUresult,
+) -> Result<Vec<Param>> {
     let mut params = Vec::new();
     loop {
         let (mut offset, mut size) = (0, 0);
-        // SAFETY: as the caller promises, and both pointers are to live integers.
-        match unsafe { cu.cuKernelGetParamInfo(kernel, params.len(), &mut offset, &mut size) } {
+        match ask(params.len(), &mut offset, &mut size) {
             CUresult::CUDA_SUCCESS => params.push(Param::new(offset, size, ValueClass::Opaque)),
-            // This is how the list ends.
             CUresult::CUDA_ERROR_INVALID_VALUE => return Ok(params),
-            code => return Err(failure(code, Function::cuKernelGetParamInfo)),
+            code => return Err(failure(code, function)),
         }
     }
 }
@@ -115,7 +119,7 @@ unsafe fn ask_params(cu: &Driver, kernel: CUkernel) -> Result<Vec<Param>> {
 impl Kernel {
     /// The name that it was looked up by.
     pub fn name(&self) -> &str {
-        &self.shared.name
+        &self.signature.name
     }
 
     /// The library that it is part of.
@@ -135,7 +139,7 @@ impl Kernel {
     /// fatbin gives an error, and PTX may give the wrong offset for a struct aligned beyond 16 bytes.
     #[doc(alias = "cuKernelGetParamInfo")]
     pub fn params(&self) -> Result<&[Param]> {
-        self.shared.params.as_deref().map_err(Clone::clone)
+        self.signature.params.as_deref().map_err(Clone::clone)
     }
 
     /// Lets launches on its context's device ask for up to `bytes` of dynamic shared memory.
@@ -146,8 +150,8 @@ impl Kernel {
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         let value = c_int::try_from(bytes).unwrap_or(c_int::MAX);
         // SAFETY: the function is live.
-        unsafe { call!(cu, cuFuncSetAttribute(self.shared.function.0, attribute, value)) }.map_err(
-            |error| {
+        unsafe { call!(cu, cuFuncSetAttribute(self.signature.function.0, attribute, value)) }
+            .map_err(|error| {
                 let limit = self
                     .context()
                     .device()
@@ -160,24 +164,23 @@ impl Kernel {
                     "cannot give {:?} {bytes} bytes of dynamic shared memory{limit}",
                     self.name()
                 ))
-            },
-        )
+            })
     }
 
     /// The driver's handle, valid while the library lives.
     pub fn as_raw(&self) -> CUkernel {
-        self.shared.raw.0
+        self.signature.raw.0
     }
 
     /// The driver's handle to its form in its own context, valid while the library lives.
     #[inline]
     pub fn as_raw_function(&self) -> CUfunction {
-        self.shared.function.0
+        self.signature.function.0
     }
 
     #[inline]
     pub(crate) fn known_params(&self) -> Option<&[Param]> {
-        self.shared.params.as_deref().ok()
+        self.signature.params.as_deref().ok()
     }
 
     /// Its form in `context`.
@@ -189,6 +192,10 @@ impl Kernel {
         let cu = context.core().enter_relaxed()?;
         // SAFETY: the kernel is live, and the pointer is to a live handle.
         out(|function| unsafe { call!(cu, cuKernelGetFunction(function, self.as_raw())) })
+    }
+
+    pub(crate) fn signature(&self) -> Arc<Signature> {
+        self.signature.clone()
     }
 
     /// What a graph that launches it must own.

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use self::jit::JitArrays;
 pub use self::jit::JitOptions;
 pub use self::kernel::Kernel;
+pub(crate) use self::kernel::{Signature, probe_params};
 pub use self::param::Param;
 pub(crate) use self::param::ValueClass;
 use crate::context::{ContextCore, Destroy, Owned};
@@ -37,7 +38,7 @@ struct Shared {
     loaded: Owned<Loaded>,
     contents: Contents,
     jit_log: String,
-    kernels: Mutex<HashMap<String, Arc<kernel::Shared>>>,
+    kernels: Mutex<HashMap<String, Arc<Signature>>>,
 }
 
 struct Loaded {

@@ -100,7 +100,9 @@ impl Stream {
         // Plain memory that was asked for by name is not swapped with pool memory.
         let reusable = pool.is_some() == self.context().has_pools();
         let scratch = reusable.then(|| recording.scratch_of(self.timeline()));
-        if let Some(reused) = scratch.as_ref().and_then(|scratch| take_best_fit(scratch, bytes)) {
+        if let Some(reused) =
+            scratch.as_ref().and_then(|scratch| take_best_fit(recording, scratch, bytes))
+        {
             return Ok(reused);
         }
         let side = recording.side_stream(self)?;
@@ -109,10 +111,16 @@ impl Stream {
     }
 }
 
-fn take_best_fit(scratch: &Scratch, bytes: usize) -> Option<Arc<Allocation>> {
+fn take_best_fit(
+    recording: &Recording,
+    scratch: &Scratch,
+    bytes: usize,
+) -> Option<Arc<Allocation>> {
     let mut by_size = lock(scratch);
-    // The list and the capture hold one handle each. A third is another graph's, which reads it.
-    let is_free = |allocation: &Arc<Allocation>| Arc::strong_count(allocation) == 2;
+    // The list holds one handle. One that is not the capture's is another graph's, which reads it.
+    let is_free = |allocation: &Arc<Allocation>| {
+        Arc::strong_count(allocation) == 1 + recording.handles_to(allocation)
+    };
     by_size
         .range_mut(bytes..)
         .find_map(|(_, all)| Some(all.swap_remove(all.iter().rposition(is_free)?)))

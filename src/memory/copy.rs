@@ -1,10 +1,8 @@
 //! Copies between buffers, which never block.
 
-use std::sync::Arc;
-
 use bytemuck::Pod;
 
-use super::{AsView, AsViewMut};
+use super::{AsView, AsViewMut, DeviceView};
 use crate::driver::call;
 use crate::error::error;
 use crate::order::{Access, Capturable, Work};
@@ -21,20 +19,14 @@ impl Stream {
         source: &impl AsView<T>,
         destination: &mut impl AsViewMut<T>,
     ) -> Result<()> {
-        let (source, destination) = (source.as_view(), destination.as_view());
-        check_lengths(source.len(), destination.len())?;
-        self.copy_bytes(source.access(false), destination.access(true))
+        let (source, destination) = check_copy(source.as_view(), destination.as_view())?;
+        self.copy_bytes(source, destination)
     }
 
     pub(super) fn copy_bytes(&self, source: Access<'_>, destination: Access<'_>) -> Result<()> {
         let (from, to, bytes) = (source.address(), destination.address(), source.bytes());
         if bytes == 0 {
             return Ok(());
-        }
-        if Arc::ptr_eq(source.allocation, destination.allocation)
-            && source.extent.conflicts(destination.extent)
-        {
-            return Err(error!(InvalidInput, "the source and the destination of a copy overlap"));
         }
         let own = self.context().core();
         if let (Some(sender), Some(receiver)) =
@@ -53,8 +45,24 @@ impl Stream {
         destination.allocation.check_reachable(own, "the destination")?;
         let turn = self.timeline().turn(Work("copy", Capturable::Always), [source, destination])?;
         // SAFETY: both ranges lie in live allocations, tracked by the turn, and do not overlap.
-        unsafe { call!(turn, cuMemcpyAsync(to, from, bytes, turn.stream())) }
+        unsafe { call!(turn, cuMemcpyAsync(to, from, bytes, turn.stream())) }?;
+        turn.note_single_node(None);
+        Ok(())
     }
+}
+
+/// The two sides of a copy, if they are as long and do not overlap.
+#[inline]
+pub(crate) fn check_copy<'a, T: Pod>(
+    source: DeviceView<'a, T>,
+    destination: DeviceView<'a, T>,
+) -> Result<(Access<'a>, Access<'a>)> {
+    check_lengths(source.len(), destination.len())?;
+    let (source, destination) = (source.access(false), destination.access(true));
+    if source.key() == destination.key() && source.extent.conflicts(destination.extent) {
+        return Err(error!(InvalidInput, "the source and the destination of a copy overlap"));
+    }
+    Ok((source, destination))
 }
 
 pub(super) fn check_lengths(source: usize, destination: usize) -> Result<()> {

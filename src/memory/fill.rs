@@ -32,15 +32,13 @@ impl Stream {
         destination.allocation.check_reachable(self.context().core(), "the buffer")?;
         let turn = self.timeline().turn(Work("fill", Capturable::Always), [destination])?;
 
-        let fits = |width: &usize| {
-            pattern.len().is_multiple_of(*width) && start.is_multiple_of(*width as u64)
-        };
-        let repeats = |width: &usize| pattern.chunks(*width).all(|word| word == &pattern[..*width]);
-        if let Some(width) = [1, 2, 4].into_iter().filter(fits).find(repeats) {
+        if let Some(word) = repeating_word(start, pattern) {
             // SAFETY: these words are the destination.
-            return unsafe { set(&turn, start, &pattern[..width], bytes / width) };
+            unsafe { set(&turn, start, word, bytes / word.len()) }?;
+            turn.note_single_node(None);
+            return Ok(());
         }
-        let width = [4, 2].into_iter().find(fits).unwrap_or(1);
+        let width = word_widths(start, pattern).next_back().unwrap_or(1);
         for (word, address) in pattern.chunks(width).zip((start..).step_by(width)) {
             // SAFETY: this word is in the destination's first element.
             unsafe { set(&turn, address, word, 1) }?;
@@ -56,6 +54,20 @@ impl Stream {
         }
         Ok(())
     }
+}
+
+/// The sizes of word, of those that the driver fills with, that elements from `start` on consist of.
+fn word_widths(start: u64, element: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
+    [1, 2, 4].into_iter().filter(move |&width| {
+        element.len().is_multiple_of(width) && start.is_multiple_of(width as u64)
+    })
+}
+
+/// The word that fills memory from `start` on with copies of `element`, if there is one.
+pub(crate) fn repeating_word(start: u64, element: &[u8]) -> Option<&[u8]> {
+    // The widest, so that a node keeps its shape when only its value changes.
+    let mut words = word_widths(start, element).rev().map(|width| &element[..width]);
+    words.find(|word| element.chunks(word.len()).all(|other| other == *word))
 }
 
 /// # Safety

@@ -15,6 +15,8 @@ mod view;
 mod with_ptrs;
 
 pub(crate) use self::allocation::Allocation;
+pub(crate) use self::copy::check_copy;
+pub(crate) use self::fill::repeating_word;
 pub use self::pinned::{PinnedReadGuard, PinnedSlice, PinnedWriteGuard};
 pub(crate) use self::pool::Pool;
 pub use self::pool::PoolStats;

@@ -17,6 +17,7 @@
 
 mod extent;
 mod few;
+mod footprint;
 mod recording;
 mod retired;
 mod stamps;
@@ -26,7 +27,8 @@ mod turn;
 mod waiting;
 
 pub(crate) use self::extent::Extent;
-pub(crate) use self::recording::{Footprint, Recording, Scratch, Touched, refuse_if_captured};
+pub(crate) use self::footprint::{Footprint, KeptSet, Needs};
+pub(crate) use self::recording::{Recording, Scratch, refuse_if_captured};
 pub(crate) use self::retired::{Kept, Retired};
 pub(crate) use self::timeline::{Mark, OwnedEvent, Seen, Timeline, create_event};
 pub(crate) use self::tracker::{Claim, Tracker};

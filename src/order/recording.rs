@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use super::turn::LOANS_ON_THIS_THREAD;
-use super::{Access, Claim, Extent, Kept, Timeline, Tracker, Turn};
+use super::{Access, Claim, Footprint, Kept, KeptSet, Needs, Timeline, Tracker, Turn};
 use crate::driver::lock;
 use crate::driver::process::{self, ThreadTag};
 use crate::error::error;
+use crate::graph::GraphId;
 use crate::memory::Allocation;
-use crate::{Result, Stream};
+use crate::sys::CUgraphNode;
+use crate::{Kernel, Result, Stream};
 
 thread_local! {
     static ON_THIS_THREAD: RefCell<Vec<Arc<Recording>>> = const { RefCell::new(Vec::new()) };
@@ -20,6 +22,7 @@ thread_local! {
 pub(crate) type Scratch = Mutex<BTreeMap<usize, Vec<Arc<Allocation>>>>;
 
 pub(crate) struct Recording {
+    pub graph: GraphId,
     thread: ThreadTag,
     state: Mutex<State>,
 }
@@ -28,9 +31,14 @@ pub(crate) struct Recording {
 struct State {
     /// The stream that began the capture comes first.
     members: Vec<Member>,
-    /// By the allocation's address. The trackers hold the order within the graph.
-    touched: HashMap<usize, (Touched, Tracker)>,
-    kept: HashMap<usize, Kept>,
+    /// The order within the graph, by the allocation's address.
+    trackers: HashMap<usize, Tracker>,
+    /// How many accesses to each allocation `footprint` and `latest` hold.
+    handles: HashMap<usize, usize>,
+    footprint: Footprint,
+    /// The latest operation's, which may yet turn out to be one node's.
+    latest: Option<Needs>,
+    kept: KeptSet,
     side_stream: Option<Stream>,
 }
 
@@ -41,30 +49,11 @@ struct Member {
     scratch: Arc<Scratch>,
 }
 
-/// An allocation and the span of it that a graph reads, and that it writes.
-pub(crate) struct Touched {
-    allocation: Arc<Allocation>,
-    extents: [Option<Extent>; 2],
-}
-
-/// Everything that a graph uses.
-pub(crate) struct Footprint {
-    pub touched: Vec<Touched>,
-    pub kept: Mutex<Vec<Kept>>,
-}
-
-impl Touched {
-    /// The write comes first, since its stamp may cover the read.
-    pub fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
-        let extents = self.extents.iter().rev().flatten();
-        extents.map(|&extent| Access { allocation: &self.allocation, extent })
-    }
-}
-
 impl Recording {
     /// Starts the bookkeeping of a capture on this thread. [`finish`](Self::finish) must follow.
-    pub fn start() -> Arc<Self> {
-        let recording = Arc::new(Self { thread: ThreadTag::current(), state: Mutex::default() });
+    pub fn start(graph: GraphId) -> Arc<Self> {
+        let recording =
+            Arc::new(Self { graph, thread: ThreadTag::current(), state: Mutex::default() });
         update_thread_list(|all| all.push(recording.clone()));
         recording
     }
@@ -124,6 +113,11 @@ impl Recording {
         lock(&self.state).member(member).timeline.clone()
     }
 
+    /// The number of handles to `allocation` that this capture holds.
+    pub fn handles_to(&self, allocation: &Arc<Allocation>) -> usize {
+        lock(&self.state).handles.get(&Arc::as_ptr(allocation).addr()).copied().unwrap_or(0)
+    }
+
     pub fn scratch_of(&self, member: &Timeline) -> Arc<Scratch> {
         lock(&self.state).member(member).scratch.clone()
     }
@@ -136,7 +130,7 @@ impl Recording {
     }
 
     pub fn keep(&self, object: Kept) {
-        lock(&self.state).kept.entry(Arc::as_ptr(&object).addr()).or_insert(object);
+        lock(&self.state).kept.add(object);
     }
 
     /// Notes an operation on `member`, and orders it after conflicting ones on the other members.
@@ -147,16 +141,31 @@ impl Recording {
         accesses: impl Iterator<Item = Access<'a>> + Clone,
     ) -> Result<()> {
         let mut state = lock(&self.state);
-        for Access { allocation, extent } in accesses.clone() {
-            let (touched, _) = state.touched.entry(key(allocation)).or_insert_with(|| {
-                let touched = Touched { allocation: allocation.clone(), extents: [None; 2] };
-                (touched, Tracker::new(allocation.bytes()))
-            });
-            let span = &mut touched.extents[usize::from(extent.writes)];
-            *span = Some(span.map_or(extent, |span| span.hull(extent)));
+        for access in accesses.clone() {
+            *state.handles.entry(access.key()).or_default() += 1;
+            state
+                .trackers
+                .entry(access.key())
+                .or_insert_with(|| Tracker::new(access.allocation.bytes()));
         }
+        state.set_latest(Some(Needs::of(accesses.clone())));
         let claims = accesses.map(|access| state.claim(access));
         state.member(member).timeline.order(claims, |_| Ok(true)).map(drop)
+    }
+
+    /// The latest operation became `node`.
+    #[inline(never)]
+    pub(super) fn assign_to_node(
+        &self,
+        node: CUgraphNode,
+        kernel: Option<&Kernel>,
+        is_complete: bool,
+    ) {
+        let mut state = lock(&self.state);
+        if let Some(mut needs) = state.latest.take() {
+            (needs.kernel, needs.is_complete) = (kernel.map(Kernel::signature), is_complete);
+            state.footprint.nodes.insert(node.expose_provenance(), Arc::new(needs));
+        }
     }
 
     /// Applies `action` to accesses that were captured on `member`, unless the capture has ended.
@@ -183,32 +192,33 @@ impl Recording {
     }
 
     /// Frees the streams for ordinary work, once the driver's capture has ended.
-    pub fn finish(&self) -> Footprint {
+    pub fn finish(&self) -> (Footprint, KeptSet) {
         update_thread_list(|all| all.retain(|other| !std::ptr::eq(&**other, self)));
-        let state = std::mem::take(&mut *lock(&self.state));
+        let mut state = std::mem::take(&mut *lock(&self.state));
         for member in &state.members {
             member.stream.timeline().lock().recording = None;
         }
-        let mut touched: Vec<_> = state.touched.into_values().map(|(touched, _)| touched).collect();
-        // Each replay walks these, and memory is read fastest in order.
-        touched.sort_unstable_by_key(|touched| key(&touched.allocation));
-        Footprint { touched, kept: Mutex::new(state.kept.into_values().collect()) }
+        state.set_latest(None);
+        (state.footprint, state.kept)
     }
 }
 
 impl State {
-    fn claim(&self, Access { allocation, extent }: Access<'_>) -> Claim<'_> {
-        Claim { tracker: &self.touched[&key(allocation)].1, extent }
+    fn set_latest(&mut self, needs: Option<Needs>) {
+        let earlier = std::mem::replace(&mut self.latest, needs);
+        self.footprint
+            .loose
+            .extend(earlier.filter(|needs| needs.accesses().next().is_some()).map(Arc::new));
+    }
+
+    fn claim(&self, access: Access<'_>) -> Claim<'_> {
+        Claim { tracker: &self.trackers[&access.key()], extent: access.extent }
     }
 
     fn member(&self, timeline: &Timeline) -> &Member {
         let found = self.members.iter().find(|m| std::ptr::eq(&**m.stream.timeline(), timeline));
         found.expect("a stream that points to a recording is a member of it")
     }
-}
-
-fn key(allocation: &Arc<Allocation>) -> usize {
-    Arc::as_ptr(allocation).addr()
 }
 
 fn update_thread_list(change: impl FnOnce(&mut Vec<Arc<Recording>>)) {
@@ -237,6 +247,6 @@ pub(crate) fn refuse_if_captured<'a>(
 }
 
 fn is_captured_on_this_thread(access: Access<'_>) -> bool {
-    let touches = |r: &Arc<Recording>| lock(&r.state).touched.contains_key(&key(access.allocation));
+    let touches = |r: &Arc<Recording>| lock(&r.state).trackers.contains_key(&access.key());
     ON_THIS_THREAD.try_with(|all| all.borrow().iter().any(touches)).unwrap_or(false)
 }

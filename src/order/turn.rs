@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::timeline::Locked;
 use super::tracker::Obstacle;
 use super::{Claim, Extent, Kept, Mark, Recording, Timeline, refuse_if_captured};
-use crate::Result;
 use crate::context::Current;
-use crate::driver::process;
+use crate::driver::{call, process};
 use crate::error::error;
 use crate::memory::Allocation;
-use crate::sys::{CUstream, Driver};
+use crate::sys::{CUgraphNode, CUstream, CUstreamCaptureStatus, Driver};
+use crate::{Kernel, Result};
 
 thread_local! {
     pub(super) static LOANS_ON_THIS_THREAD: Cell<usize> = const { Cell::new(0) };
@@ -37,8 +37,13 @@ impl<'a> Access<'a> {
     }
 
     #[inline]
-    fn has_bytes(&self) -> bool {
+    pub fn has_bytes(&self) -> bool {
         self.bytes() > 0
+    }
+
+    /// Tells its allocation from every other live one.
+    pub fn key(self) -> usize {
+        Arc::as_ptr(self.allocation).addr()
     }
 
     #[inline]
@@ -210,6 +215,44 @@ impl<'a> Turn<'a> {
     pub fn keep_if_captured(&self, object: impl FnOnce() -> Kept) {
         if let Some(recording) = self.recording() {
             recording.keep(object());
+        }
+    }
+
+    /// Says that the turn's work was one call. If that was captured, its accesses become its node's.
+    #[inline]
+    pub fn note_single_node(&self, kernel: Option<&Kernel>) {
+        if let Some(recording) = self.recording() {
+            // Without a node, the graph still owns them.
+            if let Ok([node]) = self.frontier().as_deref() {
+                recording.assign_to_node(*node, kernel, LOANS_ON_THIS_THREAD.get() == 0);
+            }
+        }
+    }
+
+    /// The nodes that work captured next would follow.
+    pub fn frontier(&self) -> Result<Vec<CUgraphNode>> {
+        let (mut status, mut first, mut count) = Default::default();
+        let (no_id, no_graph) = (std::ptr::null_mut(), std::ptr::null_mut());
+        // SAFETY: the pointers are null or to live values. The driver's array lasts until the next call
+        // on the stream, which the turn holds off.
+        unsafe {
+            call!(
+                self,
+                cuStreamGetCaptureInfo_v2(
+                    self.stream(),
+                    &mut status,
+                    no_id,
+                    no_graph,
+                    &mut first,
+                    &mut count
+                )
+            )?;
+            let is_active = status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
+            Ok(if is_active && count > 0 {
+                std::slice::from_raw_parts(first, count).to_vec()
+            } else {
+                Vec::new()
+            })
         }
     }
 

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use crate::driver::release::{UserValue, report};
 use crate::driver::{call, lock, process};
-use crate::order::{Capturable, Turn, Work};
-use crate::sys::{CUresult, CUstream};
+use crate::order::{Capturable, Kept, Turn, Work};
+use crate::sys::{CUhostFn, CUresult, CUstream};
 use crate::{Error, Result, Stream};
 
 type OneShot = Box<dyn FnOnce(Result<()>) + Send>;
@@ -43,12 +43,18 @@ impl Stream {
             // After a fault the driver would never run a host function, and so never drop it.
             return add_one_shot(turn, Box::new(move |status| _ = status.map(|()| function())));
         };
-        let function: Arc<Repeatable> = Arc::new(UserValue::new(Box::new(function)));
-        let data = Arc::as_ptr(&function).cast_mut().cast();
+        let (function, run, data) = repeatable(function);
         recording.keep(function);
         // SAFETY: the graph owns what `data` points to until its last launch has finished.
-        unsafe { call!(turn, cuLaunchHostFunc(turn.stream(), Some(run_repeatable), data)) }
+        unsafe { call!(turn, cuLaunchHostFunc(turn.stream(), run, data)) }
     }
+}
+
+/// Host code that a graph can run: what it must own, and the function and data for the driver.
+pub(crate) fn repeatable(function: impl FnMut() + Send + 'static) -> (Kept, CUhostFn, *mut c_void) {
+    let function: Arc<Repeatable> = Arc::new(UserValue::new(Box::new(function)));
+    let data = Arc::as_ptr(&function).cast_mut().cast();
+    (function, Some(run_repeatable), data)
 }
 
 fn add_one_shot(turn: Turn<'_>, callback: OneShot) -> Result<()> {

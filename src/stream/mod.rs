@@ -9,6 +9,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+pub(crate) use self::callback::repeatable;
 pub use self::completion::Completion;
 pub use self::create::StreamOptions;
 pub(crate) use self::registry::StreamRegistry;

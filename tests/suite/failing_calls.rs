@@ -142,3 +142,40 @@ fn callbacks_futures_and_timing() {
         Ok(())
     });
 }
+
+#[test]
+fn building_cloning_and_updating_a_graph() {
+    fail_each_call(Config::new(), || {
+        let gpu = Gpu::open(0)?;
+        let (mut out, input, graph) =
+            (gpu.a.zeros::<u32>(1)?, gpu.a.upload(&[2u32])?, gpu.ctx.create_graph()?);
+        let fill = graph.add_fill(&[], &mut out, 1)?;
+        gpu.a.capture_into(&CaptureOptions::new(), &graph, &[fill], || {
+            gpu.mix(&gpu.a, &mut out, &input, 0)
+        })?;
+        // SAFETY: the launch declared its buffers.
+        unsafe { graph.parallelize()? };
+        let (mut exec, clone) = (graph.instantiate()?, graph.try_clone()?);
+        exec.update(&clone)?;
+        exec.set_fill(fill, &mut out, 10)?;
+        drop((graph, clone, input));
+        replay(&mut exec, &gpu.b)?;
+        assert_eq!(gpu.a.download(&out)?, [32]);
+        Ok(())
+    });
+}
+
+#[test]
+fn looping_on_the_device() {
+    fail_each_call(Config::new(), || {
+        let gpu = Gpu::open(0)?;
+        let (total, graph) = (gpu.a.zeros::<u32>(1)?, gpu.ctx.create_graph()?);
+        let left = gpu.a.upload(&[3u32])?;
+        crate::graph_conditions::add_loop(&gpu, &graph, &[], &left, |_| {
+            gpu.bump(&gpu.a, &total, 2)
+        })?;
+        run_once(&graph, &gpu.b)?;
+        assert_eq!(gpu.a.download(&total)?, [6]);
+        Ok(())
+    });
+}

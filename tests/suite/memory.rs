@@ -171,9 +171,9 @@ fn use_empty_things(gpu: &Gpu) -> Outcome {
 fn empty_buffers_and_grids_work_everywhere() {
     anywhere(|gpu| {
         use_empty_things(gpu)?;
-        let mut exec = gpu.a.capture(|| use_empty_things(gpu))?.instantiate()?;
-        replay(&mut exec, &gpu.a)?;
-        assert_eq!(exec.graph().node_count()?, 0);
+        let graph = gpu.a.capture(|| use_empty_things(gpu))?;
+        replay(&mut graph.instantiate()?, &gpu.a)?;
+        assert_eq!(graph.node_count()?, 0);
         Ok(())
     });
 }

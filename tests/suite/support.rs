@@ -10,6 +10,7 @@ pub use test_harness::Outcome;
 
 pub const TESTING: &str = include_str!("../../kernels/testing.ptx");
 pub const VECTOR: &str = include_str!("../../kernels/vector.ptx");
+pub const CONDITIONAL: &str = include_str!("../../kernels/conditional.ptx");
 pub const IMAGES: &str = include_str!("../../kernels/images.ptx");
 
 /// A raw driver call that must succeed.
@@ -103,6 +104,23 @@ impl Gpu {
         )
     }
 
+    /// A node for `out = 3 * out + input + k`.
+    pub fn add_mix(
+        &self,
+        graph: &Graph,
+        after: &[Node],
+        out: &impl AsView<u32>,
+        input: &impl AsView<u32>,
+        k: u32,
+    ) -> Result<Node> {
+        let (out, mix) = (out.as_view(), self.library.kernel("mix")?);
+        let len = out.len() as u32;
+        // SAFETY: the tests give buffers of one length.
+        unsafe {
+            graph.add_kernel(after, &mix, threads(len), (out.shared_mut(), input.as_view(), k, len))
+        }
+    }
+
     /// Keeps `stream` busy for far longer than a few calls take.
     pub fn stall(&self, stream: &Stream) -> Result<()> {
         self.run(stream, "spin", (60_000u32,))
@@ -123,6 +141,10 @@ pub fn threads(count: u32) -> LaunchConfig {
 pub fn replay(exec: &mut GraphExec, stream: &Stream) -> Result<()> {
     // SAFETY: the test kernels are right for any data.
     unsafe { exec.launch(stream) }
+}
+
+pub fn run_once(graph: &Graph, stream: &Stream) -> Result<()> {
+    replay(&mut graph.instantiate()?, stream)
 }
 
 pub struct Gate(PinnedSlice<u32>);

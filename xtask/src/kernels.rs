@@ -8,8 +8,12 @@ use anyhow::Result;
 
 use crate::shell;
 
-/// The oldest toolkit that cudrive supports, so that every driver accepts the output.
-const TOOLKIT: [&str; 3] = ["cuda-nvcc-tools=12.0", "cuda-nvcc-impl=12.0", "cuda-cudart-dev=12.0"];
+/// The oldest toolkit that cudrive supports and its default target, so that every driver accepts the output.
+const OLDEST: (&str, &str) = ("12.0", "sm_75");
+
+/// The sources that need more, each with the oldest toolkit and target that serve it.
+const NEWER: [(&str, (&str, &str)); 2] =
+    [("conditional.cu", ("12.4", "sm_75")), ("poisson.cu", ("12.4", "sm_75"))];
 
 /// The other forms of `images.cu` that the loader's tests need.
 const BINARY_IMAGES: [(&str, &[&str]); 4] = [
@@ -19,36 +23,41 @@ const BINARY_IMAGES: [(&str, &[&str]); 4] = [
     ("images.compressed.fatbin", &["-fatbin", "-arch=sm_75", "-Xfatbin=-compress-all"]),
 ];
 
-pub fn compile(nvcc: Option<&str>) -> Result<()> {
-    let nvcc = match nvcc {
-        Some(path) => std::path::absolute(path)?,
-        None => fetch_nvcc()?,
-    };
+/// `given` is one compiler for everything, in place of the fetched ones.
+pub fn compile(given: Option<&str>) -> Result<()> {
     let dir = shell::root().join("kernels");
-    let nvcc = || {
-        let mut command = Command::new(&nvcc);
+    let nvcc = |toolkit| -> Result<Command> {
+        let mut command = Command::new(
+            given.map_or_else(|| fetch_nvcc(toolkit), |path| Ok(std::path::absolute(path)?))?,
+        );
         command.current_dir(&dir);
-        command
+        Ok(command)
     };
     for entry in fs::read_dir(&dir)? {
         let source = PathBuf::from(entry?.file_name());
         if source.extension().is_some_and(|extension| extension == "cu") {
+            let (toolkit, target) = NEWER
+                .iter()
+                .find(|(name, _)| source.ends_with(name))
+                .map_or(OLDEST, |entry| entry.1);
             let ptx = source.with_extension("ptx");
-            shell::run(nvcc().args(["-ptx", "-arch=sm_75", "-o"]).arg(ptx).arg(source))?;
+            shell::run(nvcc(toolkit)?.args(["-ptx", "-arch", target, "-o"]).arg(ptx).arg(source))?;
         }
     }
     for (name, flags) in BINARY_IMAGES {
-        shell::run(nvcc().args(flags).args(["-o", name, "images.cu"]))?;
+        shell::run(nvcc(OLDEST.0)?.args(flags).args(["-o", name, "images.cu"]))?;
     }
     Ok(())
 }
 
-fn fetch_nvcc() -> Result<PathBuf> {
-    let prefix = shell::tool_dir("nvcc-12.0");
+fn fetch_nvcc(toolkit: &str) -> Result<PathBuf> {
+    let prefix = shell::tool_dir(&format!("nvcc-{toolkit}"));
     let nvcc = prefix.join("bin/nvcc");
     if !nvcc.exists() {
         let create = ["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"];
-        shell::run(Command::new("micromamba").args(create).arg(&prefix).args(TOOLKIT))?;
+        let packages = ["cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev"]
+            .map(|name| format!("{name}={toolkit}"));
+        shell::run(Command::new("micromamba").args(create).arg(&prefix).args(packages))?;
     }
     Ok(nvcc)
 }

@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 const USAGE: &str = "usage: cargo xtask <command>
 
   bindings [INCLUDE_DIR]  regenerate cuda-sys from cuda.h (needs libclang; pip fetches the header)
-  kernels [NVCC]          recompile the test kernels (micromamba fetches nvcc 12.0)
+  kernels [NVCC]          recompile the test kernels (micromamba fetches nvcc)
   bundle                  build gpu-bundle/, which runs on a GPU machine without Rust";
 
 fn main() -> Result<()> {

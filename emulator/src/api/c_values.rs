@@ -103,3 +103,26 @@ pub(super) unsafe fn write_text(buffer: *mut c_char, capacity: usize, text: &str
     }
     Ok(len)
 }
+
+/// A C array of handles.
+///
+/// # Safety
+/// `first` points to `count` handles, unless that is zero.
+pub(super) unsafe fn ids<T>(first: *const *mut T, count: usize) -> Status<Vec<Id>> {
+    required(Some(()).filter(|()| count == 0 || !first.is_null()))?;
+    // SAFETY: as the caller promises.
+    Ok((0..count).map(|index| unsafe { *first.add(index) }.addr()).collect())
+}
+
+/// Answers a query for a list: with its length if there is no array, or else with what fits.
+///
+/// # Safety
+/// `array` is null, or has room for `count` handles.
+pub(super) unsafe fn write_ids<T>(array: *mut *mut T, count: &mut usize, ids: &[Id]) {
+    for index in 0..if array.is_null() { 0 } else { *count } {
+        let handle = std::ptr::without_provenance_mut(ids.get(index).copied().unwrap_or(0));
+        // SAFETY: as the caller promises.
+        unsafe { array.add(index).write(handle) };
+    }
+    *count = if array.is_null() { ids.len() } else { ids.len().min(*count) };
+}

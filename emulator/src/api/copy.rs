@@ -75,7 +75,12 @@ impl Call {
     }
 
     /// Where `bytes` at `address` lie, and whether that is on the host. Device memory is `context`'s.
-    fn locate(&mut self, address: u64, bytes: usize, context: Context) -> Status<(Place, bool)> {
+    pub(super) fn locate(
+        &mut self,
+        address: u64,
+        bytes: usize,
+        context: Context,
+    ) -> Status<(Place, bool)> {
         if self.memory.is_pageable(address) {
             return Ok((Place::Pageable(address as usize), true));
         }
@@ -148,13 +153,24 @@ impl Call {
         if bytes == 0 {
             return Ok(());
         }
-        let (to, _) = self.locate(address, bytes, self.streams[&id].context)?;
+        let action = self.prepare_fill(address, pattern, bytes, self.streams[&id].context)?;
+        self.issue(id, "a fill", action)
+    }
+
+    pub(super) fn prepare_fill(
+        &mut self,
+        address: u64,
+        pattern: &[u8],
+        bytes: usize,
+        context: Context,
+    ) -> Status<Action> {
+        let (to, _) = self.locate(address, bytes, context)?;
         if matches!(to, Place::Pageable(_)) || !address.is_multiple_of(pattern.len() as u64) {
             return Err(fail!(
                 CUDA_ERROR_INVALID_VALUE,
                 "{address:#x} is not aligned memory of the driver's"
             ));
         }
-        self.issue(id, "a fill", Action::Fill { to, pattern: pattern.to_vec(), bytes })
+        Ok(Action::Fill { to, pattern: pattern.to_vec(), bytes })
     }
 }

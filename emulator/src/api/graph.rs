@@ -1,112 +1,134 @@
-//! Capturing, instantiating and launching graphs.
+//! Graphs and their edges.
 
-use std::ffi::c_ulonglong;
+use std::ffi::c_uint;
 
 use cudrive_sys::*;
 
 use super::Call;
-use super::c_values::{Handle, Out, required};
-use crate::machine::{Exec, Graph, Id, Status, THREAD_MODE, fail};
+use super::c_values::{Handle, Out, ids, required, write_ids};
+use crate::machine::{Graph, Id, Node, Status, fail};
 
-fn checked(mode: CUstreamCaptureMode) -> Status<CUstreamCaptureMode> {
-    mode.name().map(|_| mode).ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE))
+pub(super) fn check_no_edge_data(data: *const CUgraphEdgeData) -> Status {
+    match data.is_null() {
+        true => Ok(()),
+        false => Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "the emulator does not implement edge data")),
+    }
 }
 
 impl Call {
-    pub(super) fn cuThreadExchangeStreamCaptureMode(
-        &mut self,
-        mode: Option<&mut CUstreamCaptureMode>,
-    ) -> Status {
-        let mode = required(mode)?;
-        *mode = THREAD_MODE.replace(checked(*mode)?);
-        Ok(())
-    }
-
-    pub(super) fn cuStreamBeginCapture_v2(
-        &mut self,
-        stream: CUstream,
-        mode: CUstreamCaptureMode,
-    ) -> Status {
-        let id = self.stream(stream)?;
-        self.begin_capture(id, checked(mode)?)
-    }
-
-    pub(super) fn cuStreamEndCapture(&mut self, stream: CUstream, graph: Out<CUgraph>) -> Status {
-        graph.set(std::ptr::null_mut())?;
-        let id = self.stream(stream)?;
-        let captured = self.end_capture(id)?;
-        graph.set_handle(self.graphs.add(captured))
-    }
-
-    pub(super) fn cuStreamIsCapturing(
-        &mut self,
-        stream: CUstream,
-        status: Out<CUstreamCaptureStatus>,
-    ) -> Status {
-        let id = self.stream(stream)?;
-        status.set(match self.membership(id) {
-            Ok(None) => CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
-            Ok(Some(_)) => CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE,
-            Err(_) => CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_INVALIDATED,
-        })
-    }
-
-    pub(super) fn cuGraphGetNodes(
-        &mut self,
-        Handle(id): Handle,
-        nodes: Out<CUgraphNode>,
-        count: Out<usize>,
-    ) -> Status {
-        if !nodes.is_null() {
-            return Err(fail!(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator counts nodes, but has no handles for them"
-            ));
-        }
-        count.set(self.get::<Graph>(id)?.nodes.len())
+    pub(super) fn cuGraphCreate(&mut self, graph: Out<CUgraph>, flags: c_uint) -> Status {
+        required(Some(()).filter(|()| flags == 0 && !graph.is_null()))?;
+        graph.set_handle(self.graphs.add(Graph::default()))
     }
 
     pub(super) fn cuGraphDestroy(&mut self, Handle(id): Handle) -> Status {
-        self.take::<Graph>(id).map(drop)
-    }
-
-    pub(super) fn cuGraphInstantiateWithFlags(
-        &mut self,
-        exec: Out<CUgraphExec>,
-        Handle(id): Handle,
-        flags: c_ulonglong,
-    ) -> Status {
-        let context = self.current()?;
-        self.check_capture_modes()?;
-        if flags != 0 {
-            return Err(fail!(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator does not implement instantiation flags"
-            ));
+        if self.get::<Graph>(id)?.is_body || self.captures.values().any(|c| c.graph == id) {
+            return Err(fail!(CUDA_ERROR_INVALID_VALUE, "a node or a capture owns the graph"));
         }
-        let nodes = self.get::<Graph>(id)?.nodes.clone();
-        let instantiated = self.instantiate(nodes, context);
-        exec.set_handle(self.execs.add(instantiated))
+        self.destroy_graph(id)
     }
 
-    pub(super) fn cuGraphExecDestroy(&mut self, Handle(id): Handle) -> Status {
-        self.check_capture_modes()?;
-        self.take::<Exec>(id)?.side_queues.into_iter().for_each(|queue| self.queues.close(queue));
+    pub(super) fn cuGraphClone(&mut self, clone: Out<CUgraph>, Handle(id): Handle) -> Status {
+        clone.set_handle(self.clone_graph(id)?)
+    }
+
+    pub(super) fn cuGraphNodeFindInClone(
+        &mut self,
+        node: Out<CUgraphNode>,
+        Handle(original): Handle,
+        Handle(clone): Handle,
+    ) -> Status {
+        let found = self.get::<Graph>(clone)?.clones.get(&original);
+        node.set_handle(*found.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE))?)
+    }
+
+    pub(super) unsafe fn cuGraphGetNodes(
+        &mut self,
+        Handle(id): Handle,
+        nodes: *mut CUgraphNode,
+        count: Option<&mut usize>,
+    ) -> Status {
+        // SAFETY: the caller gives room for that many.
+        unsafe { write_ids(nodes, required(count)?, &self.get::<Graph>(id)?.nodes) };
         Ok(())
     }
 
-    pub(super) fn cuGraphUpload(&mut self, Handle(id): Handle, stream: CUstream) -> Status {
-        self.stream_for_graph(id, stream).map(drop)
+    pub(super) unsafe fn cuGraphGetEdges(
+        &mut self,
+        graph: Handle,
+        from: *mut CUgraphNode,
+        to: *mut CUgraphNode,
+        count: Option<&mut usize>,
+    ) -> Status {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.cuGraphGetEdges_v2(graph, from, to, std::ptr::null_mut(), count) }
     }
 
-    pub(super) fn cuGraphLaunch(&mut self, Handle(id): Handle, stream: CUstream) -> Status {
-        self.stream_for_graph(id, stream).map(|stream| self.launch_graph(id, stream))
+    pub(super) unsafe fn cuGraphGetEdges_v2(
+        &mut self,
+        Handle(id): Handle,
+        from: *mut CUgraphNode,
+        to: *mut CUgraphNode,
+        data: *mut CUgraphEdgeData,
+        count: Option<&mut usize>,
+    ) -> Status {
+        let (count, nodes) = (required(count)?, self.get::<Graph>(id)?.nodes.clone());
+        let edges_to =
+            |later: Id| self.nodes[&later].dependencies.iter().map(move |&at| (at, later));
+        let (earlier, later): (Vec<Id>, Vec<Id>) = nodes.into_iter().flat_map(edges_to).unzip();
+        // SAFETY: each array is null, or has room for that many.
+        unsafe {
+            if !data.is_null() {
+                data.write_bytes(0, *count);
+            }
+            write_ids(from, &mut count.clone(), &earlier);
+            write_ids(to, count, &later);
+        }
+        Ok(())
     }
 
-    fn stream_for_graph(&mut self, id: Id, stream: CUstream) -> Status<Id> {
-        let stream = self.stream_for_work(stream)?;
-        let own = self.get::<Exec>(id)?.context;
-        self.check_current("the graph", own)?;
-        self.check_not_captured(stream).map(|()| stream)
+    pub(super) unsafe fn cuGraphAddDependencies(
+        &mut self,
+        Handle(id): Handle,
+        from: *const CUgraphNode,
+        to: *const CUgraphNode,
+        count: usize,
+    ) -> Status {
+        // SAFETY: the caller gives that many nodes in each array.
+        let (from, to) = unsafe { (ids(from, count)?, ids(to, count)?) };
+        self.change_edges(id, from, to, |node, earlier| node.dependencies.insert(earlier))
+    }
+
+    pub(super) unsafe fn cuGraphRemoveDependencies(
+        &mut self,
+        Handle(id): Handle,
+        from: *const CUgraphNode,
+        to: *const CUgraphNode,
+        count: usize,
+    ) -> Status {
+        // SAFETY: the caller gives that many nodes in each array.
+        let (from, to) = unsafe { (ids(from, count)?, ids(to, count)?) };
+        self.change_edges(id, from, to, |node, earlier| node.dependencies.remove(&earlier))
+    }
+
+    /// `change` tells whether it had anything to do.
+    fn change_edges(
+        &mut self,
+        graph: Id,
+        from: Vec<Id>,
+        to: Vec<Id>,
+        change: fn(&mut Node, Id) -> bool,
+    ) -> Status {
+        self.check_nodes_in(graph, &from)?;
+        self.check_nodes_in(graph, &to)?;
+        from.into_iter().zip(to).try_for_each(|(earlier, later)| {
+            match earlier != later && change(self.get(later)?, earlier) {
+                true => Ok(()),
+                false => Err(fail!(
+                    CUDA_ERROR_INVALID_VALUE,
+                    "the edge is a loop, is there already, or is missing"
+                )),
+            }
+        })
     }
 }

@@ -98,7 +98,7 @@ impl Call {
 
     /// # Safety
     /// `params` is null, or points to a pointer to each of the kernel's arguments.
-    unsafe fn prepare(
+    pub(super) unsafe fn prepare(
         &mut self,
         id: Id,
         grid: [u32; 3],
@@ -160,7 +160,7 @@ impl Call {
         };
         Ok((
             format!("kernel `{}`", code.name),
-            Action::Kernel { launch: Arc::new(launch), library: kernel.library },
+            Action::Kernel { launch: Arc::new(launch), library: kernel.library, function: id },
         ))
     }
 }

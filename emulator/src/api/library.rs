@@ -185,6 +185,22 @@ impl Call {
         name.set(self.get::<Kernel>(id)?.name.as_ptr())
     }
 
+    pub(super) fn cuFuncGetName(&mut self, name: Out<*const c_char>, Handle(id): Handle) -> Status {
+        let kernel = self.get::<LoadedFunction>(id)?.kernel;
+        self.cuKernelGetName(name, Handle(kernel))
+    }
+
+    pub(super) fn cuFuncGetParamInfo(
+        &mut self,
+        Handle(id): Handle,
+        index: usize,
+        offset: Out<usize>,
+        size: Out<usize>,
+    ) -> Status {
+        let kernel = self.get::<LoadedFunction>(id)?.kernel;
+        self.cuKernelGetParamInfo(Handle(kernel), index, offset, size)
+    }
+
     pub(super) fn cuKernelGetFunction(
         &mut self,
         function: Out<CUfunction>,

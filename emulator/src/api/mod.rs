@@ -2,16 +2,20 @@
 #![allow(non_snake_case, clippy::too_many_arguments, reason = "these mirror the C interface")]
 
 mod c_values;
+mod capture;
 mod context;
 mod copy;
 mod device;
 mod event;
+mod exec;
 mod graph;
 mod image;
 mod launch;
 mod library;
 mod log;
 mod memory;
+mod node;
+mod pointer;
 mod stream;
 
 use std::cell::Cell;

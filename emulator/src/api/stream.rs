@@ -10,6 +10,15 @@ use super::c_values::{Handle, Out, required};
 use super::context::MOST_URGENT_PRIORITY;
 use crate::machine::{Action, Callback, Clock, Context, Status, Stream, fail};
 
+/// # Safety
+/// `function` takes `data`, whenever the stream or graph gets there.
+pub(super) unsafe fn host_function(function: CUhostFn, data: *mut c_void) -> Status<Action> {
+    let (function, data) = (required(function)?, data.expose_provenance());
+    // SAFETY: as the caller promises.
+    let run = Arc::new(move |_| unsafe { function(std::ptr::with_exposed_provenance_mut(data)) });
+    Ok(Action::Callback(Callback { run, survives_fault: false }))
+}
+
 impl Call {
     pub(super) fn cuStreamCreate(&mut self, stream: Out<CUstream>, flags: c_uint) -> Status {
         self.cuStreamCreateWithPriority(stream, flags, 0)
@@ -85,12 +94,9 @@ impl Call {
         function: CUhostFn,
         data: *mut c_void,
     ) -> Status {
-        let (id, function, data) =
-            (self.stream_for_work(stream)?, required(function)?, data.expose_provenance());
-        // SAFETY: the caller gives a function that takes `data`, whenever the stream or graph gets there.
-        let run =
-            Arc::new(move |_| unsafe { function(std::ptr::with_exposed_provenance_mut(data)) });
-        self.issue(id, "a host function", Action::Callback(Callback { run, survives_fault: false }))
+        let id = self.stream_for_work(stream)?;
+        // SAFETY: as the caller promises.
+        self.issue(id, "a host function", unsafe { host_function(function, data) }?)
     }
 
     pub(super) unsafe fn cuStreamAddCallback(

@@ -7,7 +7,7 @@ use std::thread::{self, ThreadId};
 use cudrive_sys::{CUresult, CUstreamCaptureMode};
 
 use super::objects::fresh_id;
-use super::{Action, Context, Failure, Graph, Id, Node, State, Status, fail};
+use super::{Action, Context, Failure, Graph, Id, State, Status, Work, fail};
 
 const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
 const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -22,7 +22,9 @@ pub(crate) struct Capture {
     context: Context,
     mode: CUstreamCaptureMode,
     thread: ThreadId,
-    graph: Graph,
+    pub graph: Id,
+    /// The number of nodes that the graph had before, if the caller gave it.
+    inherited: Option<usize>,
 }
 
 /// A stream's or an event's place in a capture.
@@ -30,11 +32,17 @@ pub(crate) struct Capture {
 pub(crate) struct Membership {
     pub capture: Id,
     /// The nodes that come next depend on these.
-    pub frontier: Vec<usize>,
+    pub frontier: Vec<Id>,
 }
 
 impl State {
-    pub fn begin_capture(&mut self, origin: Id, mode: CUstreamCaptureMode) -> Status {
+    /// Captures into `target` after those of its nodes, or else into a new graph.
+    pub fn begin_capture(
+        &mut self,
+        origin: Id,
+        mode: CUstreamCaptureMode,
+        target: Option<(Id, Vec<Id>)>,
+    ) -> Status {
         let stream = self.streams.get_mut(&origin).expect("the caller checked the stream");
         if stream.is_legacy {
             return Err(fail!(
@@ -45,21 +53,17 @@ impl State {
         if stream.capture.is_some() {
             return Err(fail!(CUDA_ERROR_ILLEGAL_STATE, "the stream is being captured already"));
         }
-        let (id, thread) = (fresh_id(), thread::current().id());
-        stream.capture = Some(Membership { capture: id, frontier: Vec::new() });
-        let capture = Capture {
-            origin,
-            is_killed: false,
-            context: stream.context,
-            mode,
-            thread,
-            graph: Graph::default(),
-        };
+        let (id, thread, context) = (fresh_id(), thread::current().id(), stream.context);
+        let inherited = target.as_ref().map(|(graph, _)| self.graphs[graph].nodes.len());
+        let (graph, frontier) =
+            target.unwrap_or_else(|| (self.graphs.add(Graph::default()), Vec::new()));
+        stream.capture = Some(Membership { capture: id, frontier });
+        let capture = Capture { origin, is_killed: false, context, mode, thread, graph, inherited };
         self.captures.insert(id, capture);
         Ok(())
     }
 
-    pub fn end_capture(&mut self, origin: Id) -> Status<Graph> {
+    pub fn end_capture(&mut self, origin: Id) -> Status<Id> {
         let own =
             self.streams[&origin].capture.clone().ok_or_else(|| fail!(CUDA_ERROR_ILLEGAL_STATE))?;
         if self.captures[&own.capture].origin != origin {
@@ -69,15 +73,22 @@ impl State {
         for stream in self.streams.values_mut() {
             stream.capture.take_if(|member| member.capture == own.capture);
         }
-        if capture.mode != RELAXED && capture.thread != thread::current().id() {
-            Err(fail!(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD))
+        let joined = self.ancestry(own.frontier);
+        let added = &self.graphs[&capture.graph].nodes[capture.inherited.unwrap_or(0)..];
+        let failure = if capture.mode != RELAXED && capture.thread != thread::current().id() {
+            fail!(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD)
         } else if capture.is_killed {
-            Err(fail!(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED))
-        } else if capture.graph.ancestry(&own.frontier).contains(&false) {
-            Err(fail!(CUDA_ERROR_STREAM_CAPTURE_UNJOINED))
+            fail!(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
+        } else if !added.iter().all(|node| joined.contains(node)) {
+            fail!(CUDA_ERROR_STREAM_CAPTURE_UNJOINED)
         } else {
-            Ok(capture.graph)
+            return Ok(capture.graph);
+        };
+        // The header leaves open what becomes of a caller's graph, so nothing may rely on it.
+        if !self.graphs[&capture.graph].is_body {
+            self.destroy_graph(capture.graph)?;
         }
+        Err(failure)
     }
 
     pub fn kill(&mut self, capture: Id, code: CUresult) -> Failure {
@@ -149,10 +160,8 @@ impl State {
             self.enqueue(stream, &[], name, action);
             return Ok(());
         };
-        let nodes =
-            &mut self.captures.get_mut(&capture).expect("a member's capture exists").graph.nodes;
-        nodes.push(Node { name: name.into().into_owned(), action, dependencies: frontier });
-        let frontier = vec![nodes.len() - 1];
+        let work = Work::Plain(name.into().into_owned(), action);
+        let frontier = vec![self.add_node(self.captures[&capture].graph, &frontier, work)?];
         self.streams
             .entry(stream)
             .and_modify(|stream| stream.capture = Some(Membership { capture, frontier }));

@@ -3,14 +3,15 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use cudrive_sys::CUresult;
 
 use super::queue::Op;
 use super::race::Ranges;
-use super::{Context, Failure, Id, Kind, Memory, State, lock};
+use super::replay::Branching;
+use super::{Branch, Condition, Context, Failure, Id, Kind, Memory, Program, State, lock};
 use crate::ReportKind;
 use crate::ptx::{GlobalMemory, Grid, Launch, Progress, Touch, Trap};
 
@@ -30,8 +31,10 @@ pub(crate) enum Action {
     Free(u64),
     Copy { to: Place, from: Place, bytes: usize },
     Fill { to: Place, pattern: Vec<u8>, bytes: usize },
-    Kernel { launch: Arc<Launch>, library: Id },
+    Kernel { launch: Arc<Launch>, library: Id, function: Id },
     Callback(Callback),
+    ResetConditions(Vec<Arc<Condition>>),
+    Branch(Branch<Arc<Program>>),
 }
 
 /// One end of a copy.
@@ -42,6 +45,12 @@ pub(crate) enum Place {
     /// The address of ordinary host memory, which the caller vouches for.
     Pageable(usize),
     Snapshot(Arc<[u8]>),
+}
+
+impl Place {
+    pub fn is_on_host(&self) -> bool {
+        !matches!(self, &Self::Block(address, _) if Memory::is_on_device(address))
+    }
 }
 
 #[derive(Clone)]
@@ -57,6 +66,7 @@ type Footprint = BTreeMap<(u64, Touch), Ranges>;
 #[derive(Default)]
 struct Running {
     grid: Option<Grid>,
+    branching: Option<Branching>,
     footprint: Footprint,
     resumes_at: Option<Instant>,
     /// A callback's thread has it, and sets this when done.
@@ -117,6 +127,16 @@ impl GlobalMemory for Reach<'_> {
         // SAFETY: the bytes lie in a live block, and only this thread plays the device.
         Ok(unsafe { std::slice::from_raw_parts_mut(start, size) })
     }
+
+    fn set_condition(&mut self, handle: u64, value: u32) -> Result<(), Trap> {
+        let condition = self.memory.conditions.get(&handle).and_then(Weak::upgrade);
+        condition.map(|condition| condition.value.store(value, Ordering::Relaxed)).ok_or_else(
+            || {
+                let what = format!("{handle:#x} is not a live conditional handle");
+                Trap::Mistake(ReportKind::StaleHandle, CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, what)
+            },
+        )
+    }
 }
 
 impl State {
@@ -146,7 +166,16 @@ impl State {
                 self.queues.learn(&clock);
                 return Ok(false);
             }
+            Action::Branch(branch) => {
+                let branch = branch.clone();
+                return Ok(self.advance_branch(queue, &branch, &mut running.branching));
+            }
             _ if fault.is_some() => {}
+            Action::ResetConditions(conditions) => {
+                for Condition { initial, value, .. } in conditions.iter().map(Arc::as_ref) {
+                    initial.inspect(|&initial| value.store(initial, Ordering::Relaxed));
+                }
+            }
             Action::Nothing | Action::Gate(_) | Action::Callback(_) => {}
             Action::TakeTime(time) => _ = time.set(Instant::now()),
             &Action::Allocate(address) | &Action::Free(address) => {
@@ -244,7 +273,9 @@ fn play_device() {
             };
             flag.is_none_or(|flag| flag.load(Ordering::Relaxed))
                 && begun.and_then(|begun| begun.resumes_at).is_none_or(|at| at <= now)
-                && state.queues.has_reached(&op.clock)
+                && state.queues.has_reached(
+                    begun.and_then(|r| r.branching.as_ref()).map_or(&op.clock, |body| &body.end),
+                )
         };
         let ready: Vec<Id> =
             state.queues.heads().filter(is_ready).map(|(queue, _)| queue).collect();

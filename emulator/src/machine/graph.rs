@@ -1,83 +1,120 @@
-//! Graphs, and launching one as ordinary operations.
+//! Graphs as they are built: nodes and the edges between them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Action, Clock, Context, Id, State};
+use cudrive_sys::CUgraphNodeType as Type;
 
-#[derive(Clone)]
-pub(crate) struct Node {
-    pub name: String,
-    pub action: Action,
-    /// Indices of earlier nodes.
-    pub dependencies: Vec<usize>,
-}
+use super::{Action, Branch, Condition, Id, Program, State, Status, fail};
 
 #[derive(Default)]
 pub(crate) struct Graph {
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<Id>,
+    pub conditions: Vec<Arc<Condition>>,
+    /// It belongs to a conditional node, and goes with that.
+    pub is_body: bool,
+    /// If it is a clone, its nodes by their originals.
+    pub clones: BTreeMap<Id, Id>,
 }
 
-pub(crate) struct Exec {
-    pub context: Context,
-    /// Each node and its lane: a chain of nodes that runs on one queue.
-    nodes: Arc<[(Node, usize)]>,
-    /// The queues of the lanes but the first, which is the stream that it is launched on.
-    pub side_queues: Vec<Id>,
-    last_launch: Clock,
+pub(crate) struct Node {
+    pub graph: Id,
+    pub work: Work<Id>,
+    pub dependencies: BTreeSet<Id>,
+    /// The `kernelParams` array that was handed out for it.
+    pub arguments: Vec<usize>,
 }
 
-impl Graph {
-    /// Which nodes are among `nodes` or come before them.
-    pub fn ancestry(&self, nodes: &[usize]) -> Vec<bool> {
-        let mut included = vec![false; self.nodes.len()];
-        nodes.iter().for_each(|&node| included[node] = true);
-        for (index, node) in self.nodes.iter().enumerate().rev() {
-            if included[index] {
-                node.dependencies.iter().for_each(|&earlier| included[earlier] = true);
-            }
+/// What a node does. `Body` is a graph, or what an executable made of it.
+#[derive(Clone)]
+pub(crate) enum Work<Body> {
+    /// With its name in reports.
+    Plain(String, Action),
+    Record(Id),
+    Wait(Id),
+    Child(Arc<Program>),
+    Conditional(Branch<Body>),
+}
+
+impl<Body> Work<Body> {
+    pub fn empty() -> Self {
+        Self::Plain("an empty node".into(), Action::Nothing)
+    }
+
+    pub fn node_type(&self) -> Type {
+        match self {
+            Self::Plain(_, Action::Kernel { .. }) => Type::CU_GRAPH_NODE_TYPE_KERNEL,
+            Self::Plain(_, Action::Copy { .. }) => Type::CU_GRAPH_NODE_TYPE_MEMCPY,
+            Self::Plain(_, Action::Fill { .. }) => Type::CU_GRAPH_NODE_TYPE_MEMSET,
+            Self::Plain(_, Action::Callback(_)) => Type::CU_GRAPH_NODE_TYPE_HOST,
+            Self::Plain(..) => Type::CU_GRAPH_NODE_TYPE_EMPTY,
+            Self::Record(_) => Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD,
+            Self::Wait(_) => Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT,
+            Self::Child(_) => Type::CU_GRAPH_NODE_TYPE_GRAPH,
+            Self::Conditional(_) => Type::CU_GRAPH_NODE_TYPE_CONDITIONAL,
         }
-        included
     }
 }
 
 impl State {
-    /// A lane only ever continues along an edge, so it adds no order that would hide a race.
-    pub fn instantiate(&mut self, nodes: Vec<Node>, context: Context) -> Exec {
-        let (mut lane_ends, mut placed) = (Vec::new(), Vec::<(Node, usize)>::new());
-        for (index, node) in nodes.into_iter().enumerate() {
-            let continued =
-                node.dependencies.iter().find(|&&earlier| lane_ends[placed[earlier].1] == earlier);
-            let lane = continued.map_or(lane_ends.len(), |&earlier| placed[earlier].1);
-            lane_ends.resize(lane_ends.len().max(lane + 1), index);
-            lane_ends[lane] = index;
-            placed.push((node, lane));
-        }
-        let side_queues =
-            lane_ends.iter().skip(1).map(|_| self.queues.open_hidden(context)).collect();
-        Exec { context, nodes: placed.into(), side_queues, last_launch: Clock::default() }
+    pub fn check_nodes_in(&mut self, graph: Id, nodes: &[Id]) -> Status {
+        self.get::<Graph>(graph)?;
+        nodes.iter().try_for_each(|&node| match self.get::<Node>(node)?.graph == graph {
+            true => Ok(()),
+            false => Err(fail!(CUDA_ERROR_INVALID_VALUE, "the node belongs to another graph")),
+        })
     }
 
-    pub fn launch_graph(&mut self, id: Id, stream: Id) {
-        let Exec { nodes, side_queues, last_launch, .. } = &self.execs[&id];
-        let (nodes, last_launch) = (nodes.clone(), last_launch.clone());
-        let queues: Vec<Id> = [stream].iter().chain(side_queues).copied().collect();
-
-        let start = self.enqueue(stream, &[&last_launch], "the start of a graph", Action::Nothing);
-        let mut ends: Vec<Clock> = Vec::with_capacity(nodes.len());
-        for (index, (node, lane)) in nodes.iter().enumerate() {
-            let after: Vec<&Clock> =
-                node.dependencies.iter().map(|&earlier| &ends[earlier]).chain([&start]).collect();
-            let name = format!("{} in node {index} of graph {id:#x}", node.name);
-            let end = self.enqueue(queues[*lane], &after, name, node.action.clone());
-            ends.push(end);
+    pub fn add_node(&mut self, graph: Id, after: &[Id], work: Work<Id>) -> Status<Id> {
+        self.check_nodes_in(graph, after)?;
+        let dependencies: BTreeSet<Id> = after.iter().copied().collect();
+        if dependencies.len() < after.len() {
+            return Err(fail!(CUDA_ERROR_INVALID_VALUE, "a dependency is given twice"));
         }
-        let tails: Vec<Clock> = queues.iter().map(|&queue| self.queues.tail(queue)).collect();
-        let end = self.enqueue(
-            stream,
-            &tails.iter().collect::<Vec<_>>(),
-            "the end of a graph",
-            Action::Nothing,
-        );
-        self.execs.entry(id).and_modify(|exec| exec.last_launch = end);
+        let id = self.nodes.add(Node { graph, work, dependencies, arguments: Vec::new() });
+        self.get::<Graph>(graph)?.nodes.push(id);
+        Ok(id)
+    }
+
+    pub fn destroy_graph(&mut self, id: Id) -> Status {
+        for node in self.take::<Graph>(id)?.nodes {
+            if let Work::Conditional(branch) = self.take::<Node>(node)?.work {
+                branch.bodies.into_iter().try_for_each(|body| self.destroy_graph(body))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has_conditionals(&mut self, graph: Id) -> Status<bool> {
+        self.get::<Graph>(graph)?;
+        let is_conditional = |node| matches!(self.nodes[node].work, Work::Conditional(_));
+        Ok(self.graphs[&graph].nodes.iter().any(is_conditional))
+    }
+
+    pub fn clone_graph(&mut self, original: Id) -> Status<Id> {
+        if self.has_conditionals(original)? {
+            return Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "conditional nodes cannot be cloned"));
+        }
+        let (id, mut clones) = (self.graphs.add(Graph::default()), BTreeMap::new());
+        for node in self.graphs[&original].nodes.clone() {
+            clones.insert(node, self.add_node(id, &[], self.nodes[&node].work.clone())?);
+        }
+        for (node, &clone) in &clones {
+            let dependencies = self.nodes[node].dependencies.iter().map(|node| clones[node]);
+            self.get::<Node>(clone)?.dependencies = dependencies.collect();
+        }
+        self.get::<Graph>(id)?.clones = clones;
+        Ok(id)
+    }
+
+    /// `nodes`, and all that come before them.
+    pub fn ancestry(&self, mut nodes: Vec<Id>) -> BTreeSet<Id> {
+        let mut found = BTreeSet::new();
+        while let Some(node) = nodes.pop() {
+            if found.insert(node) {
+                nodes.extend(&self.nodes[&node].dependencies);
+            }
+        }
+        found
     }
 }

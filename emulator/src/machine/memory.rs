@@ -4,11 +4,12 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::ptr::NonNull;
+use std::sync::Weak;
 
 use cudrive_sys::CUresult;
 
 use super::race::History;
-use super::{Context, Id, Status, Table, fail};
+use super::{Condition, Context, Id, Status, Table, fail};
 use crate::ptx::Trap;
 use crate::{ReportKind, UNINITIALIZED};
 
@@ -108,6 +109,8 @@ struct Grave {
 pub(crate) struct Memory {
     pub blocks: BTreeMap<u64, Block>,
     pub pools: Table<Pool>,
+    /// By handle. Graphs and executables own them.
+    pub conditions: BTreeMap<u64, Weak<Condition>>,
     graves: VecDeque<Grave>,
     handed_out: u64,
     /// Bytes in blocks that are not released, by device. Pinned memory has no device.
@@ -209,6 +212,10 @@ impl Memory {
         }
     }
 
+    pub fn is_on_device(address: u64) -> bool {
+        address >> 48 == DEVICE_ADDRESSES >> 48
+    }
+
     /// Whether `address` is none of the driver's, and so ordinary host memory.
     pub fn is_pageable(&self, address: u64) -> bool {
         let in_block = self
@@ -216,7 +223,7 @@ impl Memory {
             .range(..=address)
             .next_back()
             .is_some_and(|(start, b)| address - start < b.size as u64);
-        let is_host = address >> 48 != DEVICE_ADDRESSES >> 48 && address >= 4096;
+        let is_host = !Self::is_on_device(address) && address >= 4096;
         is_host && !in_block && !self.graves.iter().any(|grave| grave.addresses.contains(&address))
     }
 

@@ -6,8 +6,10 @@ mod graph;
 mod lock;
 mod memory;
 mod objects;
+mod program;
 mod queue;
 mod race;
+mod replay;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
@@ -17,14 +19,16 @@ use cudrive_sys::{CUresult, Function};
 
 pub(crate) use self::capture::{Capture, Membership, THREAD_MODE};
 pub(crate) use self::device::{Action, Callback, IN_CALLBACK, Place};
-pub(crate) use self::graph::{Exec, Graph, Node};
+pub(crate) use self::graph::{Graph, Node, Work};
 pub(crate) use self::lock::{Locked, lock};
 pub(crate) use self::memory::{Kind, Memory, Pool};
 pub(crate) use self::objects::{
     CONTEXT_STACK, Context, Event, Id, Kernel, Library, LoadedFunction, Primary, Recorded, Stream,
-    Table,
+    Table, fresh_id,
 };
+pub(crate) use self::program::{Branch, Condition, Program, Step};
 pub(crate) use self::queue::{Clock, Queues};
+pub(crate) use self::replay::Exec;
 use crate::{Config, Report, ReportKind};
 
 /// Reports beyond this many are dropped, since one mistake in a loop can make millions.
@@ -67,6 +71,7 @@ pub(crate) struct State {
     pub functions: Table<LoadedFunction>,
     pub captures: BTreeMap<Id, Capture>,
     pub graphs: Table<Graph>,
+    pub nodes: Table<Node>,
     pub execs: Table<Exec>,
     threads: lock::Threads,
 }
@@ -128,8 +133,9 @@ impl State {
         let primaries =
             self.primaries.iter().enumerate().filter(|(_, primary)| primary.retains > 0);
         let contexts = primaries.map(|(device, _)| format!("the context of device {device}"));
-        let libraries =
-            self.libraries.describe().chain(self.graphs.describe()).chain(self.execs.describe());
+        let graphs = self.graphs.iter().filter(|(_, graph)| !graph.is_body);
+        let graphs = graphs.map(|(id, _)| format!("graph {id:#x}"));
+        let libraries = self.libraries.describe().chain(graphs).chain(self.execs.describe());
         let captures = self
             .captures
             .values()

@@ -16,7 +16,7 @@ use crate::ptx::Module;
 /// A handle's value. None is ever used twice, so a stale one is always noticed.
 pub(crate) type Id = usize;
 
-pub(super) fn fresh_id() -> Id {
+pub(crate) fn fresh_id() -> Id {
     static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
     NEXT.fetch_add(0x10, Ordering::Relaxed)
 }
@@ -139,6 +139,7 @@ objects! {
     Kernel, "kernel", kernels, _ => None;
     LoadedFunction, "function", functions, function => Some(function.context);
     super::Graph, "graph", graphs, _ => None;
+    super::Node, "node", nodes, _ => None;
     super::Exec, "executable graph", execs, exec => Some(exec.context);
     super::Pool, "pool", memory.pools, _ => None;
 }

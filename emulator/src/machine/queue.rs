@@ -43,11 +43,14 @@ pub(crate) struct Label {
     serial: u64,
     /// The serial of the first operation issued after the host learnt that this had finished.
     known_from: AtomicU64,
+    /// The conditional node that it is a part of. That stands for it outside the body.
+    parent: Option<Arc<Label>>,
 }
 
 impl Label {
     pub fn is_known_by(&self, serial: u64) -> bool {
         self.known_from.load(Ordering::Relaxed) <= serial
+            || self.parent.as_ref().is_some_and(|parent| parent.is_known_by(serial))
     }
 }
 
@@ -67,7 +70,9 @@ pub(crate) struct Op {
 
 impl Op {
     pub fn follows(&self, other: &Label) -> bool {
-        self.clock.get(other.queue) >= other.position || other.is_known_by(self.label.serial)
+        self.clock.get(other.queue) >= other.position
+            || other.is_known_by(self.label.serial)
+            || other.parent.as_ref().is_some_and(|parent| self.follows(parent))
     }
 }
 
@@ -107,6 +112,11 @@ impl Queues {
     pub fn close(&mut self, id: Id) {
         self.all.entry(id).and_modify(|queue| queue.is_open = false);
         self.forget_if_over(id);
+    }
+
+    /// For a finished queue that the host will never ask about.
+    pub fn discard(&mut self, id: Id) {
+        self.all.remove(&id);
     }
 
     fn forget_if_over(&mut self, id: Id) {
@@ -173,23 +183,35 @@ impl Queues {
         queue.pending.pop_front().expect("a busy queue has a head")
     }
 
-    fn push(&mut self, id: Id, after: &[&Clock], name: Cow<'static, str>, action: Action) -> Clock {
+    fn push(
+        &mut self,
+        parent: Option<&Arc<Label>>,
+        id: Id,
+        after: &[&Clock],
+        name: Cow<'static, str>,
+        action: Action,
+    ) -> Clock {
         let mut clock = self.tail(id);
         after.iter().for_each(|other| clock.join(other));
         let is_news = |queue: &Queue, count: u64| {
             queue.unknown.front().is_some_and(|first| first.position <= count)
         };
+        // A body counts as issued with its node, when the host may have known less than now.
         clock.0.retain(|&(other, count)| {
-            other == id || self.all.get(&other).is_some_and(|q| is_news(q, count))
+            parent.is_some()
+                || other == id
+                || self.all.get(&other).is_some_and(|q| is_news(q, count))
         });
 
-        let (position, serial) = (clock.get(id) + 1, self.next_serial);
+        let (position, serial) =
+            (clock.get(id) + 1, parent.map_or(self.next_serial, |parent| parent.serial));
         let label = Arc::new(Label {
             name,
             queue: id,
             position,
             serial,
             known_from: AtomicU64::new(u64::MAX),
+            parent: parent.cloned(),
         });
         let queue = self.all.get_mut(&id).expect("an open queue exists");
         queue.clock.clone_from(&clock);
@@ -211,9 +233,21 @@ impl State {
         name: impl Into<Cow<'static, str>>,
         action: Action,
     ) -> Clock {
+        self.enqueue_within(None, id, after, name, action)
+    }
+
+    /// As `enqueue`, for an operation that may be a part of `parent`.
+    pub(super) fn enqueue_within(
+        &mut self,
+        parent: Option<&Arc<Label>>,
+        id: Id,
+        after: &[&Clock],
+        name: impl Into<Cow<'static, str>>,
+        action: Action,
+    ) -> Clock {
         let implicit = self.implicit_order(id);
         let after: Vec<&Clock> = after.iter().copied().chain([&implicit]).collect();
-        let clock = self.queues.push(id, &after, name.into(), action);
+        let clock = self.queues.push(parent, id, &after, name.into(), action);
         self.start_device();
         clock
     }

@@ -32,6 +32,7 @@ pub(crate) enum Touch {
 
 pub(crate) trait GlobalMemory {
     fn bytes(&mut self, address: u64, size: usize, touch: Touch) -> Result<&mut [u8], Trap>;
+    fn set_condition(&mut self, handle: u64, value: u32) -> Result<(), Trap>;
 }
 
 impl Step<'_, '_> {

@@ -283,6 +283,9 @@ impl Step<'_, '_> {
             .ok_or(Trap::Requested(CUresult::CUDA_ERROR_INVALID_PC))?;
         match (&callee.body, callee.name.as_str()) {
             (None, "__assertfail") => return Err(Trap::Requested(CUresult::CUDA_ERROR_ASSERT)),
+            (None, "cudaGraphSetConditional") => {
+                return self.set_condition(&slots(operands.get(position + 1))?);
+            }
             (None, name) => return Err(Trap::Unsupported(format!("the external function {name}"))),
             _ if self.thread.stack.len() + callee.frame_bytes + self.thread.callers.len() * 64
                 > MOST_STACK_BYTES =>
@@ -297,6 +300,20 @@ impl Step<'_, '_> {
         self.thread.enter(index, callee);
         self.pass((caller, &arguments), (self.thread.frame, &callee.params));
         Ok(())
+    }
+
+    fn set_condition(&mut self, arguments: &[Slot]) -> Result<(), Trap> {
+        let [handle @ Slot { size: 8, .. }, value @ Slot { size: 4, .. }] = arguments else {
+            return Err(malformed());
+        };
+        let frame = &self.thread.stack[self.thread.frame.first_byte..];
+        let read = |slot: &Slot| {
+            frame[slot.offset..][..slot.size]
+                .iter()
+                .rev()
+                .fold(0, |all, &byte| all << 8 | u64::from(byte))
+        };
+        self.memory.set_condition(read(handle), read(value) as u32)
     }
 
     fn leave(&mut self) -> Result<(), Trap> {

@@ -1,0 +1,140 @@
+//! Instantiating, updating and launching graphs.
+
+use std::ffi::{c_uint, c_ulonglong};
+use std::sync::Arc;
+
+use cudrive_sys::*;
+
+use super::Call;
+use super::c_values::{Handle, Out, required};
+use crate::machine::{Clock, Exec, Graph, Id, Node, Program, Status, Step, Work, fail};
+
+impl Call {
+    pub(super) fn cuGraphInstantiateWithFlags(
+        &mut self,
+        exec: Out<CUgraphExec>,
+        Handle(source): Handle,
+        flags: c_ulonglong,
+    ) -> Status {
+        let context = self.current()?;
+        self.check_capture_modes()?;
+        if flags != 0 {
+            return Err(fail!(
+                CUDA_ERROR_NOT_SUPPORTED,
+                "the emulator does not implement instantiation flags"
+            ));
+        }
+        let has_executable = self.execs.values().any(|exec| exec.source == source);
+        if self.get::<Graph>(source)?.is_body
+            || (has_executable && self.has_conditionals(source)?)
+        {
+            return Err(fail!(
+                CUDA_ERROR_NOT_SUPPORTED,
+                "a body has no executable, and a graph with one has one at most"
+            ));
+        }
+        let program = Arc::new(self.compile(source)?);
+        exec.set_handle(self.execs.add(Exec {
+            context,
+            source,
+            program,
+            last_launch: Clock::default(),
+        }))
+    }
+
+    pub(super) fn cuGraphExecDestroy(&mut self, Handle(id): Handle) -> Status {
+        self.check_capture_modes()?;
+        self.take::<Exec>(id).map(drop)
+    }
+
+    pub(super) fn cuGraphUpload(&mut self, Handle(id): Handle, stream: CUstream) -> Status {
+        self.stream_for_graph(id, stream).map(drop)
+    }
+
+    pub(super) fn cuGraphLaunch(&mut self, Handle(id): Handle, stream: CUstream) -> Status {
+        let stream = self.stream_for_graph(id, stream)?;
+        self.launch_graph(id, stream)
+    }
+
+    fn stream_for_graph(&mut self, id: Id, stream: CUstream) -> Status<Id> {
+        let stream = self.stream_for_work(stream)?;
+        let own = self.get::<Exec>(id)?.context;
+        self.check_current("the graph", own)?;
+        self.check_not_captured(stream).map(|()| stream)
+    }
+
+    pub(super) fn cuGraphExecUpdate_v2(
+        &mut self,
+        Handle(id): Handle,
+        Handle(graph): Handle,
+        info: Out<CUgraphExecUpdateResultInfo>,
+    ) -> Status {
+        let (mut new, exec) = (self.compile(graph)?, self.get::<Exec>(id)?);
+        if let Err((result, node)) = new.succeed(&exec.program) {
+            let errorNode = std::ptr::without_provenance_mut(node);
+            info.set(CUgraphExecUpdateResultInfo { result, errorNode, ..Default::default() })?;
+            return Err(fail!(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE));
+        }
+        exec.program = Arc::new(new);
+        info.set(CUgraphExecUpdateResultInfo::default())
+    }
+
+    pub(super) unsafe fn cuGraphExecKernelNodeSetParams_v2(
+        &mut self,
+        exec: Handle,
+        node: Handle,
+        params: Option<&CUDA_KERNEL_NODE_PARAMS>,
+    ) -> Status {
+        // SAFETY: the caller gives a pointer to each of the kernel's arguments.
+        let work = unsafe { self.kernel_work(required(params)?) }?;
+        self.replace_work(exec, node, work)
+    }
+
+    pub(super) unsafe fn cuGraphExecMemcpyNodeSetParams(
+        &mut self,
+        exec: Handle,
+        node: Handle,
+        params: Option<&CUDA_MEMCPY3D>,
+        context: CUcontext,
+    ) -> Status {
+        // SAFETY: the caller vouches for any host memory.
+        let work = unsafe { self.copy_work(required(params)?, context) }?;
+        self.replace_work(exec, node, work)
+    }
+
+    pub(super) fn cuGraphExecMemsetNodeSetParams(
+        &mut self,
+        exec: Handle,
+        node: Handle,
+        params: Option<&CUDA_MEMSET_NODE_PARAMS>,
+        context: CUcontext,
+    ) -> Status {
+        let work = self.fill_work(required(params)?, context)?;
+        self.replace_work(exec, node, work)
+    }
+
+    pub(super) fn cuGraphNodeSetEnabled(
+        &mut self,
+        exec: Handle,
+        node: Handle,
+        enabled: c_uint,
+    ) -> Status {
+        self.step(exec, node).map(|step| step.is_enabled = enabled != 0)
+    }
+
+    fn replace_work(&mut self, exec: Handle, node: Handle, work: Work<Arc<Program>>) -> Status {
+        let step = self.step(exec, node)?;
+        step.check_replaceable_by(&work)
+            .map_err(|why| fail!(CUDA_ERROR_INVALID_VALUE, "{why:?}"))?;
+        step.work = work;
+        Ok(())
+    }
+
+    fn step(&mut self, Handle(exec): Handle, Handle(node): Handle) -> Status<&mut Step> {
+        // The node must still be in its graph.
+        self.get::<Node>(node)?;
+        Arc::make_mut(&mut self.get::<Exec>(exec)?.program).step_mut(node).ok_or_else(|| {
+            fail!(CUDA_ERROR_INVALID_VALUE, "the executable has no such kernel, copy or fill node")
+        })
+    }
+}

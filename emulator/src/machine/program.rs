@@ -1,0 +1,183 @@
+//! Graphs as executables hold them: a list of steps, each after those that it depends on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use cudrive_sys::{CUgraphConditionalNodeType, CUgraphExecUpdateResult as Why, CUgraphNodeType};
+
+use super::{Action, Graph, Id, State, Status, Work, fail};
+
+#[derive(Clone, Default)]
+pub(crate) struct Program {
+    pub steps: Vec<Step>,
+    /// The number of chains that the steps fall into, each of which runs on one queue.
+    pub lanes: usize,
+    /// Its bodies' too.
+    pub conditions: Vec<Arc<Condition>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Step {
+    pub node: Id,
+    pub work: Work<Arc<Program>>,
+    /// Indices of earlier steps.
+    pub after: Vec<usize>,
+    pub lane: usize,
+    pub is_enabled: bool,
+}
+
+pub(crate) struct Condition {
+    pub handle: u64,
+    pub initial: Option<u32>,
+    pub value: AtomicU32,
+}
+
+#[derive(Clone)]
+pub(crate) struct Branch<Body> {
+    pub condition: Arc<Condition>,
+    pub kind: CUgraphConditionalNodeType,
+    pub bodies: Vec<Body>,
+}
+
+impl State {
+    pub fn compile(&mut self, graph: Id) -> Status<Program> {
+        let Graph { nodes, conditions, .. } = &*self.get::<Graph>(graph)?;
+        let (nodes, mut unused) = (nodes.clone(), conditions.clone());
+        let mut program = Program { conditions: unused.clone(), ..Program::default() };
+        let mut places = BTreeMap::new();
+        for node in self.sorted(&nodes)? {
+            let after = self.nodes[&node].dependencies.iter().map(|node| places[node]).collect();
+            let work = match self.nodes[&node].work.clone() {
+                Work::Plain(name, action) => Work::Plain(name, action),
+                Work::Record(event) => Work::Record(event),
+                Work::Wait(event) => Work::Wait(event),
+                Work::Child(child) => Work::Child(child),
+                Work::Conditional(Branch { condition, kind, bodies }) => {
+                    unused.retain(|other| other.handle != condition.handle);
+                    let bodies = bodies.into_iter().map(|body| self.compile_body(body));
+                    let bodies = bodies.collect::<Status<Vec<_>>>()?;
+                    program.conditions.extend(bodies.iter().flat_map(|b| b.conditions.clone()));
+                    Work::Conditional(Branch { condition, kind, bodies })
+                }
+            };
+            places.insert(node, program.steps.len());
+            program.steps.push(Step { node, work, after, lane: 0, is_enabled: true });
+        }
+        if !unused.is_empty() {
+            return Err(fail!(CUDA_ERROR_INVALID_VALUE, "a conditional handle has no node"));
+        }
+        program.assign_lanes();
+        Ok(program)
+    }
+
+    fn compile_body(&mut self, graph: Id) -> Status<Arc<Program>> {
+        let body = self.compile(graph)?;
+        if body.involves_host() {
+            return Err(fail!(CUDA_ERROR_INVALID_VALUE, "a body has a host or event node"));
+        }
+        Ok(Arc::new(body))
+    }
+
+    /// The nodes in an order that the edges allow, and otherwise in their own.
+    fn sorted(&self, nodes: &[Id]) -> Status<Vec<Id>> {
+        let (mut missing, mut dependants) = (BTreeMap::new(), BTreeMap::<Id, Vec<Id>>::new());
+        for &node in nodes {
+            let dependencies = &self.nodes[&node].dependencies;
+            dependencies.iter().for_each(|&other| dependants.entry(other).or_default().push(node));
+            missing.insert(node, dependencies.len());
+        }
+        let mut ready: BTreeSet<Id> = nodes.iter().copied().filter(|n| missing[n] == 0).collect();
+        let mut order = Vec::new();
+        while let Some(node) = ready.pop_first() {
+            order.push(node);
+            for later in dependants.remove(&node).unwrap_or_default() {
+                let count = missing.entry(later).or_default();
+                *count -= 1;
+                ready.extend((*count == 0).then_some(later));
+            }
+        }
+        match order.len() == nodes.len() {
+            true => Ok(order),
+            false => Err(fail!(CUDA_ERROR_INVALID_VALUE, "the graph has a cycle")),
+        }
+    }
+}
+
+impl Program {
+    /// A lane only ever continues along an edge, so it adds no order that would hide a race.
+    fn assign_lanes(&mut self) {
+        let mut ends = Vec::new();
+        for index in 0..self.steps.len() {
+            let mut lanes = self.steps[index].after.iter().map(|&at| (at, self.steps[at].lane));
+            let lane = lanes.find(|&(at, lane)| ends[lane] == at).map_or(ends.len(), |end| end.1);
+            ends.resize(ends.len().max(lane + 1), index);
+            (ends[lane], self.steps[index].lane) = (index, lane);
+        }
+        self.lanes = ends.len();
+    }
+
+    fn involves_host(&self) -> bool {
+        self.steps.iter().any(|step| match &step.work {
+            Work::Child(child) => child.involves_host(),
+            Work::Record(_) | Work::Wait(_) | Work::Plain(_, Action::Callback(_)) => true,
+            _ => false,
+        })
+    }
+
+    /// The step for a kernel, copy or fill node, which may be in a body. Queued launches keep theirs.
+    pub fn step_mut(&mut self, node: Id) -> Option<&mut Step> {
+        self.steps.iter_mut().find_map(|step| match step {
+            Step { work: Work::Conditional(branch), .. } => {
+                branch.bodies.iter_mut().find_map(|body| Arc::make_mut(body).step_mut(node))
+            }
+            Step { work: Work::Plain(_, Action::Nothing | Action::Callback(_)), .. } => None,
+            Step { work: Work::Plain(..), .. } => Some(step).filter(|step| step.node == node),
+            _ => None,
+        })
+    }
+
+    /// Takes on the node names and switches of `old`, or tells why and where it can't replace that.
+    pub fn succeed(&mut self, old: &Self) -> Result<(), (Why, Id)> {
+        if self.steps.len() != old.steps.len() {
+            return Err((Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, 0));
+        }
+        for (new, old) in self.steps.iter_mut().zip(&old.steps) {
+            if new.after != old.after {
+                return Err((Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, new.node));
+            }
+            old.check_replaceable_by(&new.work).map_err(|why| (why, new.node))?;
+            match (&mut new.work, &old.work) {
+                (Work::Child(new), Work::Child(old)) => Arc::make_mut(new).succeed(old)?,
+                (Work::Conditional(new), Work::Conditional(old)) => {
+                    let mut pairs = new.bodies.iter_mut().zip(&old.bodies);
+                    pairs.try_for_each(|(new, old)| Arc::make_mut(new).succeed(old))?;
+                }
+                _ => {}
+            }
+            (new.node, new.is_enabled) = (old.node, old.is_enabled);
+        }
+        Ok(())
+    }
+}
+
+impl Step {
+    pub fn check_replaceable_by(&self, new: &Work<Arc<Program>>) -> Result<(), Why> {
+        let shape = |work: &Work<Arc<Program>>| -> (CUgraphNodeType, [usize; 2]) {
+            let details = match work {
+                Work::Plain(_, Action::Copy { to, from, .. }) => {
+                    [to, from].map(|place| place.is_on_host().into())
+                }
+                Work::Plain(_, Action::Fill { to, .. }) => [to.is_on_host().into(), 0],
+                Work::Conditional(branch) => [branch.kind.0 as usize, branch.bodies.len()],
+                _ => [0, 0],
+            };
+            (work.node_type(), details)
+        };
+        match (shape(&self.work), shape(new)) {
+            (old, new) if old.0 != new.0 => Err(Why::CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED),
+            (old, new) if old.1 != new.1 => Err(Why::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED),
+            _ => Ok(()),
+        }
+    }
+}

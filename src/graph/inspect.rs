@@ -1,0 +1,155 @@
+//! Looking inside a graph.
+
+use std::ffi::{CStr, c_char};
+use std::ptr::null_mut;
+
+use super::{Graph, Node, NodeKind, Open};
+use crate::driver::{call, lock, out};
+use crate::error::error;
+use crate::library::probe_params;
+use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraphEdgeData, CUgraphNode, Function};
+use crate::{ErrorKind, LaunchConfig, Param, Result};
+
+/// What a kernel node launches.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelNode {
+    /// The kernel's name.
+    pub name: String,
+    /// Its grid, block and shared memory.
+    pub config: LaunchConfig,
+    /// The bytes of each argument, unless the kernel's parameters are not known.
+    pub args: Option<Vec<Vec<u8>>>,
+}
+
+pub(super) struct Edge {
+    pub earlier: Node,
+    pub later: Node,
+    /// It is more than a plain "after", as for a programmatic dependent launch.
+    pub has_data: bool,
+}
+
+impl Graph {
+    /// Its nodes, less those inside child graphs and conditional bodies.
+    #[doc(alias = "cuGraphGetNodes")]
+    pub fn nodes(&self) -> Result<Vec<Node>> {
+        self.read_nodes(&self.open()?)
+    }
+
+    /// The number of its [`nodes`](Self::nodes).
+    pub fn node_count(&self) -> Result<usize> {
+        self.nodes().map(|nodes| nodes.len())
+    }
+
+    /// Its edges, each as the earlier node and the later one.
+    #[doc(alias = "cuGraphGetEdges")]
+    pub fn edges(&self) -> Result<Vec<(Node, Node)>> {
+        Ok(self
+            .read_edges(&self.open()?)?
+            .into_iter()
+            .map(|edge| (edge.earlier, edge.later))
+            .collect())
+    }
+
+    /// What `node` does.
+    #[doc(alias = "cuGraphNodeGetType")]
+    pub fn node_kind(&self, node: Node) -> Result<NodeKind> {
+        self.check_owns(node)?;
+        kind_of(&self.open()?, node)
+    }
+
+    /// What the kernel node `node` launches. For another library's kernel, it needs a driver for
+    /// CUDA 12.3.
+    #[doc(alias = "cuGraphKernelNodeGetParams")]
+    pub fn kernel_node(&self, node: Node) -> Result<KernelNode> {
+        self.check_owns(node)?;
+        self.read_kernel(&self.open()?, node)
+    }
+
+    pub(super) fn read_nodes(&self, open: &Open<'_>) -> Result<Vec<Node>> {
+        // SAFETY: the graph is live and locked, and the array is null or has room for `count`.
+        let read = |nodes, count: &mut usize| unsafe {
+            call!(open, cuGraphGetNodes(self.as_raw(), nodes, count))
+        };
+        let mut count = out(|count| read(null_mut(), count))?;
+        let mut nodes = vec![CUgraphNode::default(); count];
+        if count > 0 {
+            read(nodes.as_mut_ptr(), &mut count)?;
+        }
+        Ok(nodes.into_iter().map(|raw| self.node(raw)).collect())
+    }
+
+    pub(super) fn read_edges(&self, open: &Open<'_>) -> Result<Vec<Edge>> {
+        // SAFETY: the graph is live and locked, and the arrays are null or have room for `count`.
+        let read = |from, to, data, count: &mut usize| unsafe {
+            // The older function fails on an edge that has data.
+            match call!(open, cuGraphGetEdges_v2(self.as_raw(), from, to, data, count)) {
+                Err(error) if error.kind() == ErrorKind::DriverTooOld => {
+                    call!(open, cuGraphGetEdges(self.as_raw(), from, to, count))
+                }
+                result => result,
+            }
+        };
+        let mut count = out(|count| read(null_mut(), null_mut(), null_mut(), count))?;
+        let (mut from, mut to) =
+            (vec![CUgraphNode::default(); count], vec![CUgraphNode::default(); count]);
+        let mut data = vec![CUgraphEdgeData::default(); count];
+        if count > 0 {
+            read(from.as_mut_ptr(), to.as_mut_ptr(), data.as_mut_ptr(), &mut count)?;
+        }
+        let edge = |((from, to), data): (_, CUgraphEdgeData)| Edge {
+            earlier: self.node(from),
+            later: self.node(to),
+            has_data: [data.from_port, data.to_port, data.type_] != [0; 3],
+        };
+        Ok(from.into_iter().zip(to).zip(data).map(edge).collect())
+    }
+
+    /// `node` is this graph's.
+    pub(super) fn read_kernel(&self, open: &Open<'_>, node: Node) -> Result<KernelNode> {
+        match kind_of(open, node)? {
+            NodeKind::Kernel => {}
+            other => return Err(error!(InvalidInput, "this is a {other:?} node, not a kernel's")),
+        }
+        // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
+        let launch: CUDA_KERNEL_NODE_PARAMS =
+            out(|to| unsafe { call!(open, cuGraphKernelNodeGetParams_v2(node.as_raw(), to)) })?;
+        let signature =
+            lock(&self.footprint).nodes.get(&node.key()).and_then(|needs| needs.kernel.clone());
+        let (name, params) = match signature {
+            Some(signature) => (signature.name.clone(), signature.params.clone().ok()),
+            // SAFETY: whoever added the node keeps its function live. The name is terminated.
+            None => unsafe {
+                let name: *const c_char =
+                    out(|name| call!(open, cuFuncGetName(name, launch.func)))?;
+                let ask = |index, offset: &mut _, size: &mut _| {
+                    open.cuFuncGetParamInfo(launch.func, index, offset, size)
+                };
+                (
+                    CStr::from_ptr(name).to_string_lossy().into_owned(),
+                    probe_params(Function::cuFuncGetParamInfo, ask).ok(),
+                )
+            },
+        };
+        let read = |(index, param): (usize, &Param)| {
+            // SAFETY: the node holds a pointer to its own copy of each argument.
+            unsafe {
+                std::slice::from_raw_parts((*launch.kernelParams.add(index)).cast(), param.size())
+            }
+            .to_vec()
+        };
+        let params = params.filter(|params| params.is_empty() || !launch.kernelParams.is_null());
+        let grid = (launch.gridDimX, launch.gridDimY, launch.gridDimZ);
+        let config =
+            LaunchConfig::new(grid, (launch.blockDimX, launch.blockDimY, launch.blockDimZ));
+        let args = params.map(|params| params.iter().enumerate().map(read).collect());
+        Ok(KernelNode { name, config: config.shared_memory(launch.sharedMemBytes as usize), args })
+    }
+}
+
+/// `node` belongs to the open graph.
+pub(super) fn kind_of(open: &Open<'_>, node: Node) -> Result<NodeKind> {
+    // SAFETY: the node is live and its graph locked, and the pointer is to a live integer.
+    out(|kind| unsafe { call!(open, cuGraphNodeGetType(node.as_raw(), kind)) })
+        .map(NodeKind::from_raw)
+}

@@ -1,0 +1,58 @@
+//! What a graph's work uses.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Access, Extent, Kept};
+use crate::library::Signature;
+use crate::memory::Allocation;
+
+/// What one piece of a graph's work uses, and so keeps alive.
+#[derive(Default)]
+pub(crate) struct Needs {
+    accesses: Vec<(Arc<Allocation>, Extent)>,
+    pub kernel: Option<Arc<Signature>>,
+    /// Nothing is known to be missing from the accesses.
+    pub is_complete: bool,
+}
+
+impl Needs {
+    pub fn of<'a>(accesses: impl IntoIterator<Item = Access<'a>>) -> Self {
+        let owned = |access: Access<'_>| (access.allocation.clone(), access.extent);
+        let accesses = accesses.into_iter().filter(Access::has_bytes).map(owned).collect();
+        Self { accesses, kernel: None, is_complete: true }
+    }
+
+    pub fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
+        self.accesses.iter().map(|(allocation, extent)| Access { allocation, extent: *extent })
+    }
+}
+
+/// The memory that a graph uses.
+#[derive(Clone, Default)]
+pub(crate) struct Footprint {
+    /// By the node's handle. Updating the node replaces its entry.
+    pub nodes: HashMap<usize, Arc<Needs>>,
+    /// What belongs to no single node: scratch memory, and work that takes several nodes.
+    pub loose: Vec<Arc<Needs>>,
+}
+
+impl Footprint {
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Needs>> {
+        self.nodes.values().chain(&self.loose)
+    }
+}
+
+/// The libraries, events, callbacks and user's values that a graph owns, each once.
+#[derive(Clone, Default)]
+pub(crate) struct KeptSet(HashMap<usize, Kept>);
+
+impl KeptSet {
+    pub fn add(&mut self, object: Kept) {
+        self.0.entry(Arc::as_ptr(&object).addr()).or_insert(object);
+    }
+
+    pub fn add_all(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+}

@@ -1,0 +1,228 @@
+//! Changing an executable, and what becomes of the buffers that it had.
+
+use crate::support::*;
+
+/// Captures `out = 3 * out + input`.
+fn capture_mix(
+    gpu: &Gpu,
+    out: &DeviceSlice<u32>,
+    input: &DeviceSlice<u32>,
+) -> Result<(Graph, Node)> {
+    gpu.a.capture_with(&CaptureOptions::new(), || {
+        fails(gpu.a.last_captured_node(), ErrorKind::InvalidInput, &["no single node"]);
+        gpu.mix(&gpu.a, &mut out.shared_mut(), input, 0)?;
+        gpu.a.last_captured_node()
+    })
+}
+
+fn set_mix(
+    gpu: &Gpu,
+    exec: &mut GraphExec,
+    node: Node,
+    out: &DeviceSlice<u32>,
+    input: &DeviceSlice<u32>,
+) -> Result<()> {
+    let (mix, len) = (gpu.library.kernel("mix")?, out.len() as u32);
+    // SAFETY: the tests give buffers of one length.
+    unsafe { exec.set_kernel(node, &mix, threads(len), (out.shared_mut(), input, 0u32, len)) }
+}
+
+fn pool_used(gpu: &Gpu) -> Result<usize> {
+    gpu.ctx.pool_stats().map(|stats| stats.used)
+}
+
+#[test]
+fn a_kernel_node_takes_new_arguments_a_new_grid_and_a_new_kernel() {
+    anywhere(|gpu| {
+        let (small, large) = (gpu.a.upload(&[1u32])?, gpu.a.upload(&[2u32; 100])?);
+        let (graph, node) = capture_mix(gpu, &small, &small)?;
+        let (mut exec, mut unchanged) = (graph.instantiate()?, graph.instantiate()?);
+        drop(graph);
+        // A launch that is queued keeps what it had.
+        gpu.stall(&gpu.a)?;
+        replay(&mut exec, &gpu.a)?;
+        set_mix(gpu, &mut exec, node, &large, &large)?;
+        replay(&mut exec, &gpu.b)?;
+        let add_one = gpu.ctx.load_library(IMAGES)?.kernel("add_one")?;
+        // SAFETY: the kernel updates one word.
+        unsafe { exec.set_kernel(node, &add_one, threads(1), (small.shared_mut(), 1u32))? };
+        drop(add_one);
+        replay(&mut exec, &gpu.a)?;
+        replay(&mut unchanged, &gpu.b)?;
+        assert_eq!((gpu.a.download(&small)?, gpu.a.download(&large)?), (vec![20], vec![8; 100]));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_replaced_buffer_lives_until_its_launches_end_and_no_longer() {
+    test_harness::isolated(|| {
+        let gpu = &Gpu::open(0)?;
+        let (out, first) = (gpu.a.zeros::<u32>(1)?, gpu.a.upload(&[5u32; 256])?);
+        let (graph, node) = capture_mix(gpu, &out, &first)?;
+        let (mut exec, gate) = (graph.instantiate()?, gpu.gate(&gpu.b)?);
+        replay(&mut exec, &gpu.b)?;
+        drop((graph, first));
+        // The first of these is never launched, and goes at once.
+        set_mix(gpu, &mut exec, node, &out, &gpu.a.zeros(1024)?)?;
+        set_mix(gpu, &mut exec, node, &out, &out)?;
+        gpu.a.synchronize()?;
+        assert_eq!(pool_used(gpu)?, 4 + 1024);
+        drop(gate);
+        gpu.b.synchronize()?;
+        gpu.a.synchronize()?;
+        assert_eq!((pool_used(gpu)?, gpu.a.download(&out)?), (4, vec![5]));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_replay_is_ordered_by_its_new_buffers_and_not_by_its_old() {
+    anywhere(|gpu| {
+        let (out, mut old, mut new) =
+            (gpu.a.zeros::<u32>(1)?, gpu.a.zeros::<u32>(1)?, gpu.a.zeros::<u32>(1)?);
+        let ((graph, node), third) = (capture_mix(gpu, &out, &old)?, gpu.ctx.create_stream()?);
+        let mut exec = graph.instantiate()?;
+        set_mix(gpu, &mut exec, node, &out, &new)?;
+        let _gate = gpu.gate(&third)?;
+        third.fill(&mut old, 1)?;
+        gpu.stall(&gpu.b)?;
+        gpu.b.fill(&mut new, 9)?;
+        replay(&mut exec, &gpu.a)?;
+        assert_eq!(gpu.a.download(&out)?, [9]);
+        Ok(())
+    });
+}
+
+#[test]
+fn copies_and_fills_change_whether_built_or_captured_and_can_be_switched_off() {
+    anywhere(|gpu| {
+        for is_captured in [false, true] {
+            let (mut x, mut y, mut z) =
+                (gpu.a.zeros::<u32>(4)?, gpu.a.zeros::<u32>(4)?, gpu.a.zeros::<u32>(4)?);
+            let (graph, [fill, copy]) = if is_captured {
+                gpu.a.capture_with(&CaptureOptions::new(), || {
+                    let fill = gpu.a.fill(&mut x, 0).and(gpu.a.last_captured_node())?;
+                    gpu.a.copy(&x, &mut y).and(gpu.a.last_captured_node()).map(|copy| [fill, copy])
+                })?
+            } else {
+                let graph = gpu.ctx.create_graph()?;
+                let fill = graph.add_fill(&[], &mut x, 0)?;
+                let copy = graph.add_copy(&[fill], &x, &mut y)?;
+                (graph, [fill, copy])
+            };
+            let mut exec = graph.instantiate()?;
+            exec.set_fill(fill, &mut z, 0x0102_0304)?;
+            exec.set_copy(copy, &z.slice(..2), &mut y.slice_mut(1..3))?;
+            replay(&mut exec, &gpu.b)?;
+            assert_eq!(gpu.a.download(&y)?, [0, 0x0102_0304, 0x0102_0304, 0]);
+
+            gpu.a.fill(&mut z, 7)?;
+            for (enabled, expected) in [(false, 7), (true, 0x0102_0304)] {
+                exec.set_enabled(fill, enabled)?;
+                replay(&mut exec, &gpu.b)?;
+                assert_eq!(gpu.a.download(&y.slice(1..2))?, [expected]);
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_bad_update_is_refused_and_changes_nothing() {
+    anywhere(|gpu| {
+        let (mut out, input) = (gpu.a.zeros::<u32>(1)?, gpu.a.upload(&[2u32])?);
+        let ((graph, node), (_, foreign)) =
+            (capture_mix(gpu, &out, &input)?, capture_mix(gpu, &out, &out)?);
+        let mut copied = gpu.a.zeros::<u32>(1)?;
+        let (copy, empty) = (graph.add_copy(&[node], &out, &mut copied)?, graph.add_empty(&[])?);
+        let mut exec = graph.instantiate()?;
+        let too_late = graph.add_fill(&[], &mut out, 1)?;
+
+        let invalid = |result, word| fails(result, ErrorKind::InvalidInput, &[word]);
+        invalid(set_mix(gpu, &mut exec, foreign, &out, &out), "another graph");
+        invalid(set_mix(gpu, &mut exec, copy, &out, &out), "Copy node");
+        invalid(exec.set_fill(node, &mut out, 1), "Kernel node");
+        invalid(exec.set_enabled(empty, false), "Empty node");
+        invalid(exec.set_copy(copy, &input.slice(..0), &mut out.slice_mut(..0)), "set_enabled");
+        invalid(exec.set_copy(copy, &gpu.ctx.alloc_pinned(1)?, &mut out), "pinned");
+        exec.set_fill(too_late, &mut out, 1).unwrap_err();
+        // SAFETY: it is refused.
+        let result =
+            unsafe { exec.set_kernel(node, &gpu.library.kernel("mix")?, threads(1), (&mut out,)) };
+        fails(result, ErrorKind::ArgumentMismatch, &["takes 4 arguments"]);
+        replay(&mut exec, &gpu.a)?;
+        assert_eq!(gpu.a.download(&copied)?, [2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_new_capture_replaces_all_the_work_and_releases_the_old() {
+    test_harness::isolated(|| {
+        let gpu = &Gpu::open(0)?;
+        let out = gpu.a.zeros::<u32>(1)?;
+        let (graph, node) = capture_mix(gpu, &out, &gpu.a.upload(&[1u32; 256])?)?;
+        let mut exec = graph.instantiate()?;
+        drop(graph);
+        for value in [2u32, 3] {
+            gpu.stall(&gpu.b)?;
+            replay(&mut exec, &gpu.b)?;
+            exec.update(&capture_mix(gpu, &out, &gpu.a.upload(&[value])?)?.0)?;
+        }
+        replay(&mut exec, &gpu.a)?;
+        // The first graph's names still serve.
+        set_mix(gpu, &mut exec, node, &out, &out)?;
+        replay(&mut exec, &gpu.a)?;
+        assert_eq!(gpu.a.download(&out)?, [18 * 4]);
+        gpu.ctx.synchronize()?;
+        gpu.ctx.synchronize()?;
+        assert_eq!(pool_used(gpu)?, 8);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_refused_update_gives_the_reason_and_the_node() {
+    anywhere(|gpu| {
+        let mut out = gpu.a.upload(&[1u32])?;
+        let mut exec = gpu
+            .a
+            .capture(|| gpu.a.fill(&mut out, 2).and(gpu.bump(&gpu.a, &out, 1)))?
+            .instantiate()?;
+        let shorter = gpu.a.capture(|| gpu.bump(&gpu.a, &out, 9))?;
+        let error =
+            fails(exec.update(&shorter), ErrorKind::UpdateRefused, &["nodes or edges differ"]);
+        assert_eq!(error.node(), None);
+
+        let (other_kind, culprit) = gpu.a.capture_with(&CaptureOptions::new(), || {
+            let first = gpu.bump(&gpu.a, &out, 9).and(gpu.a.last_captured_node());
+            gpu.bump(&gpu.a, &out, 9).and(first)
+        })?;
+        let words = ["another kind", "node 0", "\"bump\""];
+        let error = fails(exec.update(&other_kind), ErrorKind::UpdateRefused, &words);
+        assert_eq!(error.node(), Some(culprit));
+        replay(&mut exec, &gpu.a)?;
+        assert_eq!(gpu.a.download(&out)?, [3]);
+        Ok(())
+    });
+}
+
+#[test]
+fn scratch_that_an_update_replaces_in_one_node_stays_for_the_others() {
+    anywhere(|gpu| {
+        let mut out = gpu.a.zeros::<u32>(1)?;
+        let (graph, fill) = gpu.a.capture_with(&CaptureOptions::new(), || {
+            let mut scratch = gpu.a.upload(&[6u32])?;
+            let fill = gpu.a.fill(&mut scratch, 1).and(gpu.a.last_captured_node());
+            gpu.mix(&gpu.a, &mut out, &scratch, 0).and(fill)
+        })?;
+        let mut exec = graph.instantiate()?;
+        drop(graph);
+        exec.set_fill(fill, &mut out, 1)?;
+        gpu.ctx.synchronize()?;
+        replay(&mut exec, &gpu.b)?;
+        assert_eq!(gpu.a.download(&out)?, [9]);
+        Ok(())
+    });
+}
