@@ -3,7 +3,7 @@
 set -uo pipefail
 
 usage() {
-    echo "usage: $0 test|examples|sanitize|bench OUTDIR [ARGUMENTS FOR THE TESTS...]" >&2
+    echo "usage: $0 test|examples|sanitize|bench OUTDIR [ARGUMENTS FOR THE TESTS OR THE BENCHMARK...]" >&2
     exit 2
 }
 
@@ -27,7 +27,7 @@ run_mode() {
     case $mode in
         test) for binary in tests/*; do attempt "$binary" --include-ignored "$@"; done ;;
         examples) for binary in examples/*; do attempt "$binary"; done ;;
-        bench) attempt bench/bench "$out" ;;
+        bench) attempt bench/bench "$out" "$@" ;;
         sanitize)
             # Failed calls are left to the tests, which make many on purpose.
             sanitizer=(compute-sanitizer --tool=memcheck --leak-check=full --track-stream-ordered-races=all

@@ -1,84 +1,190 @@
-//! Times a checked launch beside the same launch through the raw driver: `bench [OUTDIR]`.
+//! Times the same work through the raw driver, cudarc and cudrive.
+//!
+//! `bench OUTDIR [PREFIX...]` runs the rows whose names start so, or all. `bench --own` runs those
+//! that need no GPU.
 
-use std::ffi::c_void;
+mod api;
+mod copies;
+mod graphs;
+mod launches;
+mod measure;
+mod overhead;
+mod pipeline;
+mod plot;
+
+use std::num::NonZeroUsize;
 use std::path::Path;
-use std::time::Instant;
+use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
-use cudrive::sys::CUresult;
-use cudrive::{Context, LaunchConfig};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
 
-const ROUNDS: usize = 1001;
-/// Few enough that the driver's queue never fills, which would time the device and not the host.
-const LAUNCHES: usize = 200;
-const LEN: usize = 256;
+use crate::api::{Cudarc, Cudrive, Raw};
+use crate::copies::Direction;
+use crate::graphs::Kernels;
+use crate::measure::{Round, Row};
 
-fn main() -> Result<()> {
-    let ctx = Context::new(0)?;
-    let (device, version) = (ctx.device().name()?, cudrive::driver_version()?);
-    ensure!(!device.contains("emulator"), "the benchmark needs a real GPU");
-    let (_current, driver, stream) = (ctx.enter()?, cudrive::sys::driver()?, ctx.create_stream()?);
-    let add = ctx.load_library(include_str!("../../kernels/vector.ptx"))?.kernel("add")?;
-    let (a, b, mut sum) =
-        (stream.upload(&[1f32; LEN])?, stream.upload(&[2f32; LEN])?, stream.zeros::<f32>(LEN)?);
+const MIB: usize = 1 << 20;
+const GIB: usize = 1 << 30;
+/// Powers of two, close together where cudrive changes its method.
+const COPY_SIZES: [u32; 18] =
+    [6, 9, 12, 14, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 28, 30, 32];
+const DIRECTIONS: [(&str, Direction); 2] =
+    [("up", Direction::Upload), ("down", Direction::Download)];
 
-    // Both sides use one stream, so its handle is out and each checked launch also asks about capture.
-    let (function, raw_stream, len) = (add.as_raw_function(), stream.as_raw(), LEN as u32);
-    let addresses = [a.as_ptr(), b.as_ptr(), sum.as_ptr()];
-    let launch_raw = || {
-        let mut params: [*const c_void; 4] = [
-            (&raw const addresses[0]).cast(),
-            (&raw const addresses[1]).cast(),
-            (&raw const addresses[2]).cast(),
-            (&raw const len).cast(),
-        ];
-        let (params, no_extra) = (params.as_mut_ptr().cast(), std::ptr::null_mut());
-        // SAFETY: the kernel reads `len` floats of two buffers and writes `len` of the third.
-        let status = unsafe {
-            driver.cuLaunchKernel(function, 1, 1, 1, len, 1, 1, 0, raw_stream, params, no_extra)
-        };
-        ensure!(status == CUresult::CUDA_SUCCESS, "the raw launch failed: {status:?}");
-        Ok(())
-    };
+type Contenders<'a> = Vec<(&'static str, Option<Round<'a>>)>;
 
-    let mut times = [Vec::new(), Vec::new()];
-    for round in 0..2 * ROUNDS {
-        // Raw, checked, checked, raw: neither side always goes first.
-        let side = round.div_ceil(2) % 2;
-        stream.zero(&mut sum)?;
-        stream.synchronize()?;
-        let start = Instant::now();
-        for _ in 0..LAUNCHES {
-            match side {
-                0 => launch_raw()?,
-                // SAFETY: as for the raw launch.
-                _ => unsafe {
-                    stream.launch(&add, LaunchConfig::for_elements(LEN), (&a, &b, &mut sum, len))
-                }?,
-            }
-        }
-        times[side].push(start.elapsed().as_secs_f64() * 1e6 / LAUNCHES as f64);
-        ensure!(stream.download(&sum)? == [3.0; LEN], "the result is wrong");
-    }
-
-    let [raw, checked] = times.map(quartiles);
-    println!(
-        "{device}, CUDA {version}: µs for a launch, as median (quartiles) of {ROUNDS} interleaved rounds"
-    );
-    for (name, [low, median, high]) in [("raw", raw), ("cudrive", checked)] {
-        println!("{name:8} {median:.3} ({low:.3} to {high:.3})");
-    }
-    println!("ratio    {:.3}", checked[1] / raw[1]);
-    if let Some(dir) = std::env::args_os().nth(1) {
-        let rows = serde_json::json!([{ "name": "launch", "raw": raw[1], "cudrive": checked[1] }]);
-        let report =
-            serde_json::json!({ "device": device, "driver": version.to_string(), "rows": rows });
-        std::fs::write(Path::new(&dir).join("bench.json"), format!("{report:#}\n"))?;
-    }
-    Ok(())
+struct Apis {
+    raw: Raw,
+    cudarc: Cudarc,
+    untracked: Cudarc,
+    cudrive: Cudrive,
 }
 
-fn quartiles(mut samples: Vec<f64>) -> [f64; 3] {
-    samples.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| samples[samples.len() * quarter / 4])
+/// The rounds that `$row` makes for each API, with `$raw` in the driver's place if it is given.
+macro_rules! all {
+    ($apis:ident, $row:path $(, $arg:expr)*) => { all!($apis with &$apis.raw, $row $(, $arg)*) };
+    ($apis:ident with $raw:expr, $row:path $(, $arg:expr)*) => {
+        || Ok(vec![
+            ("raw", $row($raw $(, $arg)*)?),
+            ("cudarc", $row(&$apis.cudarc $(, $arg)*)?),
+            ("cudarc_untracked", $row(&$apis.untracked $(, $arg)*)?),
+            ("cudrive", $row(&$apis.cudrive $(, $arg)*)?),
+        ])
+    };
+}
+
+struct Table {
+    prefixes: Vec<String>,
+    rows: Vec<Row>,
+}
+
+impl Table {
+    fn wants(&self, name: &str) -> bool {
+        self.prefixes.is_empty() || self.prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    fn add<'a>(
+        &mut self,
+        name: &str,
+        rounds: usize,
+        contenders: impl FnOnce() -> Result<Contenders<'a>>,
+    ) -> Result<()> {
+        if self.wants(name) {
+            self.rows.push(Row::measure(name, rounds, contenders()?)?);
+        }
+        Ok(())
+    }
+
+    fn add_calls(&mut self, apis: &Apis) -> Result<()> {
+        let (raw, mut pushing) = (&apis.raw, apis.raw.clone());
+        pushing.pushes_context = true;
+        self.add("launch", 601, all!(apis, launches::launch))?;
+        self.add(
+            "launch_no_context",
+            201,
+            all!(apis with &pushing, launches::launch_with_no_context, raw),
+        )?;
+        self.add("tensor_op", 301, all!(apis, launches::allocate_and_launch, 256, false))?;
+        self.add("step_256m", 61, all!(apis, launches::allocate_and_launch, 256 * MIB / 4, true))?;
+        self.add("launch_8_threads", 41, all!(apis, launches::launch_on_threads, raw))?;
+        self.add("replay_200", 501, all!(apis, graphs::replay, Kernels::TINY, false))?;
+        self.add("pipeline", 61, all!(apis, pipeline::pipeline, true))?;
+        self.add("pipeline_no_events", 61, all!(apis, pipeline::pipeline, false))?;
+        self.add("graph_parallel", 101, all!(apis, graphs::replay, Kernels::NARROW, true))?;
+        self.add("graph_parallel_tiny", 301, all!(apis, graphs::replay, Kernels::TINY, true))?;
+        self.add("graph_parallel_full", 41, all!(apis, graphs::replay, Kernels::FILLING, true))?;
+        [1000, 10_000, 100_000].into_iter().try_for_each(|nodes| {
+            let round = || Ok(vec![("cudrive", Some(graphs::parallelize(&apis.cudrive, nodes)?))]);
+            self.add(&format!("parallelize_{nodes}"), 3, round)
+        })
+    }
+
+    fn add_copies(&mut self, apis: &Apis) -> Result<()> {
+        let data = std::cell::LazyCell::new(|| copies::pattern(4 * GIB));
+        let first = |bytes: usize| &data[..bytes / 4];
+        self.add("upload_64m", 21, all!(apis, copies::plain, Direction::Upload, first(64 * MIB)))?;
+        self.add("upload_1g", 3, all!(apis, copies::plain, Direction::Upload, first(GIB)))?;
+        self.add("download_1g", 3, all!(apis, copies::download_into_new_vec, first(GIB)))?;
+        for (prefix, most, most_pinned) in
+            [("copy", 4 * GIB, 256 * MIB), ("two_cores", 256 * MIB, 0)]
+        {
+            if prefix == "two_cores" {
+                // That is what a process that started on two cores would choose.
+                copies::confine_to_two_cores()?;
+                apis.cudrive.ctx.set_staging_threads(NonZeroUsize::new(2).expect("it is not zero"));
+            }
+            for bytes in
+                COPY_SIZES.map(|power| 1 << power).into_iter().filter(|&bytes| bytes <= most)
+            {
+                for (name, direction) in DIRECTIONS {
+                    let name = format!("{prefix}_{name}_{}", plot::size_name(bytes));
+                    self.add(&name, (256 * MIB / bytes).clamp(2, 100) + 1, || {
+                        let pinned = (bytes <= most_pinned)
+                            .then(|| copies::pinned(&apis.raw, direction, first(bytes)));
+                        Ok(vec![
+                            ("raw", copies::plain(&apis.raw, direction, first(bytes))?),
+                            ("cudrive", copies::plain(&apis.cudrive, direction, first(bytes))?),
+                            ("pinned", pinned.transpose()?),
+                        ])
+                    })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn draw(&self, path: &Path) -> Result<()> {
+        let panel = |direction| {
+            let find = |bytes: usize| {
+                let name = format!("copy_{direction}_{}", plot::size_name(bytes));
+                Some((bytes, self.rows.iter().find(|row| row.name == name)?))
+            };
+            COPY_SIZES.into_iter().filter_map(|power| find(1 << power)).collect()
+        };
+        plot::draw(path, [("Upload", panel("up")), ("Download", panel("down"))])
+    }
+}
+
+/// They need a driver of their own, and so a process. It prints its table, and then its rows as JSON.
+fn own_rows() -> Result<Value> {
+    let output =
+        Command::new(std::env::current_exe()?).arg("--own").stderr(Stdio::inherit()).output()?;
+    let text = String::from_utf8(output.stdout)?;
+    let (table, rows) = text
+        .trim_end()
+        .rsplit_once('\n')
+        .filter(|_| output.status.success())
+        .context("`bench --own` failed")?;
+    println!("{table}");
+    Ok(serde_json::from_str(rows)?)
+}
+
+fn main() -> Result<()> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let (dir, prefixes) = match &args[..] {
+        [flag] if flag == "--own" => {
+            println!("{}", Value::from_iter(overhead::rows()?.iter().map(Row::to_json)));
+            return Ok(());
+        }
+        [dir, prefixes @ ..] if !dir.starts_with('-') => (Path::new(dir), prefixes.to_vec()),
+        _ => bail!("usage: bench OUTDIR [PREFIX...], or bench --own"),
+    };
+    std::fs::create_dir_all(dir).with_context(|| format!("cannot make {dir:?}"))?;
+    let cudrive = Cudrive::new()?;
+    let (device, driver) = (cudrive.ctx.device().name()?, cudrive::driver_version()?.to_string());
+    ensure!(!device.contains("emulator"), "the benchmark needs a real GPU");
+    // cudarc leaves the context current on this thread.
+    let (cudarc, untracked) = (Cudarc::new(true)?, Cudarc::new(false)?);
+    let apis = Apis { raw: Raw::new(cudrive.ctx.as_raw())?, cudarc, untracked, cudrive };
+
+    println!("{device}, CUDA {driver}. Medians in µs, ± half the distance between the quartiles.");
+    let mut table = Table { prefixes, rows: Vec::new() };
+    let own = if table.wants("own") { own_rows()? } else { json!([]) };
+    table.add_calls(&apis)?;
+    table.add_copies(&apis)?;
+    table.draw(&dir.join("copies.svg"))?;
+    let rows = Value::from_iter(table.rows.iter().map(Row::to_json));
+    let report = json!({ "device": device, "driver": driver, "rows": rows, "own": own });
+    Ok(std::fs::write(dir.join("bench.json"), format!("{report:#}\n"))?)
 }

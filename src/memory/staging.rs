@@ -12,7 +12,7 @@ use crate::{Context, ErrorKind, Result, Stream};
 
 pub(super) const CHUNK_BYTES: usize = 2 << 20;
 const DEFAULT_LIMIT: usize = 64 << 20;
-const DEFAULT_THREADS: usize = 8;
+const DEFAULT_THREADS: usize = 12;
 /// Small copies share a chunk, each on cache lines of its own.
 const GRAIN: usize = 128;
 
@@ -70,7 +70,7 @@ impl Context {
 
     /// Caps the threads that one large upload or download uses, counting the caller's.
     ///
-    /// By default it is the number of cores, up to 8. They end before the copy returns.
+    /// By default it is the number of cores, up to 12. They end before the copy returns.
     pub fn set_staging_threads(&self, threads: NonZeroUsize) {
         self.0.staging.threads.store(threads.get(), Ordering::Relaxed);
     }

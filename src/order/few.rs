@@ -17,6 +17,10 @@ impl<T> Few<T> {
         self.inline.iter().flatten().chain(&self.spilled)
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.inline.iter_mut().flatten().chain(&mut self.spilled)
+    }
+
     #[inline]
     pub fn push(&mut self, item: T) {
         match self.inline.iter_mut().find(|slot| slot.is_none()) {

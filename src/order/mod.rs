@@ -20,6 +20,7 @@ mod few;
 mod footprint;
 mod recording;
 mod retired;
+mod shortcut;
 mod stamps;
 mod timeline;
 mod tracker;

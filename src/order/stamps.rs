@@ -31,6 +31,12 @@ impl Stamps {
         self.all.push(Stamp { mark, extent });
     }
 
+    /// Moves the stamp on `timeline` for exactly `extent` to `epoch`.
+    pub fn renew(&mut self, timeline: *const Timeline, extent: Extent, epoch: u64) {
+        let is_it = |stamp: &&mut Stamp| Arc::as_ptr(&stamp.mark.timeline) == timeline && stamp.extent == extent;
+        self.all.iter_mut().filter(is_it).for_each(|stamp| stamp.mark.epoch = epoch);
+    }
+
     /// Records a use in `timeline`'s current epoch, which `is_last` if it follows all that it
     /// conflicts with. Returns the bytes that its stamp can answer for.
     pub fn add(&mut self, timeline: &Arc<Timeline>, used: Extent, is_last: bool) -> Extent {

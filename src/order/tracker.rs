@@ -1,9 +1,9 @@
 //! Who is using one allocation: queued work, work that is still being queued, and the host.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::few::Few;
+use super::shortcut::Shortcut;
 use super::stamps::Stamps;
 use super::timeline::Locked;
 use super::{Extent, Mark, Timeline};
@@ -14,18 +14,9 @@ use crate::error::error;
 
 pub(crate) struct Tracker {
     bytes: usize,
-    /// The epoch and kind of a stamp on the whole allocation, or zero.
-    ///
-    /// A conflicting use must first end that epoch, under its stream's lock. So whoever holds the
-    /// lock and finds the current epoch here has nothing to wait for and nothing to stamp.
-    shortcut: AtomicU64,
+    shortcut: Shortcut,
     uses: Mutex<Uses>,
     loan_ended: Condvar,
-}
-
-#[inline]
-fn shortcut(epoch: u64, writes: bool) -> u64 {
-    2 * epoch + u64::from(writes)
 }
 
 #[derive(Default)]
@@ -63,7 +54,7 @@ impl Tracker {
     pub fn new(bytes: usize) -> Self {
         Self {
             bytes,
-            shortcut: AtomicU64::new(0),
+            shortcut: Shortcut::default(),
             uses: Mutex::default(),
             loan_ended: Condvar::new(),
         }
@@ -77,9 +68,21 @@ impl Tracker {
     /// Allocating counts as a write. The caller still holds the turn that `mark` came from.
     #[inline]
     pub fn stamp_first_write(&mut self, mark: Mark) {
-        *self.shortcut.get_mut() = shortcut(mark.epoch, true);
+        self.shortcut.set(&mark.timeline, true);
         let extent = self.whole(true).extent;
         self.uses.get_mut().unwrap_or_else(PoisonError::into_inner).stamps.add_first(mark, extent);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Uses> {
+        self.take_shortcut(lock(&self.uses))
+    }
+
+    /// Brings the stamps up to date, and sends every use through the lock until the next is settled.
+    fn take_shortcut<'a>(&self, mut uses: MutexGuard<'a, Uses>) -> MutexGuard<'a, Uses> {
+        if let Some((timeline, epoch, writes)) = self.shortcut.take() {
+            uses.stamps.renew(timeline, self.whole(writes).extent, epoch);
+        }
+        uses
     }
 }
 
@@ -94,11 +97,12 @@ impl Uses {
 }
 
 impl<'a> Claim<'a> {
-    /// Whether the stream whose lock is held, now in `epoch`, has this covered already.
+    /// Whether the shortcut settles it on `timeline`, whose lock is held and which is in `epoch`.
     #[inline]
-    pub(super) fn is_stamped(&self, epoch: u64) -> bool {
-        let found = self.tracker.shortcut.load(Ordering::Relaxed);
-        found == shortcut(epoch, true) || found == shortcut(epoch, self.extent.writes)
+    pub(super) fn is_stamped(&self, timeline: &Timeline, epoch: u64) -> bool {
+        let Self { tracker, extent } = self;
+        tracker.shortcut.covers(epoch, extent.writes)
+            || (extent.contains(tracker.whole(true).extent) && tracker.shortcut.renew(timeline, extent.writes))
     }
 
     /// Makes `own` wait for the conflicting uses, and stamps it as the newest.
@@ -109,7 +113,7 @@ impl<'a> Claim<'a> {
         others: &mut [Locked<'_>],
     ) -> Result<Option<Obstacle<'a>>> {
         let Self { tracker, extent } = self;
-        let mut uses = lock(&tracker.uses);
+        let mut uses = tracker.lock();
         if uses.host_guards.iter().any(|guard| guard.conflicts(extent)) {
             return Err(error!(
                 Busy,
@@ -133,9 +137,9 @@ impl<'a> Claim<'a> {
         }
         let is_whole = uses.stamps.add(timeline, extent, true).contains(tracker.whole(true).extent);
         let is_unhindered = uses.host_guards.is_empty() && uses.loans.iter().next().is_none();
-        let value =
-            if is_whole && is_unhindered { shortcut(timeline.epoch(), extent.writes) } else { 0 };
-        tracker.shortcut.store(value, Ordering::Relaxed);
+        if is_whole && is_unhindered {
+            tracker.shortcut.set(timeline, extent.writes);
+        }
         Ok(None)
     }
 
@@ -143,12 +147,12 @@ impl<'a> Claim<'a> {
     pub(super) fn begin_loan(self, timeline: &Arc<Timeline>) {
         let loan =
             Loan { extent: self.extent, thread: ThreadTag::current(), timeline: timeline.clone() };
-        self.lock_and_clear_shortcut().loans.push(loan);
+        self.tracker.lock().loans.push(loan);
     }
 
     /// Stamps the work of the loan, now that all of it is queued. The caller holds `timeline`'s lock.
     pub(super) fn end_loan(self, timeline: &Arc<Timeline>) {
-        let mut uses = self.lock_and_clear_shortcut();
+        let mut uses = self.tracker.lock();
         let (thread, mut found) = (ThreadTag::current(), false);
         let is_it = |loan: &Loan| {
             loan.extent == self.extent
@@ -175,7 +179,7 @@ impl<'a> Claim<'a> {
     /// Keeps conflicting device work off, and waits for what there is. [`Self::remove_host_guard`]
     /// must follow, even after an error.
     pub fn add_host_guard(self) -> Result<()> {
-        let mut uses = self.lock_and_clear_shortcut();
+        let mut uses = self.tracker.lock();
         uses.host_guards.push(self.extent);
         if uses.loans_against(self.extent).any(|loan| loan.thread == ThreadTag::current()) {
             return Err(error!(Busy, "an enclosing with_ptrs declares this pinned memory"));
@@ -195,12 +199,6 @@ impl<'a> Claim<'a> {
         }
     }
 
-    fn lock_and_clear_shortcut(self) -> MutexGuard<'a, Uses> {
-        let uses = lock(&self.tracker.uses);
-        self.tracker.shortcut.store(0, Ordering::Relaxed);
-        uses
-    }
-
     fn outlast_loans(self) -> MutexGuard<'a, Uses> {
         let mut uses = lock(&self.tracker.uses);
         uses.sleepers += 1;
@@ -210,6 +208,6 @@ impl<'a> Claim<'a> {
             .wait_while(uses, |uses| uses.is_lent_to_another_thread(self.extent));
         uses = woken.unwrap_or_else(PoisonError::into_inner);
         uses.sleepers -= 1;
-        uses
+        self.tracker.take_shortcut(uses)
     }
 }

@@ -119,7 +119,7 @@ impl Timeline {
     ) -> Result<(Locked<'a>, bool)> {
         let (own, mut all) = (self.lock(), claims.clone());
         let (ordered, epoch) = (runs_now(&own)?, self.epoch());
-        if !ordered || all.all(|claim| claim.is_stamped(epoch)) {
+        if !ordered || all.all(|claim| claim.is_stamped(self, epoch)) {
             return Ok((own, ordered));
         }
         self.settle(own, claims, runs_now)
@@ -137,7 +137,7 @@ impl Timeline {
         let (mut needed, mut others) = (Vec::new(), Vec::new());
         loop {
             let epoch = self.epoch();
-            let mut unsettled = claims.clone().filter(|claim| !claim.is_stamped(epoch));
+            let mut unsettled = claims.clone().filter(|claim| !claim.is_stamped(self, epoch));
             let settle = |claim: Claim<'b>| claim.settle(self, &mut own, &mut others).transpose();
             let Some(obstacle) = unsettled.find_map(settle).transpose()? else {
                 return Ok((own, true));

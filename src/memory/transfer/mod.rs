@@ -3,6 +3,7 @@
 //! The device never sees the user's memory, only staging that the crate owns. So that memory is done
 //! with when a call returns, even if the call fails or the slice happens to be pinned.
 
+mod host;
 mod pipeline;
 
 use std::mem::MaybeUninit;
@@ -65,6 +66,7 @@ impl Stream {
         let room = unsafe {
             std::slice::from_raw_parts_mut(elements.as_mut_ptr() as *mut _, source.byte_len())
         };
+        host::prefer_huge_pages(room);
         self.download_bytes(source.access(false), room)?;
         // SAFETY: every byte was just written, and any bytes are a `T`.
         unsafe { elements.set_len(source.len()) };

@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::Mutex;
 use std::thread;
 
+use super::host::copy_uncached;
 use crate::context::Current;
 use crate::driver::{Raw, call, lock};
 use crate::memory::block::host_ptr;
@@ -42,7 +43,7 @@ impl Piece for &[u8] {
 
     unsafe fn before(&self, staged: u64, device: u64) -> (u64, u64) {
         // SAFETY: as the caller promises.
-        unsafe { host_ptr(staged).copy_from_nonoverlapping(self.as_ptr(), self.len()) };
+        unsafe { copy_uncached(self.as_ptr(), host_ptr(staged), self.len()) };
         (device, staged)
     }
 
@@ -62,7 +63,7 @@ impl Piece for &mut [MaybeUninit<u8>] {
 
     unsafe fn after(self, staged: u64) {
         // SAFETY: as the caller promises.
-        unsafe { host_ptr(staged).copy_to_nonoverlapping(self.as_mut_ptr().cast(), self.len()) };
+        unsafe { copy_uncached(host_ptr(staged), self.as_mut_ptr().cast(), self.len()) };
     }
 }
 

@@ -1,0 +1,100 @@
+//! The operations that the rows are written in, so that every contender does the same work.
+
+mod cudarc;
+mod cudrive;
+mod raw;
+
+use anyhow::Result;
+
+pub use self::cudarc::Cudarc;
+pub use self::cudrive::Cudrive;
+pub use self::raw::Raw;
+pub(crate) use self::raw::call;
+
+pub const KERNELS: &str = include_str!("../../../kernels/vector.ptx");
+const BLOCK: u32 = 256;
+
+/// Each implementation is the plain way to do these with that API.
+pub trait Api: Sync {
+    type Stream: Send + Sync;
+    type Event;
+    type Buffer: Send + Sync;
+    type Pinned;
+    type Exec;
+
+    /// Whether it keeps memory in order across streams without the caller's events.
+    fn orders_memory(&self) -> bool;
+    fn can_capture(&self) -> bool {
+        true
+    }
+
+    fn stream(&self) -> Result<Self::Stream>;
+    fn synchronize(&self, stream: &Self::Stream) -> Result<()>;
+    fn event(&self) -> Result<Self::Event>;
+    fn record(&self, stream: &Self::Stream, event: &Self::Event) -> Result<()>;
+    fn wait(&self, stream: &Self::Stream, event: &Self::Event) -> Result<()>;
+
+    fn alloc(&self, stream: &Self::Stream, len: usize) -> Result<Self::Buffer>;
+    fn upload(&self, stream: &Self::Stream, from: &[f32], to: &mut Self::Buffer) -> Result<()>;
+    /// The data is there on return, for both.
+    fn download(&self, stream: &Self::Stream, from: &Self::Buffer) -> Result<Vec<f32>>;
+    fn download_into(
+        &self,
+        stream: &Self::Stream,
+        from: &Self::Buffer,
+        to: &mut [f32],
+    ) -> Result<()>;
+
+    fn pinned(&self, values: &[f32]) -> Result<Self::Pinned>;
+    fn read_pinned(&self, pinned: &Self::Pinned) -> Result<Vec<f32>>;
+    fn copy_in(
+        &self,
+        stream: &Self::Stream,
+        from: &Self::Pinned,
+        to: &mut Self::Buffer,
+    ) -> Result<()>;
+    fn copy_out(
+        &self,
+        stream: &Self::Stream,
+        from: &Self::Buffer,
+        to: &mut Self::Pinned,
+    ) -> Result<()>;
+
+    /// The kernels of that name.
+    ///
+    /// # Safety
+    /// Each buffer has at least `len` elements, and uses on other streams are in order.
+    unsafe fn add(
+        &self,
+        stream: &Self::Stream,
+        inputs: [&Self::Buffer; 2],
+        sum: &mut Self::Buffer,
+        len: u32,
+    ) -> Result<()>;
+    /// # Safety
+    /// As for `add`.
+    unsafe fn churn(
+        &self,
+        stream: &Self::Stream,
+        state: &mut Self::Buffer,
+        steps: u32,
+        len: u32,
+    ) -> Result<()>;
+
+    /// If `parallel`, independent work may run side by side, should the API offer that.
+    fn capture(
+        &self,
+        stream: &Self::Stream,
+        parallel: bool,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<Self::Exec>;
+    /// # Safety
+    /// The captured buffers are live.
+    unsafe fn replay(&self, stream: &Self::Stream, exec: &mut Self::Exec) -> Result<()>;
+
+    fn filled(&self, stream: &Self::Stream, value: f32, len: usize) -> Result<Self::Buffer> {
+        let mut buffer = self.alloc(stream, len)?;
+        self.upload(stream, &vec![value; len], &mut buffer)?;
+        self.synchronize(stream).map(|()| buffer)
+    }
+}

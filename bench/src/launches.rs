@@ -1,0 +1,113 @@
+//! Rows for the cost of single calls.
+
+use std::ptr::null_mut;
+use std::sync::Barrier;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use crate::api::{Api, Raw, call};
+use crate::measure::{Round, time_each};
+
+/// Few enough that the driver's queue never fills, which would time the device and not the host.
+const CALLS: usize = 200;
+const LEN: usize = 256;
+const THREADS: usize = 8;
+
+/// A stream, and buffers for `1 + 2`. They are dropped before it.
+struct Sum<A: Api> {
+    inputs: [A::Buffer; 2],
+    sum: A::Buffer,
+    stream: A::Stream,
+}
+
+impl<A: Api> Sum<A> {
+    fn new(api: &A) -> Result<Self> {
+        let stream = api.stream()?;
+        let inputs = [api.filled(&stream, 1.0, LEN)?, api.filled(&stream, 2.0, LEN)?];
+        Ok(Self { inputs, sum: api.filled(&stream, 0.0, LEN)?, stream })
+    }
+
+    /// Launches on `inputs`, which have `LEN` elements that nothing writes any more.
+    #[inline]
+    fn launch(&mut self, api: &A, inputs: Option<&[A::Buffer; 2]>) -> Result<()> {
+        let inputs = inputs.unwrap_or(&self.inputs).each_ref();
+        // SAFETY: all three have `LEN` elements, and only this stream writes one.
+        unsafe { api.add(&self.stream, inputs, &mut self.sum, LEN as u32) }
+    }
+
+    fn launch_into_new(&self, api: &A, len: usize) -> Result<A::Buffer> {
+        let mut sum = api.alloc(&self.stream, len.max(LEN))?;
+        // SAFETY: all three have `LEN` elements or more, and only this stream uses them.
+        unsafe { api.add(&self.stream, self.inputs.each_ref(), &mut sum, LEN as u32) }.map(|()| sum)
+    }
+
+    fn finish(&self, api: &A, check: Option<&A::Buffer>) -> Result<()> {
+        if let Some(sum) = check {
+            ensure!(api.download(&self.stream, sum)?[..LEN] == [3.0; LEN], "the sum is wrong");
+        }
+        api.synchronize(&self.stream)
+    }
+}
+
+pub fn launch<A: Api>(api: &A) -> Result<Option<Round<'_>>> {
+    let mut work = Sum::new(api)?;
+    Ok(Some(Box::new(move |check| {
+        let time = time_each(CALLS, || work.launch(api, None))?;
+        work.finish(api, check.then_some(&work.sum)).map(|()| time)
+    })))
+}
+
+/// cudarc makes its context current at the first call, and leaves it so.
+pub fn launch_with_no_context<'a, A: Api>(api: &'a A, raw: &'a Raw) -> Result<Option<Round<'a>>> {
+    let mut work = Sum::new(api)?;
+    Ok(Some(Box::new(move |check| {
+        call!(raw.driver, cuCtxSetCurrent(null_mut()))?;
+        let time = time_each(CALLS, || work.launch(api, None))?;
+        call!(raw.driver, cuCtxSetCurrent(raw.context))?;
+        work.finish(api, check.then_some(&work.sum)).map(|()| time)
+    })))
+}
+
+/// Allocates `len` elements, launches and drops them; and then waits if `waits`.
+pub fn allocate_and_launch<A: Api>(api: &A, len: usize, waits: bool) -> Result<Option<Round<'_>>> {
+    let work = Sum::new(api)?;
+    Ok(Some(Box::new(move |check| {
+        let time = time_each(if waits { CALLS / 10 } else { CALLS }, || {
+            drop(work.launch_into_new(api, len)?);
+            if waits { api.synchronize(&work.stream) } else { Ok(()) }
+        })?;
+        let last = check.then(|| work.launch_into_new(api, len)).transpose()?;
+        work.finish(api, last.as_ref()).map(|()| time)
+    })))
+}
+
+/// The time from the first thread's start to the last one's end, for each launch of any thread.
+pub fn launch_on_threads<'a, A: Api>(api: &'a A, raw: &'a Raw) -> Result<Option<Round<'a>>> {
+    let shared = Sum::new(api)?;
+    let mut all = (0..THREADS).map(|_| Sum::new(api)).collect::<Result<Vec<_>>>()?;
+    Ok(Some(Box::new(move |check| {
+        let (start_line, shared) = (Barrier::new(THREADS), &shared);
+        let run = |work: &mut Sum<A>| -> Result<(Instant, Instant)> {
+            let entered = call!(raw.driver, cuCtxSetCurrent(raw.context))
+                .and_then(|()| work.launch(api, Some(&shared.inputs)));
+            start_line.wait();
+            let start = Instant::now();
+            entered.and_then(|()| {
+                (0..CALLS).try_for_each(|_| work.launch(api, Some(&shared.inputs)))
+            })?;
+            Ok((start, Instant::now()))
+        };
+        let spans = std::thread::scope(|scope| {
+            let threads: Vec<_> = all.iter_mut().map(|work| scope.spawn(|| run(work))).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().expect("a launch does not panic"))
+                .collect::<Result<Vec<_>>>()
+        })?;
+        all.iter().try_for_each(|work| work.finish(api, check.then_some(&work.sum)))?;
+        let (start, end) =
+            spans.iter().fold(spans[0], |all, one| (all.0.min(one.0), all.1.max(one.1)));
+        Ok((end - start).as_secs_f64() * 1e6 / (THREADS * CALLS) as f64)
+    })))
+}

@@ -1,0 +1,57 @@
+//! Lets one stream go on using an allocation without taking its lock.
+
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+
+use super::Timeline;
+
+/// Stands for the newest stamp, if that is on the whole allocation. Whoever locks the allocation's
+/// uses [takes](Self::take) it first, so while it is set nothing else has happened to them.
+#[derive(Default)]
+pub(super) struct Shortcut {
+    /// The stamp's true epoch and its kind, or zero. An epoch alone names its timeline only while
+    /// it is current, hence the other field.
+    value: AtomicU64,
+    /// Only compared. The stamp keeps it alive.
+    timeline: AtomicPtr<Timeline>,
+}
+
+#[inline]
+fn pack(epoch: u64, writes: bool) -> u64 {
+    2 * epoch + u64::from(writes)
+}
+
+impl Shortcut {
+    /// The caller holds `timeline`'s lock, and has the allocation's uses to itself.
+    #[inline]
+    pub fn set(&self, timeline: &Timeline, writes: bool) {
+        self.timeline.store(std::ptr::from_ref(timeline).cast_mut(), Ordering::Relaxed);
+        self.value.store(pack(timeline.epoch(), writes), Ordering::Release);
+    }
+
+    /// Whether a use in `epoch`, under its stream's lock, has nothing to wait for or to stamp.
+    /// A conflicting use would first have to end that epoch, under the same lock.
+    #[inline]
+    pub fn covers(&self, epoch: u64, writes: bool) -> bool {
+        let found = self.value.load(Ordering::Relaxed);
+        found == pack(epoch, true) || found == pack(epoch, writes)
+    }
+
+    /// Moves a stamp of this kind on `timeline`, whose lock is held, to the current epoch.
+    /// Tells whether there was one.
+    #[inline]
+    pub fn renew(&self, timeline: &Timeline, writes: bool) -> bool {
+        let (found, new) = (self.value.load(Ordering::Acquire), pack(timeline.epoch(), writes));
+        found != 0
+            && found % 2 == new % 2
+            && std::ptr::eq(self.timeline.load(Ordering::Relaxed), timeline)
+            && self.value.compare_exchange(found, new, Ordering::AcqRel, Ordering::Relaxed).is_ok()
+    }
+
+    /// Clears it, and gives the stamp's timeline, true epoch and kind. The caller has locked the uses.
+    pub fn take(&self) -> Option<(*const Timeline, u64, bool)> {
+        // Only the holder of that lock can change a zero.
+        let is_set = self.value.load(Ordering::Relaxed) != 0;
+        let found = is_set.then(|| self.value.swap(0, Ordering::AcqRel))?;
+        Some((self.timeline.load(Ordering::Relaxed).cast_const(), found / 2, found % 2 == 1))
+    }
+}
