@@ -34,6 +34,7 @@ impl ContextCore {
 
     /// For every other call. The driver counts many as unsafe for captures, and would kill one that
     /// this thread has begun, or that any thread has begun in global mode.
+    #[inline]
     pub fn enter_relaxed(&self) -> Result<Current> {
         let mut current = self.enter()?;
         current.relax()?;

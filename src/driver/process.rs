@@ -33,6 +33,11 @@ pub(crate) fn check_usable() -> Result<()> {
 }
 
 #[inline]
+pub(crate) fn may_call_driver() -> bool {
+    !is_forked() && !in_callback()
+}
+
+#[inline]
 pub(crate) fn is_forked() -> bool {
     FORKED.load(Ordering::Relaxed)
 }

@@ -12,6 +12,7 @@ pub(crate) struct Relaxed {
 }
 
 impl Relaxed {
+    #[inline]
     pub fn new(driver: &'static Driver) -> Result<Self> {
         let previous = exchange_mode(driver, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
         Ok(Self { driver, previous })

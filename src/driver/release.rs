@@ -26,8 +26,13 @@ pub fn set_error_handler(handler: impl Fn(Error) + Send + Sync + 'static) {
 }
 
 /// Hands an error that has no caller to the user's handler.
+#[inline]
 pub(crate) fn report(result: Result<()>) {
-    let Err(error) = result else { return };
+    result.unwrap_or_else(hand_over);
+}
+
+#[cold]
+fn hand_over(error: Error) {
     // At exit the driver may go first, taking everything with it.
     if process::is_forked() || error.has_code(CUresult::CUDA_ERROR_DEINITIALIZED) {
         return;

@@ -4,8 +4,8 @@ use std::sync::{Arc, Weak};
 
 use super::block::{ALIGNMENT, Block, Kind};
 use crate::context::{ContextCore, Owned};
-use crate::driver::call;
-use crate::driver::release::release;
+use crate::driver::release::{release, report};
+use crate::driver::{call, process};
 use crate::error::error;
 use crate::order::{Mark, Scratch, Timeline, Tracker};
 use crate::{ErrorKind, Result};
@@ -20,13 +20,6 @@ pub(crate) struct Allocation {
     home: Option<Arc<Timeline>>,
     /// Where it goes for reuse, while the capture that made it lasts.
     pub(super) scratch: Weak<Scratch>,
-}
-
-/// An allocation that nothing refers to any more.
-struct Orphan {
-    block: Owned<Block>,
-    tracker: Tracker,
-    home: Option<Arc<Timeline>>,
 }
 
 /// The bytes in `len` elements, if that can be allocated at all.
@@ -89,13 +82,12 @@ impl Allocation {
 
     /// As dropping it, but returns the error.
     pub(super) fn free(mut self) -> Result<()> {
-        self.take_orphan().map_or(Ok(()), Orphan::free)
+        self.free_block()
     }
 
     /// Blocks until its uses so far have finished.
     pub(super) fn wait_for_uses(&self) -> Result<()> {
-        let marks = uses(&self.tracker, self.home.as_ref());
-        marks.iter().try_for_each(Mark::wait)
+        self.uses().iter().try_for_each(Mark::wait)
     }
 
     pub(super) fn wait_and_free(mut self) -> Result<()> {
@@ -103,33 +95,17 @@ impl Allocation {
         self.block.take().map_or(Ok(()), Owned::destroy_now)
     }
 
-    #[inline]
-    fn take_orphan(&mut self) -> Option<Orphan> {
-        let block = self.block.take()?;
-        let tracker = std::mem::replace(&mut self.tracker, Tracker::new(0));
-        Some(Orphan { block, tracker, home: self.home.take() })
+    /// The declared uses, and whatever else was queued on its own stream.
+    fn uses(&self) -> Vec<Mark> {
+        self.home.iter().map(Timeline::mark).chain(self.tracker.whole(true).conflicts()).collect()
     }
-}
 
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        if let Some(orphan) = self.take_orphan() {
-            release(move || orphan.free());
-        }
-    }
-}
-
-/// The declared uses, and whatever else was queued on its own stream.
-fn uses(tracker: &Tracker, home: Option<&Arc<Timeline>>) -> Vec<Mark> {
-    home.map(Timeline::mark).into_iter().chain(tracker.whole(true).conflicts()).collect()
-}
-
-impl Orphan {
-    fn free(self) -> Result<()> {
-        let Self { block, tracker, home } = self;
+    /// Nothing refers to it any more.
+    fn free_block(&mut self) -> Result<()> {
+        let Some(block) = self.block.take() else { return Ok(()) };
         let mut outcome = Ok(());
-        if let (Kind::Pool, Some(home)) = (block.kind, &home) {
-            match home.turn_to_free(tracker.whole(true)) {
+        if let (Kind::Pool, Some(home)) = (block.kind, &self.home) {
+            match home.turn_to_free(self.tracker.whole(true)) {
                 Ok(Some(turn)) => {
                     let (block, _context) = block.into_parts();
                     // SAFETY: this was its last owner, and the turn follows all of its uses.
@@ -141,7 +117,7 @@ impl Orphan {
                 Err(error) => outcome = Err(error),
             }
         }
-        let mut marks = uses(&tracker, home.as_ref());
+        let mut marks = self.uses();
         if block.kind != Kind::Pool {
             // The driver's own free would wait as long, but its header does not promise to.
             marks.retain(|mark| !mark.outlast());
@@ -151,5 +127,17 @@ impl Orphan {
         }
         block.context().clone().retired.push(marks, Arc::new(block));
         outcome
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // It is large, so it is moved only if it must be.
+        if process::may_call_driver() {
+            report(self.free_block());
+        } else if self.block.is_some() {
+            let allocation = std::mem::replace(self, Self::new(None, 0, None));
+            release(move || allocation.free());
+        }
     }
 }
