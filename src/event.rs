@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use crate::driver::{call, is_ready, lock, out, process};
 use crate::error::error;
-use crate::order::{Capturable, Kept, Mark, OwnedEvent, Recording, Seen, Turn, Work, create_event};
+use crate::order::{
+    Capturable, Kept, Mark, OwnedEvent, Recording, Seen, Turn, Work, confirm_reached, create_event,
+};
 use crate::sys::{CUevent, CUevent_flags, CUresult, Driver, Function};
 use crate::{Context, Result, Stream};
 
@@ -172,6 +174,8 @@ impl Event {
         if let (Ok(true), Some(mark)) = (&reached, self.trusted_mark(&state))
             && state.records == records
         {
+            // SAFETY: the event is live, and the lock keeps it from being recorded anew.
+            unsafe { confirm_reached(&cu, self.shared.raw.raw()) }?;
             mark.timeline.note_finished(mark.epoch);
         }
         drop(state);

@@ -106,6 +106,18 @@ impl Table {
         self.add("upload_64m", 21, all!(apis, copies::plain, Direction::Upload, first(64 * MIB)))?;
         self.add("upload_1g", 3, all!(apis, copies::plain, Direction::Upload, first(GIB)))?;
         self.add("download_1g", 3, all!(apis, copies::download_into_new_vec, first(GIB)))?;
+        for threads in [1, 2, 4, 8, 16, 12] {
+            apis.cudrive
+                .ctx
+                .set_staging_threads(NonZeroUsize::new(threads).expect("it is not zero"));
+            let round = || {
+                Ok(vec![(
+                    "cudrive",
+                    copies::plain(&apis.cudrive, Direction::Upload, first(GIB / 2))?,
+                )])
+            };
+            self.add(&format!("threads_{threads}_up_512m"), 3, round)?;
+        }
         for (prefix, most, most_pinned) in
             [("copy", 4 * GIB, 256 * MIB), ("two_cores", 256 * MIB, 0)]
         {

@@ -32,7 +32,7 @@ pub fn draw(path: &Path, panels: [(&str, Vec<(usize, &Row)>); 2]) -> Result<()> 
             .build_cartesian_2d(6u32..32, 0.0..60.0)?;
         chart
             .configure_mesh()
-            .max_light_lines(0)
+            .light_line_style(TRANSPARENT)
             .x_label_formatter(&|power| size_name(1 << power))
             .y_label_formatter(&|speed| format!("{speed:.0}"))
             .label_style(("sans-serif", 14))
@@ -60,4 +60,20 @@ pub fn draw(path: &Path, panels: [(&str, Vec<(usize, &Row)>); 2]) -> Result<()> 
             .draw()?;
     }
     Ok(page.present()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_draws_the_rows_that_were_measured() {
+        let row = Row { name: String::new(), times: vec![("cudrive", Some([100.0; 3]))] };
+        let path = std::env::temp_dir().join(format!("cudrive-plot-{}.svg", std::process::id()));
+        draw(&path, [("Upload", vec![(1 << 20, &row), (1 << 22, &row)]), ("Download", vec![])])
+            .unwrap();
+        let picture = std::fs::read_to_string(&path).unwrap();
+        std::fs::remove_file(path).unwrap();
+        assert!(picture.contains("plain slice, cudrive") && picture.contains("1m"));
+    }
 }

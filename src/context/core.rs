@@ -6,7 +6,9 @@ use crate::driver::release::{insist, release, report};
 use crate::driver::{self, Raw, Relaxed, call, lock, out};
 use crate::error::error;
 use crate::order::Retired;
-use crate::sys::{CUcontext, CUctx_st, CUstream, CUstream_flags, CUstream_st, Driver};
+use crate::sys::{
+    CUcontext, CUctx_st, CUevent_flags, CUevent_st, CUstream, CUstream_flags, CUstream_st, Driver,
+};
 use crate::{Device, Result};
 
 /// Keeps the driver's context alive.
@@ -18,10 +20,17 @@ pub(crate) struct ContextCore {
     pub device: Device,
     pub retired: Retired,
     raw: Raw<CUctx_st>,
-    /// For freeing pool blocks that nothing uses any more. It never has to wait.
-    idle_stream: Mutex<Option<Raw<CUstream_st>>>,
+    idle: Idle,
     activity: Mutex<Activity>,
     waits_ended: Condvar,
+}
+
+/// A stream that never has to wait, for freeing pool blocks that nothing uses any more, and an event
+/// for it. Either is null if it could not be made.
+#[derive(Default)]
+struct Idle {
+    stream: Raw<CUstream_st>,
+    event: Raw<CUevent_st>,
 }
 
 /// A wait for the whole context kills any capture in it, so the two never overlap.
@@ -38,15 +47,25 @@ impl ContextCore {
         // SAFETY: the pointer is to a live handle, and `Drop` balances the retain.
         let raw =
             out(|raw| unsafe { call!(driver, cuDevicePrimaryCtxRetain(raw, device.as_raw())) })?;
-        Ok(Self {
+        let mut core = Self {
             driver,
             device,
             retired: Retired::default(),
             raw: Raw(raw),
-            idle_stream: Mutex::default(),
+            idle: Idle::default(),
             activity: Mutex::default(),
             waits_ended: Condvar::new(),
-        })
+        };
+        let (cu, idle) = (core.enter()?, &mut core.idle);
+        // SAFETY: both pointers are to live handles, which `Drop` destroys.
+        unsafe {
+            call!(
+                cu,
+                cuStreamCreate(&mut idle.stream.0, CUstream_flags::CU_STREAM_NON_BLOCKING.0)
+            )?;
+            call!(cu, cuEventCreate(&mut idle.event.0, CUevent_flags::CU_EVENT_DISABLE_TIMING.0))?;
+        }
+        Ok(core)
     }
 
     #[inline]
@@ -54,16 +73,21 @@ impl ContextCore {
         self.raw.0
     }
 
-    /// A stream of its own that has no work, made on first use. The context is current.
-    pub fn idle_stream(&self) -> Result<CUstream> {
-        let (mut stream, flags) =
-            (lock(&self.idle_stream), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
-        if let Some(Raw(raw)) = *stream {
-            return Ok(raw);
+    pub fn idle_stream(&self) -> CUstream {
+        self.idle.stream.0
+    }
+
+    /// Makes a new stream follow all that the host has waited for, which it does anyway.
+    /// `compute-sanitizer` knows that only of older streams, and would report races.
+    ///
+    /// # Safety
+    /// `stream` is a live stream of this context, which is current.
+    pub unsafe fn introduce(&self, stream: CUstream) -> Result<()> {
+        // SAFETY: the handles are live. Another thread's record of the event serves as well.
+        unsafe {
+            call!(self.driver, cuEventRecord(self.idle.event.0, self.idle.stream.0))?;
+            call!(self.driver, cuStreamWaitEvent(stream, self.idle.event.0, 0))
         }
-        // SAFETY: the pointer is to a live handle, and `Drop` destroys the stream.
-        let raw = insist(|| out(|raw| unsafe { call!(self.driver, cuStreamCreate(raw, flags)) }))?;
-        Ok(stream.insert(Raw(raw)).0)
     }
 
     /// Refuses `what`, which belongs to `self`, for use in `user`.
@@ -110,16 +134,22 @@ impl ContextCore {
 
 impl Drop for ContextCore {
     fn drop(&mut self) {
-        let (driver, device, stream) =
-            (self.driver, self.device, std::mem::take(&mut self.idle_stream));
+        let (driver, device, idle) = (self.driver, self.device, std::mem::take(&mut self.idle));
         release(move || {
-            let _relaxed = insist(|| Relaxed::new(driver))?;
-            // SAFETY: the stream is live, and nothing else has its handle.
-            report(
-                lock(&stream).take().map_or(Ok(()), |stream| unsafe {
+            let (_relaxed, Idle { stream, event }) = (insist(|| Relaxed::new(driver))?, idle);
+            // SAFETY: each is null or live, and nothing else has its handle.
+            unsafe {
+                report(if event.0.is_null() {
+                    Ok(())
+                } else {
+                    call!(driver, cuEventDestroy_v2(event.0))
+                });
+                report(if stream.0.is_null() {
+                    Ok(())
+                } else {
                     call!(driver, cuStreamDestroy_v2(stream.0))
-                }),
-            );
+                });
+            }
             // SAFETY: this balances the retain, and nothing of ours uses the context any more.
             unsafe { call!(driver, cuDevicePrimaryCtxRelease_v2(device.as_raw())) }
         });

@@ -135,6 +135,12 @@ impl fmt::Display for Version {
 #[derive(Debug)]
 pub(crate) struct Raw<T>(pub *mut T);
 
+impl<T> Default for Raw<T> {
+    fn default() -> Self {
+        Self(std::ptr::null_mut())
+    }
+}
+
 // SAFETY: the driver's handles may be used from any thread.
 unsafe impl<T> Send for Raw<T> {}
 // SAFETY: as above; where calls must not overlap, the handle's owner holds a lock.

@@ -9,7 +9,7 @@ use super::block::Block;
 use super::{Allocation, AsView, DeviceSlice, Pool};
 use crate::driver::{lock, process};
 use crate::order::{Access, Capturable, Recording, Scratch, Turn, Work};
-use crate::{Context, ErrorKind, Result, Stream};
+use crate::{Context, Error, ErrorKind, Result, Stream};
 
 const ALLOCATE: Work = Work("allocate", Capturable::ByThisCrate);
 
@@ -48,7 +48,7 @@ impl Stream {
     #[inline]
     fn alloc_from<T: Pod>(&self, pool: Option<&Pool>, len: usize) -> Result<DeviceSlice<T>> {
         let allocation = match byte_count::<T>(len)? {
-            0 => Arc::new(Allocation::new(None, 0, None)),
+            0 => Arc::new(Allocation::empty()),
             bytes => {
                 self.context().make_room_for(bytes, "device", || self.allocate(pool, bytes))?
             }
@@ -56,41 +56,37 @@ impl Stream {
         Ok(DeviceSlice::new(allocation, self.clone(), len))
     }
 
+    #[inline]
     fn allocate(&self, pool: Option<&Pool>, bytes: usize) -> Result<Arc<Allocation>> {
-        let turn = self.timeline().turn(ALLOCATE, [])?;
+        let mut turn = self.timeline().turn(ALLOCATE, [])?;
         let Some(recording) = turn.recording().cloned() else {
-            return self.allocate_in(turn, pool, bytes, Weak::new());
+            return self.allocate_in(&mut turn, pool, bytes).map(Arc::new);
         };
         drop(turn);
-        let allocation = self.allocate_scratch(&recording, pool, bytes)?;
-        // The graph owns it, and its next user follows the last, even if neither declares it.
-        let access =
-            Access { allocation: &allocation, extent: allocation.tracker.whole(true).extent };
-        drop(self.timeline().turn(ALLOCATE, [access])?);
-        Ok(allocation)
+        self.allocate_scratch(&recording, pool, bytes)
     }
 
     /// Allocates on the stream of `turn`, memory that will be freed on `self`.
+    #[inline]
     fn allocate_in(
         &self,
-        mut turn: Turn<'_>,
+        turn: &mut Turn<'_>,
         pool: Option<&Pool>,
         bytes: usize,
-        scratch: Weak<Scratch>,
-    ) -> Result<Arc<Allocation>> {
-        let (block, born) = match pool {
-            Some(pool) => (pool.allocate(&mut turn, bytes)?, Some(turn.mark())),
-            None => (Block::plain(self.context().core(), bytes)?, None),
+    ) -> Result<Allocation> {
+        let Some(pool) = pool else {
+            let block = Block::plain(self.context().core(), bytes)?;
+            return Ok(Allocation::of_block(block, bytes, Some(self.timeline())));
         };
-        let mut allocation = Allocation::new(Some(block), bytes, Some(self.timeline()));
-        allocation.scratch = scratch;
-        if let Some(mark) = born {
-            allocation.tracker.stamp_first_write(mark);
-        }
-        Ok(Arc::new(allocation))
+        // SAFETY: the block was just allocated, in this context.
+        let mut allocation =
+            unsafe { Allocation::pooled(pool.allocate(turn, bytes)?, bytes, self.timeline()) };
+        allocation.tracker.stamp_first_write(turn);
+        Ok(allocation)
     }
 
     /// Ordinary memory, because a graph with allocation nodes can't be cloned or instantiated twice.
+    #[inline(never)]
     fn allocate_scratch(
         &self,
         recording: &Recording,
@@ -100,14 +96,19 @@ impl Stream {
         // Plain memory that was asked for by name is not swapped with pool memory.
         let reusable = pool.is_some() == self.context().has_pools();
         let scratch = reusable.then(|| recording.scratch_of(self.timeline()));
-        if let Some(reused) =
-            scratch.as_ref().and_then(|scratch| take_best_fit(recording, scratch, bytes))
-        {
-            return Ok(reused);
-        }
-        let side = recording.side_stream(self)?;
-        let scratch = scratch.as_ref().map_or_else(Weak::new, Arc::downgrade);
-        self.allocate_in(side.timeline().turn(ALLOCATE, [])?, pool, bytes, scratch)
+        let reused = scratch.as_ref().and_then(|scratch| take_best_fit(recording, scratch, bytes));
+        let fresh = || -> Result<Arc<Allocation>> {
+            let side = recording.side_stream(self)?;
+            let mut allocation =
+                self.allocate_in(&mut side.timeline().turn(ALLOCATE, [])?, pool, bytes)?;
+            allocation.scratch = scratch.as_ref().map_or_else(Weak::new, Arc::downgrade);
+            Ok(Arc::new(allocation))
+        };
+        let allocation = reused.map_or_else(fresh, Ok)?;
+        // The graph owns it, and its next user follows the last, even if neither declares it.
+        let extent = allocation.tracker.whole(true).extent;
+        drop(self.timeline().turn(ALLOCATE, [Access { allocation: &allocation, extent }])?);
+        Ok(allocation)
     }
 }
 
@@ -145,23 +146,29 @@ impl Context {
     ) -> Result<R> {
         process::check_usable()?;
         self.core().release_finished();
-        let mut result = allocate();
-        let ran_out =
-            |result: &Result<R>| result.as_ref().is_err_and(|e| e.kind() == ErrorKind::OutOfMemory);
-        if ran_out(&result) && self.core().retired.drain() {
-            result = allocate();
-        }
-        if !ran_out(&result) {
-            return result;
-        }
-        let free = match self.memory_info() {
-            Ok(info) if memory == "device" => {
-                format!(", with {} of {} free", info.free, info.total)
+        allocate().or_else(|error| self.retry(error, bytes, memory, &allocate))
+    }
+
+    #[cold]
+    fn retry<R>(
+        &self,
+        error: Error,
+        bytes: usize,
+        memory: &str,
+        allocate: &dyn Fn() -> Result<R>,
+    ) -> Result<R> {
+        let ran_out = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
+        let result =
+            if ran_out(&error) && self.core().retired.drain() { allocate() } else { Err(error) };
+        result.map_err(|error| {
+            if !ran_out(&error) {
+                return error;
             }
-            _ => String::new(),
-        };
-        result.map_err(|e| {
-            e.doing(format_args!("cannot allocate {bytes} bytes of {memory} memory{free}"))
+            let info = self.memory_info().ok().filter(|_| memory == "device");
+            let free = info.map_or_else(String::new, |info| {
+                format!(", with {} of {} free", info.free, info.total)
+            });
+            error.doing(format_args!("cannot allocate {bytes} bytes of {memory} memory{free}"))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! A block and its uses, and the ways in which it is freed.
+//! Memory and its uses, and the ways in which it is freed.
 
 use std::sync::{Arc, Weak};
 
@@ -14,15 +14,21 @@ use crate::{ErrorKind, Result};
 pub(crate) struct Allocation {
     pub tracker: Tracker,
     address: u64,
-    /// None if it has no bytes.
-    block: Option<Owned<Block>>,
-    /// The stream that it is freed on.
-    home: Option<Arc<Timeline>>,
+    backing: Backing,
     /// Where it goes for reuse, while the capture that made it lasts.
     pub(super) scratch: Weak<Scratch>,
 }
 
+enum Backing {
+    /// It has no bytes, or has been freed.
+    None,
+    /// A pool's block, which is freed on its home stream. That has the context.
+    Pooled,
+    Block(Owned<Block>),
+}
+
 /// The bytes in `len` elements, if that can be allocated at all.
+#[inline]
 pub(super) fn byte_count<T>(len: usize) -> Result<usize> {
     let (size, align, name) = (size_of::<T>(), align_of::<T>(), std::any::type_name::<T>());
     if align > ALIGNMENT {
@@ -38,19 +44,29 @@ pub(super) fn byte_count<T>(len: usize) -> Result<usize> {
 }
 
 impl Allocation {
-    pub(super) fn new(
-        block: Option<Owned<Block>>,
+    pub(super) fn empty() -> Self {
+        Self::new(0, Backing::None, Tracker::new(0, None))
+    }
+
+    /// `home` is the stream whose undeclared work the free follows too.
+    pub(super) fn of_block(
+        block: Owned<Block>,
         bytes: usize,
         home: Option<&Arc<Timeline>>,
     ) -> Self {
-        let address = block.as_ref().map_or(0, |block| block.address);
-        Self {
-            tracker: Tracker::new(bytes),
-            address,
-            block,
-            home: home.cloned(),
-            scratch: Weak::new(),
-        }
+        Self::new(block.address, Backing::Block(block), Tracker::new(bytes, home.cloned()))
+    }
+
+    /// # Safety
+    /// The block is from a pool of `home`'s context, and nothing else frees it.
+    #[inline]
+    pub(super) unsafe fn pooled(address: u64, bytes: usize, home: &Arc<Timeline>) -> Self {
+        Self::new(address, Backing::Pooled, Tracker::new(bytes, Some(home.clone())))
+    }
+
+    #[inline]
+    fn new(address: u64, backing: Backing, tracker: Tracker) -> Self {
+        Self { tracker, address, backing, scratch: Weak::new() }
     }
 
     #[inline]
@@ -62,27 +78,24 @@ impl Allocation {
         self.tracker.whole(false).extent.end
     }
 
+    /// Whether the host reaches it too, through guards.
     pub fn is_pinned(&self) -> bool {
-        self.block.as_ref().is_some_and(|block| block.kind == Kind::Pinned)
+        matches!(&self.backing, Backing::Block(block) if block.kind == Kind::Pinned)
     }
 
     /// The context whose streams alone can address it, if there is such a limit.
     #[inline]
     pub fn confined_to(&self) -> Option<&ContextCore> {
-        self.block
-            .as_ref()
-            .filter(|block| block.kind != Kind::Pinned)
-            .map(|block| &**block.context())
+        match &self.backing {
+            Backing::Pooled => self.tracker.home.as_ref().map(|home| &*home.context),
+            Backing::Block(block) if block.kind != Kind::Pinned => Some(block.context()),
+            _ => None,
+        }
     }
 
     #[inline]
     pub fn check_reachable(&self, user: &ContextCore, what: impl std::fmt::Display) -> Result<()> {
         self.confined_to().map_or(Ok(()), |own| own.check_same(user, what))
-    }
-
-    /// As dropping it, but returns the error.
-    pub(super) fn free(mut self) -> Result<()> {
-        self.free_block()
     }
 
     /// Blocks until its uses so far have finished.
@@ -92,41 +105,63 @@ impl Allocation {
 
     pub(super) fn wait_and_free(mut self) -> Result<()> {
         self.wait_for_uses()?;
-        self.block.take().map_or(Ok(()), Owned::destroy_now)
+        self.take_block().map_or(Ok(()), Owned::destroy_now)
     }
 
     /// The declared uses, and whatever else was queued on its own stream.
     fn uses(&self) -> Vec<Mark> {
-        self.home.iter().map(Timeline::mark).chain(self.tracker.whole(true).conflicts()).collect()
+        let home = self.tracker.home.iter().map(Timeline::mark);
+        home.chain(self.tracker.whole(true).conflicts()).collect()
     }
 
-    /// Nothing refers to it any more.
-    fn free_block(&mut self) -> Result<()> {
-        let Some(block) = self.block.take() else { return Ok(()) };
-        let mut outcome = Ok(());
-        if let (Kind::Pool, Some(home)) = (block.kind, &self.home) {
-            match home.turn_to_free(self.tracker.whole(true)) {
-                Ok(Some(turn)) => {
-                    let (block, _context) = block.into_parts();
-                    // SAFETY: this was its last owner, and the turn follows all of its uses.
-                    return unsafe { call!(turn, cuMemFreeAsync(block.address, turn.stream())) };
-                }
-                Ok(None) => {}
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::Busy | ErrorKind::RefusedInCapture) => {}
-                Err(error) => outcome = Err(error),
+    fn take_block(&mut self) -> Option<Owned<Block>> {
+        match (std::mem::replace(&mut self.backing, Backing::None), &self.tracker.home) {
+            (Backing::Block(block), _) => Some(block),
+            (Backing::Pooled, Some(home)) => {
+                let block = Block { address: self.address, kind: Kind::Pool };
+                // SAFETY: this was the block's owner.
+                Some(unsafe { Owned::new(&home.context, block) })
             }
+            _ => None,
         }
+    }
+
+    /// As dropping it, but returns the error.
+    #[inline]
+    pub(super) fn free(&mut self) -> Result<()> {
+        let outcome = match (&self.backing, &self.tracker.home) {
+            (Backing::None, _) => return Ok(()),
+            (Backing::Pooled, Some(home)) => match home.turn_to_free(self.tracker.whole(true)) {
+                Ok(Some(turn)) => {
+                    self.backing = Backing::None;
+                    // SAFETY: this was its owner, and the turn follows all of its uses.
+                    return unsafe { call!(turn, cuMemFreeAsync(self.address, turn.stream())) };
+                }
+                Err(error)
+                    if !matches!(error.kind(), ErrorKind::Busy | ErrorKind::RefusedInCapture) =>
+                {
+                    Err(error)
+                }
+                _ => Ok(()),
+            },
+            _ => Ok(()),
+        };
+        outcome.and(self.free_after_uses())
+    }
+
+    #[inline(never)]
+    fn free_after_uses(&mut self) -> Result<()> {
         let mut marks = self.uses();
+        let Some(block) = self.take_block() else { return Ok(()) };
         if block.kind != Kind::Pool {
             // The driver's own free would wait as long, but its header does not promise to.
             marks.retain(|mark| !mark.outlast());
         }
         if marks.is_empty() {
-            return outcome.and(block.destroy_now());
+            return block.destroy_now();
         }
         block.context().clone().retired.push(marks, Arc::new(block));
-        outcome
+        Ok(())
     }
 }
 
@@ -134,9 +169,9 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         // It is large, so it is moved only if it must be.
         if process::may_call_driver() {
-            report(self.free_block());
-        } else if self.block.is_some() {
-            let allocation = std::mem::replace(self, Self::new(None, 0, None));
+            report(self.free());
+        } else if !matches!(self.backing, Backing::None) {
+            let mut allocation = std::mem::replace(self, Self::empty());
             release(move || allocation.free());
         }
     }

@@ -75,7 +75,7 @@ impl Destroy for Block {
             match self.kind {
                 // After `cuMemFree` the pool would go on counting the block as used.
                 Kind::Pool => {
-                    call!(context.driver, cuMemFreeAsync(self.address, context.idle_stream()?))
+                    call!(context.driver, cuMemFreeAsync(self.address, context.idle_stream()))
                 }
                 Kind::Plain => call!(context.driver, cuMemFree_v2(self.address)),
                 Kind::Pinned => call!(context.driver, cuMemFreeHost(host_ptr(self.address).cast())),

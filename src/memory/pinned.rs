@@ -54,7 +54,9 @@ impl Context {
             // SAFETY: the block has that many bytes, and nothing else knows of it yet.
             unsafe { host_ptr(block.address).write_bytes(0, bytes) };
         }
-        let allocation = Arc::new(Allocation::new(block, bytes, None));
+        let allocation = Arc::new(
+            block.map_or_else(Allocation::empty, |block| Allocation::of_block(block, bytes, None)),
+        );
         Ok(PinnedSlice { allocation, context: self.clone(), len, element: PhantomData })
     }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::block::{Block, Kind};
 use crate::context::{ContextCore, Owned};
 use crate::driver::{Raw, call, out};
 use crate::order::Turn;
@@ -50,16 +49,13 @@ impl Pool {
         Ok(Some(Self(pool)))
     }
 
-    /// A block that exists from `turn` on. The turn is not part of a capture.
+    /// The address of a block that exists from `turn` on. The turn is not part of a capture.
     #[inline]
-    pub(super) fn allocate(&self, turn: &mut Turn<'_>, bytes: usize) -> Result<Owned<Block>> {
+    pub(super) fn allocate(&self, turn: &mut Turn<'_>, bytes: usize) -> Result<u64> {
         turn.relax()?;
         let (pool, stream) = (self.0.raw(), turn.stream());
         // SAFETY: both handles are live, and the pointer is to a live integer.
-        let address =
-            out(|at| unsafe { call!(turn, cuMemAllocFromPoolAsync(at, bytes, pool, stream)) })?;
-        // SAFETY: it was just allocated in this context.
-        Ok(unsafe { Owned::new(self.0.context(), Block { address, kind: Kind::Pool }) })
+        out(|at| unsafe { call!(turn, cuMemAllocFromPoolAsync(at, bytes, pool, stream)) })
     }
 
     fn bytes(&self, attribute: CUmemPool_attribute) -> Result<usize> {
@@ -100,7 +96,7 @@ impl Context {
         let Some(Pool(pool)) = &self.0.pool else { return Ok(()) };
         // SAFETY: the stream and the pool are live.
         unsafe {
-            call!(cu, cuStreamSynchronize(self.core().idle_stream()?))?;
+            call!(cu, cuStreamSynchronize(self.core().idle_stream()))?;
             call!(cu, cuMemPoolTrimTo(pool.raw(), keep))
         }
     }

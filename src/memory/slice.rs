@@ -78,7 +78,7 @@ impl<T: Pod> DeviceSlice<T> {
     #[doc(alias = "cuMemFreeAsync")]
     pub fn free_async(self) -> Result<()> {
         process::check_usable()?;
-        self.memory.into_sole().map_or(Ok(()), Allocation::free)
+        self.memory.into_sole().map_or(Ok(()), |mut allocation| allocation.free())
     }
 
     /// Blocks until its uses have finished, then frees it.

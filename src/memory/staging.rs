@@ -94,12 +94,14 @@ impl Staging {
         let has_room = |chunk: &Chunk| is_own(chunk) && chunk.used + bytes <= CHUNK_BYTES;
         let is_known_free =
             |chunk: &Chunk| chunk.last_use.as_ref().is_none_or(Mark::is_known_finished);
-        let take = |wanted: &dyn Fn(&Chunk) -> bool| {
+        let take = |find: &dyn Fn(&[Chunk]) -> Option<usize>| {
             let returned = &mut lock(&self.store).returned;
-            let chunk = returned.remove(returned.iter().position(wanted)?);
+            let chunk = returned.remove(find(returned)?);
             Some(Lease { staging: self, chunk })
         };
-        let usable = |chunk: &Chunk| is_known_free(chunk) || has_room(chunk);
+        // The newest is the likeliest to be in the cache.
+        let usable =
+            |all: &[Chunk]| all.iter().rposition(|chunk| is_known_free(chunk) || has_room(chunk));
 
         let mut lease = take(&usable);
         if lease.is_none() {
@@ -110,7 +112,7 @@ impl Staging {
             lease = self.grow(stream.context())?;
         }
         if lease.is_none() {
-            lease = take(&is_own);
+            lease = take(&|all| all.iter().position(is_own));
             let last_use = lease.as_ref().and_then(|lease| lease.chunk.last_use.as_ref());
             last_use.map_or(Ok(()), Mark::wait)?;
         }

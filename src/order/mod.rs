@@ -34,3 +34,4 @@ pub(crate) use self::retired::{Kept, Retired};
 pub(crate) use self::timeline::{Mark, OwnedEvent, Seen, Timeline, create_event};
 pub(crate) use self::tracker::{Claim, Tracker};
 pub(crate) use self::turn::{Access, Capturable, Turn, Work};
+pub(crate) use self::waiting::confirm_reached;

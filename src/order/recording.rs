@@ -146,7 +146,7 @@ impl Recording {
             state
                 .trackers
                 .entry(access.key())
-                .or_insert_with(|| Tracker::new(access.allocation.bytes()));
+                .or_insert_with(|| Tracker::new(access.allocation.bytes(), None));
         }
         state.set_latest(Some(Needs::of(accesses.clone())));
         let claims = accesses.map(|access| state.claim(access));

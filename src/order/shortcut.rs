@@ -1,8 +1,9 @@
-//! Lets one stream go on using an allocation without taking its lock.
+//! Lets streams go on using an allocation without taking its lock.
 
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 use super::Timeline;
+use super::timeline::Locked;
 
 /// Stands for the newest stamp, if that is on the whole allocation. Whoever locks the allocation's
 /// uses [takes](Self::take) it first, so while it is set nothing else has happened to them.
@@ -11,7 +12,7 @@ pub(super) struct Shortcut {
     /// The stamp's true epoch and its kind, or zero. An epoch alone names its timeline only while
     /// it is current, hence the other field.
     value: AtomicU64,
-    /// Only compared. The stamp keeps it alive.
+    /// Only compared. The stamp keeps it alive, or else it is the home stream.
     timeline: AtomicPtr<Timeline>,
 }
 
@@ -53,5 +54,37 @@ impl Shortcut {
         let is_set = self.value.load(Ordering::Relaxed) != 0;
         let found = is_set.then(|| self.value.swap(0, Ordering::AcqRel))?;
         Some((self.timeline.load(Ordering::Relaxed).cast_const(), found / 2, found % 2 == 1))
+    }
+}
+
+/// Serves the many streams that read one allocation, which would fight over the one shortcut.
+///
+/// A stream that got the ticket in its current epoch has a read stamp on the whole allocation. As
+/// for the shortcut, a write elsewhere must first end that epoch. No number is issued twice.
+#[derive(Default)]
+pub(super) struct ReadTicket(AtomicU64);
+
+/// The tickets that a stream got lately, each with its epoch.
+pub(super) type Tickets = [(u64, u64); SLOTS];
+const SLOTS: usize = 32;
+
+impl ReadTicket {
+    pub fn is_held_by(&self, stream: &Locked<'_>) -> bool {
+        let ticket = self.0.load(Ordering::Relaxed);
+        stream.tickets[ticket as usize % SLOTS] == (ticket, stream.timeline.epoch())
+    }
+
+    /// The caller has locked the allocation's uses, as for `revoke`.
+    pub fn give_to(&self, stream: &mut Locked<'_>) {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        if self.0.load(Ordering::Relaxed) == 0 {
+            self.0.store(NEXT.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
+        }
+        let ticket = self.0.load(Ordering::Relaxed);
+        stream.tickets[ticket as usize % SLOTS] = (ticket, stream.timeline.epoch());
+    }
+
+    pub fn revoke(&self) {
+        self.0.store(0, Ordering::Relaxed);
     }
 }

@@ -26,14 +26,23 @@ impl Stamps {
         self.all.iter().filter(move |stamp| stamp.extent.conflicts(extent)).map(|stamp| &stamp.mark)
     }
 
-    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.all.iter().next().is_none()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared
+    }
+
     pub fn add_first(&mut self, mark: Mark, extent: Extent) {
         self.all.push(Stamp { mark, extent });
     }
 
     /// Moves the stamp on `timeline` for exactly `extent` to `epoch`.
     pub fn renew(&mut self, timeline: *const Timeline, extent: Extent, epoch: u64) {
-        let is_it = |stamp: &&mut Stamp| Arc::as_ptr(&stamp.mark.timeline) == timeline && stamp.extent == extent;
+        let is_it = |stamp: &&mut Stamp| {
+            Arc::as_ptr(&stamp.mark.timeline) == timeline && stamp.extent == extent
+        };
         self.all.iter_mut().filter(is_it).for_each(|stamp| stamp.mark.epoch = epoch);
     }
 

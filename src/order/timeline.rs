@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
 
 use super::Recording;
+use super::shortcut::Tickets;
 use crate::context::{ContextCore, Owned};
 use crate::driver::{Raw, call, lock, out};
 use crate::error::error;
@@ -40,6 +41,7 @@ pub(crate) struct Timeline {
 pub(crate) struct State {
     pub seen: Seen,
     pub recording: Option<Arc<Recording>>,
+    pub(super) tickets: Tickets,
     /// Turns that are queueing work without holding the lock. A capture would take that work in.
     pub loans: usize,
     /// Threads inside `cuStreamSynchronize`, which would kill a capture.

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::few::Few;
-use super::shortcut::Shortcut;
+use super::shortcut::{ReadTicket, Shortcut};
 use super::stamps::Stamps;
 use super::timeline::Locked;
-use super::{Extent, Mark, Timeline};
+use super::{Extent, Mark, Timeline, Turn};
 use crate::Result;
 use crate::driver::lock;
 use crate::driver::process::ThreadTag;
@@ -14,7 +14,10 @@ use crate::error::error;
 
 pub(crate) struct Tracker {
     bytes: usize,
+    /// The stream that the memory is freed on.
+    pub home: Option<Arc<Timeline>>,
     shortcut: Shortcut,
+    readers: ReadTicket,
     uses: Mutex<Uses>,
     loan_ended: Condvar,
 }
@@ -51,9 +54,11 @@ pub(super) enum Obstacle<'a> {
 
 impl Tracker {
     #[inline]
-    pub fn new(bytes: usize) -> Self {
+    pub fn new(bytes: usize, home: Option<Arc<Timeline>>) -> Self {
         Self {
             bytes,
+            home,
+            readers: ReadTicket::default(),
             shortcut: Shortcut::default(),
             uses: Mutex::default(),
             loan_ended: Condvar::new(),
@@ -65,12 +70,14 @@ impl Tracker {
         Claim { tracker: self, extent: Extent { start: 0, end: self.bytes, writes } }
     }
 
-    /// Allocating counts as a write. The caller still holds the turn that `mark` came from.
+    /// Allocating counts as a write.
     #[inline]
-    pub fn stamp_first_write(&mut self, mark: Mark) {
-        self.shortcut.set(&mark.timeline, true);
-        let extent = self.whole(true).extent;
-        self.uses.get_mut().unwrap_or_else(PoisonError::into_inner).stamps.add_first(mark, extent);
+    pub fn stamp_first_write(&mut self, turn: &Turn<'_>) {
+        self.shortcut.set(turn.timeline(), true);
+        // On the home stream, the stamp is made only if something asks for it.
+        if self.home.as_ref().is_none_or(|home| !Arc::ptr_eq(home, turn.timeline())) {
+            lock(&self.uses).stamps.add(turn.timeline(), self.whole(true).extent, true);
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Uses> {
@@ -80,7 +87,13 @@ impl Tracker {
     /// Brings the stamps up to date, and sends every use through the lock until the next is settled.
     fn take_shortcut<'a>(&self, mut uses: MutexGuard<'a, Uses>) -> MutexGuard<'a, Uses> {
         if let Some((timeline, epoch, writes)) = self.shortcut.take() {
-            uses.stamps.renew(timeline, self.whole(writes).extent, epoch);
+            let extent = self.whole(writes).extent;
+            match &self.home {
+                Some(home) if uses.stamps.is_empty() => {
+                    uses.stamps.add_first(Mark { timeline: home.clone(), epoch }, extent)
+                }
+                _ => uses.stamps.renew(timeline, extent, epoch),
+            }
         }
         uses
     }
@@ -97,12 +110,17 @@ impl Uses {
 }
 
 impl<'a> Claim<'a> {
-    /// Whether the shortcut settles it on `timeline`, whose lock is held and which is in `epoch`.
+    /// Whether it is settled on `own`, which is in `epoch`, without the allocation's lock.
     #[inline]
-    pub(super) fn is_stamped(&self, timeline: &Timeline, epoch: u64) -> bool {
+    pub(super) fn is_stamped(&self, own: &Locked<'_>, epoch: u64) -> bool {
+        self.tracker.shortcut.covers(epoch, self.extent.writes) || self.has_other_shortcut(own)
+    }
+
+    fn has_other_shortcut(&self, own: &Locked<'_>) -> bool {
         let Self { tracker, extent } = self;
-        tracker.shortcut.covers(epoch, extent.writes)
-            || (extent.contains(tracker.whole(true).extent) && tracker.shortcut.renew(timeline, extent.writes))
+        let is_whole = extent.contains(tracker.whole(true).extent);
+        (is_whole && tracker.shortcut.renew(own.timeline, extent.writes))
+            || (!extent.writes && tracker.readers.is_held_by(own))
     }
 
     /// Makes `own` wait for the conflicting uses, and stamps it as the newest.
@@ -139,6 +157,9 @@ impl<'a> Claim<'a> {
         let is_unhindered = uses.host_guards.is_empty() && uses.loans.iter().next().is_none();
         if is_whole && is_unhindered {
             tracker.shortcut.set(timeline, extent.writes);
+            if !extent.writes && uses.stamps.is_shared() {
+                tracker.readers.give_to(own);
+            }
         }
         Ok(None)
     }
@@ -147,7 +168,7 @@ impl<'a> Claim<'a> {
     pub(super) fn begin_loan(self, timeline: &Arc<Timeline>) {
         let loan =
             Loan { extent: self.extent, thread: ThreadTag::current(), timeline: timeline.clone() };
-        self.tracker.lock().loans.push(loan);
+        self.lock_to_hinder().loans.push(loan);
     }
 
     /// Stamps the work of the loan, now that all of it is queued. The caller holds `timeline`'s lock.
@@ -179,7 +200,7 @@ impl<'a> Claim<'a> {
     /// Keeps conflicting device work off, and waits for what there is. [`Self::remove_host_guard`]
     /// must follow, even after an error.
     pub fn add_host_guard(self) -> Result<()> {
-        let mut uses = self.tracker.lock();
+        let mut uses = self.lock_to_hinder();
         uses.host_guards.push(self.extent);
         if uses.loans_against(self.extent).any(|loan| loan.thread == ThreadTag::current()) {
             return Err(error!(Busy, "an enclosing with_ptrs declares this pinned memory"));
@@ -197,6 +218,13 @@ impl<'a> Claim<'a> {
         if let Some(index) = guards.iter().position(|guard| *guard == self.extent) {
             guards.swap_remove(index);
         }
+    }
+
+    /// For adding what later uses must see, though their streams' epochs have not ended.
+    fn lock_to_hinder(self) -> MutexGuard<'a, Uses> {
+        let uses = self.tracker.lock();
+        self.tracker.readers.revoke();
+        uses
     }
 
     fn outlast_loans(self) -> MutexGuard<'a, Uses> {

@@ -102,6 +102,7 @@ impl Timeline {
     }
 
     /// Takes a turn for a free, unless the stream is gone or captured.
+    #[inline]
     pub fn turn_to_free<'a>(self: &'a Arc<Self>, claim: Claim<'_>) -> Result<Option<Turn<'a>>> {
         let cu = self.context.enter_relaxed()?;
         let takes_frees =
@@ -119,7 +120,7 @@ impl Timeline {
     ) -> Result<(Locked<'a>, bool)> {
         let (own, mut all) = (self.lock(), claims.clone());
         let (ordered, epoch) = (runs_now(&own)?, self.epoch());
-        if !ordered || all.all(|claim| claim.is_stamped(self, epoch)) {
+        if !ordered || all.all(|claim| claim.is_stamped(&own, epoch)) {
             return Ok((own, ordered));
         }
         self.settle(own, claims, runs_now)
@@ -137,9 +138,11 @@ impl Timeline {
         let (mut needed, mut others) = (Vec::new(), Vec::new());
         loop {
             let epoch = self.epoch();
-            let mut unsettled = claims.clone().filter(|claim| !claim.is_stamped(self, epoch));
-            let settle = |claim: Claim<'b>| claim.settle(self, &mut own, &mut others).transpose();
-            let Some(obstacle) = unsettled.find_map(settle).transpose()? else {
+            let settle = |claim: Claim<'b>| match claim.is_stamped(&own, epoch) {
+                true => None,
+                false => claim.settle(self, &mut own, &mut others).transpose(),
+            };
+            let Some(obstacle) = claims.clone().find_map(settle).transpose()? else {
                 return Ok((own, true));
             };
             // The stamps of this attempt only cause waits that were due anyway.
@@ -204,6 +207,11 @@ impl<'a> Turn<'a> {
         self.timeline.raw()
     }
 
+    #[inline]
+    pub(super) fn timeline(&self) -> &'a Arc<Timeline> {
+        self.timeline
+    }
+
     /// The capture that this work goes into.
     #[inline]
     pub fn recording(&self) -> Option<&Arc<Recording>> {
@@ -257,6 +265,7 @@ impl<'a> Turn<'a> {
     }
 
     /// For a call that the driver counts as unsafe for other streams' captures.
+    #[inline]
     pub fn relax(&mut self) -> Result<()> {
         self.cu.relax()
     }

@@ -6,7 +6,7 @@ use crate::context::Current;
 use crate::driver::release::report;
 use crate::driver::{call, is_ready};
 use crate::error::error;
-use crate::sys::{CUevent, Function};
+use crate::sys::{CUevent, Driver, Function};
 use crate::{Error, ErrorKind, Result};
 
 impl Timeline {
@@ -59,6 +59,8 @@ impl Locked<'_> {
         // SAFETY: the event is this timeline's own, and was recorded outside any capture.
         let reached = is_ready(unsafe { cu.cuEventQuery(event) }, Function::cuEventQuery)?;
         if reached {
+            // SAFETY: as above, and the lock keeps it from being recorded anew.
+            unsafe { confirm_reached(cu, event) }?;
             self.timeline.note_finished(epoch);
         }
         Ok(reached)
@@ -140,4 +142,14 @@ fn is_over_after(error: Error) -> bool {
         _ => report(Err(error)),
     }
     false
+}
+
+/// Waits for an event that a query found reached. `compute-sanitizer` counts only the wait as order,
+/// and would report the races that the query rules out.
+///
+/// # Safety
+/// The event is live.
+pub(crate) unsafe fn confirm_reached(cu: &Driver, event: CUevent) -> Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe { call!(cu, cuEventSynchronize(event)) }
 }

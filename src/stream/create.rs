@@ -49,6 +49,8 @@ impl Context {
             })
         }?;
         let raw = owned.raw();
+        // SAFETY: it was just made, in the current context.
+        unsafe { core.introduce(raw) }?;
         Ok(self.0.streams.get_or_insert(self, raw, || Timeline::new(core, raw, Some(owned))))
     }
 

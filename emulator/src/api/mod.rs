@@ -81,7 +81,11 @@ impl Call {
             return Err(fail!(CUDA_ERROR_NOT_READY));
         }
         self.queues.learn(clock);
-        self.wait_status(context)
+        // A library may poll on its own account, so the reports are left to fail a wait too.
+        let raised = self.reports_raised;
+        let status = self.wait_status(context);
+        self.reports_raised = raised;
+        status
     }
 }
 

@@ -2,16 +2,17 @@
 
 use std::mem::MaybeUninit;
 
-/// Copies around the cache where the processor can. That spares reading the destination first.
+/// If `uncached`, it goes around the cache where it can. That spares reading the destination first.
 ///
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
-pub(super) unsafe fn copy_uncached(from: *const u8, to: *mut u8, bytes: usize) {
+pub(super) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize, uncached: bool) {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx") {
+    if uncached && is_x86_feature_detected!("avx") {
         // SAFETY: the processor has AVX, and the caller vouches for the rest.
         return unsafe { copy_with_streaming_stores(from, to, bytes) };
     }
+    _ = uncached;
     // SAFETY: as the caller promises.
     unsafe { to.copy_from_nonoverlapping(from, bytes) }
 }
@@ -21,7 +22,9 @@ pub(super) unsafe fn copy_uncached(from: *const u8, to: *mut u8, bytes: usize) {
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx")]
 unsafe fn copy_with_streaming_stores(from: *const u8, to: *mut u8, bytes: usize) {
-    use std::arch::x86_64::{_mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+    use std::arch::x86_64::{
+        _MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256,
+    };
     const LINE: usize = 64;
     let head = (to.addr().wrapping_neg() % LINE).min(bytes);
     let tail = bytes - (bytes - head) % LINE;
@@ -30,6 +33,8 @@ unsafe fn copy_with_streaming_stores(from: *const u8, to: *mut u8, bytes: usize)
     unsafe {
         to.copy_from_nonoverlapping(from, head);
         for line in (head..tail).step_by(LINE) {
+            // The processor's own prefetching stops at the end of each page.
+            _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(line + 4096).cast());
             for half in [line, line + LINE / 2] {
                 _mm256_stream_si256(to.add(half).cast(), _mm256_loadu_si256(from.add(half).cast()));
             }
@@ -69,9 +74,7 @@ mod tests {
             let (mut found, mut expected) = ([0; 300], [0; 300]);
             expected[offset..][..bytes].copy_from_slice(&source[3..][..bytes]);
             // SAFETY: both arrays have that many bytes from there on.
-            unsafe {
-                super::copy_uncached(source[3..].as_ptr(), found[offset..].as_mut_ptr(), bytes)
-            };
+            unsafe { super::copy(source[3..].as_ptr(), found[offset..].as_mut_ptr(), bytes, true) };
             assert_eq!(found, expected);
         }
     }

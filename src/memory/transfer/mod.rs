@@ -10,6 +10,7 @@ use std::mem::MaybeUninit;
 
 use bytemuck::Pod;
 
+use self::pipeline::{Piece, STEP_BYTES, piece_bytes};
 use super::block::host_ptr;
 use super::copy::check_lengths;
 use super::staging::{CHUNK_BYTES, Lease};
@@ -91,25 +92,38 @@ impl Stream {
 
     fn upload_bytes(&self, source: &[u8], destination: Access<'_>) -> Result<()> {
         destination.allocation.check_reachable(self.context().core(), "the destination")?;
-        let recording =
-            self.timeline().turn(Work("upload", Capturable::ByThisCrate), [])?.recording().cloned();
-        if let Some(recording) = recording {
+        let capture = || {
+            Ok(self
+                .timeline()
+                .turn(Work("upload", Capturable::ByThisCrate), [])?
+                .recording()
+                .cloned())
+        };
+        process::check_usable()?;
+        if let Some(recording) =
+            if process::is_capturing() { capture() } else { Result::<_>::Ok(None) }?
+        {
             let snapshot = recording.side_stream(self)?.upload(source)?;
             return self.copy_bytes(snapshot.as_view().access(false), destination);
         }
-        let Some(mut lease) = self.lease_for_one_piece(source.len())? else {
-            return self.run_pipeline(UPLOAD, destination, source.chunks(CHUNK_BYTES));
-        };
-        // SAFETY: the lease gives this thread that much room, which the device is not using.
-        unsafe {
-            host_ptr(lease.chunk.address()).copy_from_nonoverlapping(source.as_ptr(), source.len())
+        let Some(mut lease) = self.lease_up_to(CHUNK_BYTES, source.len())? else {
+            return self.run_pipeline(
+                UPLOAD,
+                destination,
+                source.chunks(piece_bytes(source.len())),
+            );
         };
         let turn = self.timeline().turn(UPLOAD, [destination])?;
         let staged = lease.chunk.reserve(source.len(), turn.mark());
-        // SAFETY: the staged bytes are reserved until this copy ends, and the turn tracks the other side.
-        unsafe {
-            call!(turn, cuMemcpyAsync(destination.address(), staged, source.len(), turn.stream()))
+        for (step, offset) in source.chunks(STEP_BYTES).zip((0..).step_by(STEP_BYTES)) {
+            // SAFETY: the lease gave this thread that much idle room, which is reserved until these
+            // copies end. The turn tracks the other side.
+            unsafe {
+                let (to, from) = step.before(staged + offset, destination.address() + offset);
+                call!(turn, cuMemcpyAsync(to, from, step.len(), turn.stream()))?;
+            }
         }
+        Ok(())
     }
 
     fn download_bytes(
@@ -123,8 +137,10 @@ impl Stream {
         }
         process::check_usable()?;
         source.allocation.check_reachable(self.context().core(), "the source")?;
-        match self.lease_for_one_piece(bytes)? {
-            None => self.run_pipeline(DOWNLOAD, source, destination.chunks_mut(CHUNK_BYTES))?,
+        match self.lease_up_to(STEP_BYTES, bytes)? {
+            None => {
+                self.run_pipeline(DOWNLOAD, source, destination.chunks_mut(piece_bytes(bytes)))?
+            }
             Some(mut lease) => {
                 let turn = self.timeline().turn(DOWNLOAD, [source])?;
                 let (mark, staged) = (turn.mark(), lease.chunk.reserve(bytes, turn.mark()));
@@ -144,7 +160,7 @@ impl Stream {
         Ok(())
     }
 
-    fn lease_for_one_piece(&self, bytes: usize) -> Result<Option<Lease<'_>>> {
-        if bytes > CHUNK_BYTES { Ok(None) } else { self.context().0.staging.lease(self, bytes) }
+    fn lease_up_to(&self, most: usize, bytes: usize) -> Result<Option<Lease<'_>>> {
+        if bytes > most { Ok(None) } else { self.context().0.staging.lease(self, bytes) }
     }
 }

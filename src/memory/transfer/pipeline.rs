@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::Mutex;
 use std::thread;
 
-use super::host::copy_uncached;
+use super::host::copy;
 use crate::context::Current;
 use crate::driver::{Raw, call, lock};
 use crate::memory::block::host_ptr;
@@ -13,8 +13,21 @@ use crate::order::{Access, Timeline, Work, create_event};
 use crate::sys::{CUevent_flags, CUevent_st};
 use crate::{Result, Stream};
 
-/// One thread more is worth starting for this many pieces.
-const PIECES_PER_THREAD: usize = 2;
+/// One thread more is worth starting for this many bytes.
+const BYTES_PER_THREAD: usize = 4 << 20;
+/// The smallest piece that is worth a call of its own, so that the device moves it while the host
+/// copies the next.
+pub(super) const STEP_BYTES: usize = 512 << 10;
+
+/// From these sizes on, stores that go around the cache are faster. The device reads staging from
+/// memory, and a download is likely to be read next.
+const UNCACHED_UPLOAD_BYTES: usize = 32 << 10;
+const UNCACHED_DOWNLOAD_BYTES: usize = 2 << 20;
+
+/// Small pieces get the device started sooner, and large ones keep it busier.
+pub(super) fn piece_bytes(total: usize) -> usize {
+    (total / 64).next_power_of_two().clamp(STEP_BYTES, CHUNK_BYTES)
+}
 
 /// Part of the user's slice, at most a chunk long.
 pub(super) trait Piece: Send {
@@ -29,9 +42,11 @@ pub(super) trait Piece: Send {
     /// Whether the host has a part after the device's.
     const COMES_BACK: bool;
 
+    /// The whole copy `is_large` if it would not fit in the cache.
+    ///
     /// # Safety
     /// As for `before`, and the device's part has finished.
-    unsafe fn after(self, staged: u64);
+    unsafe fn after(self, staged: u64, is_large: bool);
 }
 
 impl Piece for &[u8] {
@@ -43,11 +58,13 @@ impl Piece for &[u8] {
 
     unsafe fn before(&self, staged: u64, device: u64) -> (u64, u64) {
         // SAFETY: as the caller promises.
-        unsafe { copy_uncached(self.as_ptr(), host_ptr(staged), self.len()) };
+        unsafe {
+            copy(self.as_ptr(), host_ptr(staged), self.len(), self.len() >= UNCACHED_UPLOAD_BYTES)
+        };
         (device, staged)
     }
 
-    unsafe fn after(self, _: u64) {}
+    unsafe fn after(self, _: u64, _: bool) {}
 }
 
 impl Piece for &mut [MaybeUninit<u8>] {
@@ -61,9 +78,9 @@ impl Piece for &mut [MaybeUninit<u8>] {
         (staged, device)
     }
 
-    unsafe fn after(self, staged: u64) {
+    unsafe fn after(self, staged: u64, is_large: bool) {
         // SAFETY: as the caller promises.
-        unsafe { copy_uncached(host_ptr(staged), self.as_mut_ptr().cast(), self.len()) };
+        unsafe { copy(host_ptr(staged), self.as_mut_ptr().cast(), self.len(), is_large) };
     }
 }
 
@@ -72,10 +89,11 @@ struct Slot<P> {
     staged: u64,
     event: Raw<CUevent_st>,
     piece: Option<P>,
+    is_large: bool,
 }
 
 impl Stream {
-    /// Copies between `device` and `pieces`, which together are as long.
+    /// Copies between `device` and `pieces`, which together are as long, and cut by [`piece_bytes`].
     pub(super) fn run_pipeline<P: Piece>(
         &self,
         work: Work,
@@ -86,7 +104,7 @@ impl Stream {
         let earlier_work = self.timeline().turn(work, [device])?.mark();
         earlier_work.wait()?;
 
-        let piece_bytes = device.bytes().min(CHUNK_BYTES);
+        let piece_bytes = device.bytes().min(piece_bytes(device.bytes()));
         let mut leases = self.lease_for_pipeline(pieces.len(), piece_bytes)?;
         let mut slots = Vec::new();
         for Lease { chunk, .. } in &mut leases {
@@ -96,10 +114,15 @@ impl Stream {
                 .take()
                 .map_or_else(|| create_event(self.context().core(), flags), Ok)?;
             let event = Raw(chunk.event.insert(event).raw());
-            slots.push(Slot { staged: chunk.address(), event, piece: None });
+            slots.push(Slot {
+                staged: chunk.address(),
+                event,
+                piece: None,
+                is_large: device.bytes() >= UNCACHED_DOWNLOAD_BYTES,
+            });
         }
 
-        let queue = Mutex::new((device.address()..).step_by(CHUNK_BYTES).zip(pieces));
+        let queue = Mutex::new((device.address()..).step_by(piece_bytes).zip(pieces));
         let worker = |slots: &mut [Slot<P>]| {
             let result = move_pieces(self.timeline(), slots, || lock(&queue).next());
             // The other threads need not go on.
@@ -132,7 +155,7 @@ impl Stream {
 
     fn lease_for_pipeline(&self, pieces: usize, piece_bytes: usize) -> Result<Vec<Lease<'_>>> {
         let staging = &self.context().0.staging;
-        let threads = staging.threads().min(pieces.div_ceil(PIECES_PER_THREAD));
+        let threads = staging.threads().min((pieces * piece_bytes / BYTES_PER_THREAD).max(1));
         let pinned = std::iter::from_fn(|| staging.lease(self, piece_bytes).transpose());
         let mut leases = pinned.take(pieces.min(2 * threads)).collect::<Result<Vec<_>>>()?;
         if leases.is_empty() {
@@ -171,7 +194,7 @@ impl<P: Piece> Slot<P> {
         // SAFETY: the lease keeps the event live, and it follows this piece's copy.
         unsafe {
             call!(cu, cuEventSynchronize(self.event.0))?;
-            piece.after(self.staged);
+            piece.after(self.staged, self.is_large);
         }
         Ok(())
     }
