@@ -8,13 +8,14 @@ use super::ContextCore;
 use crate::Result;
 use crate::driver::release::{insist, report};
 use crate::driver::{Relaxed, call, out, process};
-use crate::sys::{CUcontext, Driver};
+use crate::sys::{CUcontext, CUstreamCaptureMode, Driver};
 
 /// Keeps a context current on this thread, and gives the driver to call in it.
 pub(crate) struct Current {
     driver: &'static Driver,
     pushed: bool,
-    relaxed: Option<Relaxed>,
+    /// The capture mode to go back to.
+    relaxed_from: Option<CUstreamCaptureMode>,
     not_send: PhantomData<*const ()>,
 }
 
@@ -29,47 +30,44 @@ impl ContextCore {
         if current == self.raw() {
             return Ok(Current::new(self.driver, false));
         }
-        self.push()
+        self.push().map(|()| Current::new(self.driver, true))
     }
 
     /// For every other call. The driver counts many as unsafe for captures, and would kill one that
     /// this thread has begun, or that any thread has begun in global mode.
-    #[inline]
+    #[inline(always)]
     pub fn enter_relaxed(&self) -> Result<Current> {
         let mut current = self.enter()?;
         current.relax()?;
         Ok(current)
     }
 
-    fn push(&self) -> Result<Current> {
-        // SAFETY: `self` keeps the context alive, and `Current` pops it.
-        unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.raw())) }?;
-        Ok(Current::new(self.driver, true))
+    fn push(&self) -> Result<()> {
+        // SAFETY: `self` keeps the context alive, and the caller's `Current` pops it.
+        unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.raw())) }
     }
 }
 
 impl Current {
     #[inline]
     fn new(driver: &'static Driver, pushed: bool) -> Self {
-        Self { driver, pushed, relaxed: None, not_send: PhantomData }
+        Self { driver, pushed, relaxed_from: None, not_send: PhantomData }
     }
 
     /// Makes this as if it came from [`ContextCore::enter_relaxed`].
     #[inline]
     pub fn relax(&mut self) -> Result<()> {
-        if self.relaxed.is_none() {
-            self.relaxed = Some(Relaxed::new(self.driver)?);
+        if self.relaxed_from.is_none() {
+            self.relaxed_from = Some(Relaxed::begin(self.driver)?);
         }
         Ok(())
     }
+}
 
-    fn pop(&self) {
-        if !process::is_forked() {
-            // SAFETY: this undoes a push on the same thread.
-            report(insist(|| unsafe {
-                call!(self, cuCtxPopCurrent_v2(&mut CUcontext::default()))
-            }));
-        }
+fn pop(driver: &Driver) {
+    if !process::is_forked() {
+        // SAFETY: this undoes a push on the same thread.
+        report(insist(|| unsafe { call!(driver, cuCtxPopCurrent_v2(&mut CUcontext::default())) }));
     }
 }
 
@@ -86,7 +84,10 @@ impl Drop for Current {
     #[inline]
     fn drop(&mut self) {
         if self.pushed {
-            self.pop();
+            pop(self.driver);
+        }
+        if let Some(mode) = self.relaxed_from {
+            Relaxed::end(self.driver, mode);
         }
     }
 }
@@ -102,7 +103,7 @@ impl<'a> ContextGuard<'a> {
     pub(super) fn new(context: &'a ContextCore) -> Result<Self> {
         process::check_usable()?;
         // Always a push, so that the pop also undoes another library's `cuCtxSetCurrent`.
-        Ok(Self { _current: context.push()?, context })
+        context.push().map(|()| Self { _current: Current::new(context.driver, true), context })
     }
 }
 

@@ -12,19 +12,28 @@ pub(crate) struct Relaxed {
 }
 
 impl Relaxed {
-    #[inline]
     pub fn new(driver: &'static Driver) -> Result<Self> {
-        let previous = exchange_mode(driver, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
-        Ok(Self { driver, previous })
+        Self::begin(driver).map(|previous| Self { driver, previous })
+    }
+
+    /// Gives the mode that `end` must restore.
+    #[inline]
+    pub fn begin(driver: &Driver) -> Result<CUstreamCaptureMode> {
+        exchange_mode(driver, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)
+    }
+
+    pub fn end(driver: &Driver, previous: CUstreamCaptureMode) {
+        report(insist(|| exchange_mode(driver, previous)).map(drop));
     }
 }
 
 impl Drop for Relaxed {
     fn drop(&mut self) {
-        report(insist(|| exchange_mode(self.driver, self.previous)).map(drop));
+        Self::end(self.driver, self.previous);
     }
 }
 
+#[inline]
 fn exchange_mode(driver: &Driver, mut mode: CUstreamCaptureMode) -> Result<CUstreamCaptureMode> {
     // SAFETY: the pointer is to a live mode.
     unsafe { call!(driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }.map(|()| mode)

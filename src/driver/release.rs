@@ -70,6 +70,7 @@ pub(crate) fn run_put_off() {
 }
 
 /// For a clean-up that has no later chance: any call may fail with an earlier one's error.
+#[inline]
 pub(crate) fn insist<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
     step().or_else(|first| {
         report(Err(first));

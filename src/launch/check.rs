@@ -31,6 +31,15 @@ pub(super) fn arguments(params: &[Param], args: &[Arg<'_>]) -> Result<()> {
 
 #[inline]
 pub(super) fn reachable(context: &Context, args: &[Arg<'_>]) -> Result<()> {
+    let mut accesses = args.iter().filter_map(Arg::access);
+    match accesses.all(|access| access.allocation.is_native_to(context.core())) {
+        true => Ok(()),
+        false => each_reachable(context, args),
+    }
+}
+
+#[cold]
+fn each_reachable(context: &Context, args: &[Arg<'_>]) -> Result<()> {
     for (index, access) in args.iter().enumerate().filter_map(|(i, arg)| Some((i, arg.access()?))) {
         access.allocation.check_reachable(context.core(), format_args!("argument {index}"))?;
     }

@@ -60,29 +60,32 @@ impl Stream {
     fn allocate(&self, pool: Option<&Pool>, bytes: usize) -> Result<Arc<Allocation>> {
         let mut turn = self.timeline().turn(ALLOCATE, [])?;
         let Some(recording) = turn.recording().cloned() else {
-            return self.allocate_in(&mut turn, pool, bytes).map(Arc::new);
+            return self.allocate_in(&mut turn, pool, bytes);
         };
         drop(turn);
         self.allocate_scratch(&recording, pool, bytes)
     }
 
     /// Allocates on the stream of `turn`, memory that will be freed on `self`.
-    #[inline]
+    #[inline(always)]
     fn allocate_in(
         &self,
         turn: &mut Turn<'_>,
         pool: Option<&Pool>,
         bytes: usize,
-    ) -> Result<Allocation> {
-        let Some(pool) = pool else {
-            let block = Block::plain(self.context().core(), bytes)?;
-            return Ok(Allocation::of_block(block, bytes, Some(self.timeline())));
-        };
+    ) -> Result<Arc<Allocation>> {
+        let Some(pool) = pool else { return self.allocate_plain(bytes) };
+        let address = pool.allocate(turn, bytes)?;
         // SAFETY: the block was just allocated, in this context.
-        let mut allocation =
-            unsafe { Allocation::pooled(pool.allocate(turn, bytes)?, bytes, self.timeline()) };
+        let allocation = Arc::new(unsafe { Allocation::pooled(address, bytes, self.timeline()) });
         allocation.tracker.stamp_first_write(turn);
         Ok(allocation)
+    }
+
+    #[inline(never)]
+    fn allocate_plain(&self, bytes: usize) -> Result<Arc<Allocation>> {
+        let block = Block::plain(self.context().core(), bytes)?;
+        Ok(Arc::new(Allocation::of_block(block, bytes, Some(self.timeline()))))
     }
 
     /// Ordinary memory, because a graph with allocation nodes can't be cloned or instantiated twice.
@@ -101,8 +104,9 @@ impl Stream {
             let side = recording.side_stream(self)?;
             let mut allocation =
                 self.allocate_in(&mut side.timeline().turn(ALLOCATE, [])?, pool, bytes)?;
-            allocation.scratch = scratch.as_ref().map_or_else(Weak::new, Arc::downgrade);
-            Ok(Arc::new(allocation))
+            let sole = Arc::get_mut(&mut allocation).expect("it was just made");
+            sole.scratch = scratch.as_ref().map_or_else(Weak::new, Arc::downgrade);
+            Ok(allocation)
         };
         let allocation = reused.map_or_else(fresh, Ok)?;
         // The graph owns it, and its next user follows the last, even if neither declares it.

@@ -5,15 +5,18 @@ use std::sync::{Arc, Weak};
 use super::block::{ALIGNMENT, Block, Kind};
 use crate::context::{ContextCore, Owned};
 use crate::driver::release::{release, report};
-use crate::driver::{call, process};
+use crate::driver::{Raw, call, process};
 use crate::error::error;
 use crate::order::{Mark, Scratch, Timeline, Tracker};
+use crate::sys::{CUctx_st, Driver};
 use crate::{ErrorKind, Result};
 
 /// Shared by the slice that the user holds and by every graph that touches it.
 pub(crate) struct Allocation {
     pub tracker: Tracker,
     address: u64,
+    /// The context whose streams can always address it, or null if all can.
+    native_to: Raw<CUctx_st>,
     backing: Backing,
     /// Where it goes for reuse, while the capture that made it lasts.
     pub(super) scratch: Weak<Scratch>,
@@ -25,6 +28,17 @@ enum Backing {
     /// A pool's block, which is freed on its home stream. That has the context.
     Pooled,
     Block(Owned<Block>),
+}
+
+impl Backing {
+    #[inline]
+    fn confined_to<'a>(&'a self, tracker: &'a Tracker) -> Option<&'a ContextCore> {
+        match self {
+            Self::Pooled => tracker.home.as_ref().map(|home| &*home.context),
+            Self::Block(block) if block.kind != Kind::Pinned => Some(block.context()),
+            _ => None,
+        }
+    }
 }
 
 /// The bytes in `len` elements, if that can be allocated at all.
@@ -66,7 +80,9 @@ impl Allocation {
 
     #[inline]
     fn new(address: u64, backing: Backing, tracker: Tracker) -> Self {
-        Self { tracker, address, backing, scratch: Weak::new() }
+        let native_to =
+            Raw(backing.confined_to(&tracker).map_or(std::ptr::null_mut(), ContextCore::raw));
+        Self { tracker, address, native_to, backing, scratch: Weak::new() }
     }
 
     #[inline]
@@ -84,17 +100,20 @@ impl Allocation {
     }
 
     /// The context whose streams alone can address it, if there is such a limit.
-    #[inline]
     pub fn confined_to(&self) -> Option<&ContextCore> {
-        match &self.backing {
-            Backing::Pooled => self.tracker.home.as_ref().map(|home| &*home.context),
-            Backing::Block(block) if block.kind != Kind::Pinned => Some(block.context()),
-            _ => None,
-        }
+        self.backing.confined_to(&self.tracker)
+    }
+
+    #[inline]
+    pub fn is_native_to(&self, user: &ContextCore) -> bool {
+        self.native_to.0 == user.raw() || self.native_to.0.is_null()
     }
 
     #[inline]
     pub fn check_reachable(&self, user: &ContextCore, what: impl std::fmt::Display) -> Result<()> {
+        if self.is_native_to(user) {
+            return Ok(());
+        }
         self.confined_to().map_or(Ok(()), |own| own.check_same(user, what))
     }
 
@@ -129,21 +148,27 @@ impl Allocation {
     /// As dropping it, but returns the error.
     #[inline]
     pub(super) fn free(&mut self) -> Result<()> {
+        // SAFETY: this is its owner, and the turn follows all of its uses.
+        let free = |cu: &Driver, stream| unsafe { call!(cu, cuMemFreeAsync(self.address, stream)) };
         let outcome = match (&self.backing, &self.tracker.home) {
             (Backing::None, _) => return Ok(()),
-            (Backing::Pooled, Some(home)) => match home.turn_to_free(self.tracker.whole(true)) {
-                Ok(Some(turn)) => {
-                    self.backing = Backing::None;
-                    // SAFETY: this was its owner, and the turn follows all of its uses.
-                    return unsafe { call!(turn, cuMemFreeAsync(self.address, turn.stream())) };
-                }
-                Err(error)
-                    if !matches!(error.kind(), ErrorKind::Busy | ErrorKind::RefusedInCapture) =>
-                {
+            (Backing::Pooled, Some(home)) => {
+                match home.turn_to_free(self.tracker.whole(true), free) {
+                    Ok(Some(result)) => {
+                        self.backing = Backing::None;
+                        return result;
+                    }
                     Err(error)
+                        if !matches!(
+                            error.kind(),
+                            ErrorKind::Busy | ErrorKind::RefusedInCapture
+                        ) =>
+                    {
+                        Err(error)
+                    }
+                    _ => Ok(()),
                 }
-                _ => Ok(()),
-            },
+            }
             _ => Ok(()),
         };
         outcome.and(self.free_after_uses())

@@ -70,9 +70,9 @@ impl Tracker {
         Claim { tracker: self, extent: Extent { start: 0, end: self.bytes, writes } }
     }
 
-    /// Allocating counts as a write.
+    /// Allocating counts as a write. Nothing else knows of the allocation yet.
     #[inline]
-    pub fn stamp_first_write(&mut self, turn: &Turn<'_>) {
+    pub fn stamp_first_write(&self, turn: &Turn<'_>) {
         self.shortcut.set(turn.timeline(), true);
         // On the home stream, the stamp is made only if something asks for it.
         if self.home.as_ref().is_none_or(|home| !Arc::ptr_eq(home, turn.timeline())) {

@@ -77,7 +77,7 @@ pub(crate) struct Turn<'a> {
 
 impl Timeline {
     /// Takes a turn. The caller keeps the stream live.
-    #[inline]
+    #[inline(always)]
     pub fn turn<'a, 'b>(
         self: &'a Arc<Self>,
         work: Work,
@@ -101,18 +101,23 @@ impl Timeline {
         Ok(Turn { timeline: self, locked, cu, runs_now })
     }
 
-    /// Takes a turn for a free, unless the stream is gone or captured.
-    #[inline]
-    pub fn turn_to_free<'a>(self: &'a Arc<Self>, claim: Claim<'_>) -> Result<Option<Turn<'a>>> {
-        let cu = self.context.enter_relaxed()?;
+    /// Runs `free` as in a turn, unless the stream is gone or captured.
+    #[inline(always)]
+    pub fn turn_to_free<R>(
+        self: &Arc<Self>,
+        claim: Claim<'_>,
+        free: impl FnOnce(&Driver, CUstream) -> R,
+    ) -> Result<Option<R>> {
+        let mut cu = self.context.enter()?;
+        cu.relax()?;
         let takes_frees =
             |locked: &Locked<'_>| Ok(!locked.is_frozen() && !locked.is_captured_by_others()?);
-        let (locked, runs_now) = self.order([claim].into_iter(), takes_frees)?;
-        Ok(runs_now.then_some(Turn { timeline: self, locked, cu, runs_now }))
+        let (_locked, runs_now) = self.order(std::iter::once(claim), takes_frees)?;
+        Ok(runs_now.then(|| free(self.context.driver, self.raw())))
     }
 
     /// Locks the stream and, if `runs_now` says so, orders it after what `claims` conflict with.
-    #[inline]
+    #[inline(always)]
     pub(super) fn order<'a, 'b>(
         self: &'a Arc<Self>,
         claims: impl Iterator<Item = Claim<'b>> + Clone,
