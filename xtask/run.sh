@@ -21,6 +21,34 @@ attempt() {
     timeout 1200 "$@" || { echo "== FAILED: $*"; failed=1; }
 }
 
+# Tests that the sanitizer can't run: deliberate faults, long runs, and unloading during a capture,
+# which it turns into a wait that kills the capture.
+unfit='faults::|long_run|unloading_code'
+# Tests with graphs that branch, in which its check of stream order faults even correct programs.
+branching='graph_(building|conditions)::|parallelize::|random_programs::on_|joined_streams|event_midway|a_bad_update'
+
+# A process for each module and setting, since a fault fails all later tests in its process.
+sanitize() {
+    local names module races group logs
+    names=$(tests/suite --list "$@" | sed -n 's/: test$//p' | grep -Ev "$unfit")
+    logs=$(mktemp -d)
+    for module in $(cut -d: -f1 <<< "$names" | uniq); do
+        for races in all no; do
+            mapfile -t group < <(grep "^$module::" <<< "$names" | if [ $races = no ]; then grep -E "$branching"; else grep -Ev "$branching"; fi)
+            [ ${#group[@]} -gt 0 ] || continue
+            while [ "$(jobs -r | wc -l)" -ge 6 ]; do wait -n; done
+            # Failed calls are left to the tests, which make many on purpose.
+            attempt compute-sanitizer --tool=memcheck --leak-check=full --track-stream-ordered-races=$races \
+                --report-api-errors=no --print-limit=5 --error-exitcode=1 \
+                tests/suite --include-ignored --exact "${group[@]}" > "$logs/$module.$races" 2>&1 &
+        done
+    done
+    wait
+    cat "$logs"/* || failed=1
+    if grep -q '^== FAILED' "$logs"/*; then failed=1; fi
+    rm -r "$logs"
+}
+
 run_mode() {
     # Some tests choose the emulator themselves, and would pass with no GPU.
     examples/quickstart > /dev/null || { echo "== FAILED: the quickstart does not run on a GPU here"; return 1; }
@@ -28,14 +56,7 @@ run_mode() {
         test) for binary in tests/*; do attempt "$binary" --include-ignored "$@"; done ;;
         examples) for binary in examples/*; do attempt "$binary"; done ;;
         bench) attempt bench/bench "$out" "$@" ;;
-        sanitize)
-            # Failed calls are left to the tests, which make many on purpose.
-            sanitizer=(compute-sanitizer --tool=memcheck --leak-check=full --track-stream-ordered-races=all
-                --report-api-errors=no --error-exitcode=1)
-            for binary in tests/*suite; do
-                attempt "${sanitizer[@]}" "$binary" --include-ignored --skip=faults:: --skip=long_run "$@"
-            done
-            ;;
+        sanitize) sanitize "$@" ;;
     esac
     return "$failed"
 }

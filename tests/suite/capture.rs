@@ -98,6 +98,24 @@ fn joined_streams_are_ordered_within_the_graph_and_joined_back() {
 }
 
 #[test]
+fn loading_and_unloading_code_on_any_thread_leaves_the_capture_intact() {
+    anywhere(|gpu| {
+        for (mode, elsewhere) in MODES.into_iter().flat_map(|mode| [(mode, false), (mode, true)]) {
+            let (buffer, older) =
+                (gpu.a.zeros::<u32>(1)?, gpu.ctx.load_library(IMAGES)?.kernel("add_one")?);
+            let (graph, ()) = gpu.a.capture_with(&CaptureOptions::new().mode(mode), || {
+                let churn = || gpu.ctx.load_library(IMAGES)?.kernel("seven").map(|_| drop(older));
+                if elsewhere { on_another_thread(churn) } else { churn() }?;
+                gpu.bump(&gpu.a, &buffer, 2)
+            })?;
+            run_once(&graph, &gpu.a)?;
+            assert_eq!(gpu.a.download(&buffer)?, [2]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn dropping_any_object_on_any_thread_leaves_the_capture_intact() {
     anywhere(|gpu| {
         for (mode, elsewhere) in MODES.into_iter().flat_map(|mode| [(mode, false), (mode, true)]) {
@@ -107,20 +125,13 @@ fn dropping_any_object_on_any_thread_leaves_the_capture_intact() {
             let (used_here, pinned) = (gpu.b.zeros::<u32>(1)?, gpu.ctx.alloc_pinned::<u32>(1)?);
             gpu.a.copy(&pinned, &mut used_here.shared_mut())?;
             let memory = (gpu.a.zeros::<u32>(1)?, gpu.a.alloc_plain::<u32>(1)?, used_here, pinned);
-            let objects = (
-                memory,
-                stream,
-                exec,
-                gpu.a.record_event()?,
-                gpu.ctx.load_library(IMAGES)?.kernel("add_one")?,
-            );
+            let objects = (memory, stream, exec, gpu.a.record_event()?);
 
             let (graph, ()) = gpu.a.capture_with(&CaptureOptions::new().mode(mode), || {
                 gpu.bump(&gpu.a, &buffer, 1)?;
                 let churn = || {
                     drop(objects);
                     assert_eq!(gpu.b.download(&gpu.b.upload(&[1u8])?)?, [1]);
-                    gpu.ctx.load_library(IMAGES)?.kernel("seven")?;
                     gpu.b.capture(|| gpu.stall(&gpu.b))?.instantiate()?;
                     gpu.ctx.trim_pool(0).and(gpu.b.synchronize())
                 };

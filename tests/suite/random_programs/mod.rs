@@ -21,12 +21,18 @@ struct Commons<'a> {
     counters: DeviceSlice<u32>,
     sums: [AtomicU32; 4],
     events: [Event; 2],
+    /// The most streams that one capture has.
+    most_members: usize,
 }
 
 pub fn run(gpu: &Gpu, seed: u64, threads: u64, operations: u64) -> Outcome {
+    run_with(gpu, seed, threads, operations, 3)
+}
+
+fn run_with(gpu: &Gpu, seed: u64, threads: u64, operations: u64, most_members: usize) -> Outcome {
     let (table, counters) = (gpu.a.upload(&TABLE)?, gpu.b.zeros(4)?);
     let events = [gpu.ctx.create_event()?, gpu.ctx.create_event()?];
-    let commons = &Commons { gpu, table, counters, sums: Default::default(), events };
+    let commons = &Commons { gpu, table, counters, sums: Default::default(), events, most_members };
     std::thread::scope(|scope| {
         let start = |thread| {
             scope.spawn(move || {
@@ -67,6 +73,12 @@ fn on_four_threads_that_give_way_inside_driver_calls() {
         });
         run_and_check_nothing_is_left(gpu, 4, 4, 2000)
     });
+}
+
+/// `compute-sanitizer` can follow the order of these.
+#[test]
+fn with_unbranched_graphs() {
+    anywhere(|gpu| [1, 4].into_iter().try_for_each(|threads| run_with(gpu, 7, threads, 2000, 1)));
 }
 
 #[test]

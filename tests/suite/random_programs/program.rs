@@ -201,7 +201,7 @@ impl<'a> Program<'a> {
 
     fn capture(&mut self) -> Result<()> {
         self.random.shuffle(&mut self.own_streams);
-        let members = self.own_streams[..self.random.usize(1..=3)].to_vec();
+        let members = self.own_streams[..self.random.usize(1..=self.commons.most_members)].to_vec();
         let (graph, steps) = members[0].capture_with(&CaptureOptions::new(), || {
             members[1..].iter().try_for_each(|member| member.wait_for_stream(&members[0]))?;
             let mut steps = Vec::new();
