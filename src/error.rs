@@ -31,6 +31,10 @@ pub enum ErrorKind {
     InvalidLaunch,
     /// PTX, a cubin or a fatbin is damaged, or not for this GPU or driver.
     InvalidImage,
+    /// NVRTC could not be found or loaded.
+    NoCompiler,
+    /// CUDA C++ source, or an option for it, was rejected: see [`Error::jit_log`].
+    CompileFailed,
     /// A library has nothing of that name.
     NotFound,
     /// An object belongs to another context.
@@ -112,7 +116,7 @@ impl Error {
         self.0.node
     }
 
-    /// What the compiler said, if an image failed to load.
+    /// What the compiler said, if source failed to compile or an image to link or load.
     pub fn jit_log(&self) -> Option<&str> {
         self.0.jit_log.as_deref()
     }
@@ -192,7 +196,9 @@ fn kind_of(code: CUresult) -> ErrorKind {
         CUresult::CUDA_ERROR_NOT_SUPPORTED => ErrorKind::Unsupported,
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
         CUresult::CUDA_ERROR_INVALID_VALUE => ErrorKind::InvalidInput,
-        CUresult::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES => ErrorKind::InvalidLaunch,
+        CUresult::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
+        | CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
+        | CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE => ErrorKind::InvalidLaunch,
         CUresult::CUDA_ERROR_NOT_FOUND => ErrorKind::NotFound,
         CUresult::CUDA_ERROR_INVALID_IMAGE
         | CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU

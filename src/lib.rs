@@ -28,7 +28,8 @@
 //! | Queue work and wait for it | [`Stream`], [`Event`] |
 //! | Hold data | [`DeviceSlice`], [`PinnedSlice`], and views of them |
 //! | Load code and read its parameters | [`Library`], [`Kernel`] |
-//! | Run it | [`Stream::launch`], [`KernelArg`] |
+//! | Read code with no driver | [`ImageInfo`] |
+//! | Run it | [`Stream::launch`], [`KernelArg`], [`TypedKernel`] |
 //! | Record or build work, and replay it | [`Stream::capture`], [`Context::create_graph`], [`Graph`], [`GraphExec`] |
 //! | Call other libraries, or the driver | [`Stream::with_ptrs`], [`Context::enter`], [`sys`] |
 //!
@@ -48,6 +49,8 @@ mod image;
 mod launch;
 mod library;
 mod memory;
+#[cfg(feature = "nvrtc")]
+pub mod nvrtc;
 mod order;
 mod stream;
 
@@ -66,8 +69,14 @@ pub use crate::graph::{
     Capture, CaptureMode, CaptureOptions, CaptureStatus, Condition, Graph, GraphExec, KernelNode,
     Node, NodeKind,
 };
-pub use crate::launch::{Arg, Args, Dim3, KernelArg, LaunchArgs, LaunchConfig};
-pub use crate::library::{JitOptions, Kernel, Library, Param};
+pub use crate::image::{GlobalInfo, GlobalKind, ImageFormat, ImageInfo, KernelInfo, Variant};
+pub use crate::launch::{
+    Arg, ArgFor, Args, ArgsFor, Dim3, In, KernelArg, KernelSignature, LaunchArgs, LaunchConfig,
+    Out, TypedKernel,
+};
+pub use crate::library::{
+    BlockSize, CacheConfig, Global, JitOptions, Kernel, KernelAttribute, Library, Param, ParamKind,
+};
 pub use crate::memory::{
     AsView, AsViewMut, Buffers, Chunks, ChunksMut, DevicePtr, DeviceSlice, DeviceSpan, DeviceView,
     DeviceViewMut, PinnedReadGuard, PinnedSlice, PinnedWriteGuard, PoolStats,

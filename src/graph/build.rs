@@ -5,12 +5,13 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::{Graph, Node, Open, params};
+use crate::driver::release::{insist, report};
 use crate::driver::{call, lock};
 use crate::error::error;
 use crate::launch::with_node_params;
-use crate::order::{Kept, Needs};
+use crate::order::{Kept, KernelUse, Needs};
 use crate::stream::repeatable;
-use crate::sys::{CUDA_HOST_NODE_PARAMS, CUgraph, CUgraphNode};
+use crate::sys::{CUDA_HOST_NODE_PARAMS, CUgraph, CUgraphNode, CUlaunchAttribute};
 use crate::{AsView, AsViewMut, Event, Kernel, LaunchArgs, LaunchConfig, Result};
 
 /// The leading arguments of every call that adds a node.
@@ -34,9 +35,19 @@ impl Graph {
     ) -> Result<Node> {
         with_node_params(&self.context, kernel, config, args, |launch| {
             let Some((params, needs)) = launch else { return self.add_empty(after) };
+            let attributes = KernelUse::new(kernel, config).attributes.to_raw();
             self.add(after, Some(needs), Some(kernel.code()), |cu, (node, graph, after, count)| {
-                // SAFETY: the driver copies the arguments, and the graph owns what they point to.
-                unsafe { call!(cu, cuGraphAddKernelNode_v2(node, graph, after, count, params)) }
+                // SAFETY: the driver copies the arguments, and the graph owns what they point to. A node
+                // that is destroyed again was never handed out.
+                unsafe {
+                    call!(cu, cuGraphAddKernelNode_v2(node, graph, after, count, params))?;
+                    let set = |one: CUlaunchAttribute| {
+                        call!(cu, cuGraphKernelNodeSetAttribute(*node, one.id, &one.value))
+                    };
+                    { attributes }
+                        .try_for_each(set)
+                        .inspect_err(|_| report(insist(|| call!(cu, cuGraphDestroyNode(*node)))))
+                }
             })
         })
     }

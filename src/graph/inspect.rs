@@ -7,6 +7,7 @@ use super::{Graph, Node, NodeKind, Open};
 use crate::driver::{call, lock, out};
 use crate::error::error;
 use crate::library::probe_params;
+use crate::order::KernelUse;
 use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraphEdgeData, CUgraphNode, Function};
 use crate::{ErrorKind, LaunchConfig, Param, Result};
 
@@ -114,10 +115,12 @@ impl Graph {
         // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
         let launch: CUDA_KERNEL_NODE_PARAMS =
             out(|to| unsafe { call!(open, cuGraphKernelNodeGetParams_v2(node.as_raw(), to)) })?;
-        let signature =
+        let known =
             lock(&self.footprint).nodes.get(&node.key()).and_then(|needs| needs.kernel.clone());
-        let (name, params) = match signature {
-            Some(signature) => (signature.name.clone(), signature.params.clone().ok()),
+        let (name, params) = match &known {
+            Some(KernelUse { signature, .. }) => {
+                (signature.name.clone(), signature.params.clone().ok())
+            }
             // SAFETY: whoever added the node keeps its function live. The name is terminated.
             None => unsafe {
                 let name: *const c_char =
@@ -140,8 +143,9 @@ impl Graph {
         };
         let params = params.filter(|params| params.is_empty() || !launch.kernelParams.is_null());
         let grid = (launch.gridDimX, launch.gridDimY, launch.gridDimZ);
-        let config =
+        let mut config =
             LaunchConfig::new(grid, (launch.blockDimX, launch.blockDimY, launch.blockDimZ));
+        config.attributes = known.map(|known| known.attributes).unwrap_or_default();
         let args = params.map(|params| params.iter().enumerate().map(read).collect());
         Ok(KernelNode { name, config: config.shared_memory(launch.sharedMemBytes as usize), args })
     }

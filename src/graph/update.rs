@@ -21,7 +21,8 @@ const FILL_RULES: &str = "the driver may refuse a fill of another size";
 /// is released once they have finished. Nodes are those of the graph that was instantiated, whose
 /// edges stay as they are: the new work must need no others.
 impl GraphExec {
-    /// Gives a kernel node another kernel, shape or arguments, checked as in a launch.
+    /// Gives a kernel node another kernel, shape or arguments, checked as in a launch. Its cluster, and
+    /// whether it is cooperative, must stay as they are.
     ///
     /// # Safety
     /// As for [`Stream::launch`](crate::Stream::launch), whenever the graph runs.
@@ -37,6 +38,17 @@ impl GraphExec {
         let needs = with_node_params(self.context(), kernel, config, args, |launch| {
             let (params, needs) = launch.ok_or_else(does_nothing)?;
             let open = self.open_at(node, &[NodeKind::Kernel])?;
+            let old =
+                self.holdings.nodes.get(&node.key()).and_then(|held| held.needs.kernel.as_ref());
+            if old
+                .zip(needs.kernel.as_ref())
+                .is_some_and(|(old, new)| old.attributes != new.attributes)
+            {
+                return Err(error!(
+                    InvalidInput,
+                    "a node's cluster, and whether it is cooperative, cannot change"
+                ));
+            }
             // SAFETY: the driver copies the arguments, and the executable will own what they point to.
             unsafe { call!(open, cuGraphExecKernelNodeSetParams_v2(exec, node.as_raw(), params)) }
                 .map(|()| needs)

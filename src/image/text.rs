@@ -1,6 +1,6 @@
 //! Turns PTX as editors save it into the plain ASCII that the driver demands.
 
-use super::ptx::Tokens;
+use super::tokens::Tokens;
 use crate::Result;
 use crate::error::error;
 

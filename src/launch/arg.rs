@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use bytemuck::{NoUninit, Pod};
 
-use crate::library::ValueClass;
+use crate::ParamKind;
 use crate::order::Access;
 use crate::{AsView, AsViewMut, DeviceView, DeviceViewMut};
 
@@ -40,7 +40,7 @@ enum Value<'a> {
     Bytes {
         start: *const u8,
         size: usize,
-        class: ValueClass,
+        kind: ParamKind,
         borrow: PhantomData<&'a [u8]>,
     },
     Pointer {
@@ -84,34 +84,26 @@ impl<'a> Arg<'a> {
     /// A `#[repr(C)]` struct by value, though it has padding.
     #[inline]
     pub fn padded<T: Copy>(value: &'a T) -> Self {
-        Self::by_value(value, ValueClass::Opaque)
+        Self::by_value(value, ParamKind::Unknown)
     }
 
     /// These bytes, as one parameter.
     #[inline]
     pub fn bytes(bytes: &'a [u8]) -> Self {
-        Self::by_value(bytes, ValueClass::Opaque)
+        Self::by_value(bytes, ParamKind::Unknown)
     }
 
     #[inline]
-    fn by_value<T: ?Sized>(value: &'a T, class: ValueClass) -> Self {
+    fn by_value<T: ?Sized>(value: &'a T, kind: ParamKind) -> Self {
         let (start, size) = (std::ptr::from_ref(value).cast(), size_of_val(value));
-        Self(Value::Bytes { start, size, class, borrow: PhantomData })
+        Self(Value::Bytes { start, size, kind, borrow: PhantomData })
     }
 
     #[inline]
-    pub(super) fn size(&self) -> usize {
+    pub(super) fn shape(&self) -> Shape {
         match self.0 {
-            Value::Bytes { size, .. } => size,
-            Value::Pointer { .. } => size_of::<u64>(),
-        }
-    }
-
-    #[inline]
-    pub(super) fn class(&self) -> ValueClass {
-        match self.0 {
-            Value::Bytes { class, .. } => class,
-            Value::Pointer { .. } => ValueClass::Integer,
+            Value::Bytes { size, kind, .. } => Shape { size, kind, is_pointer: false },
+            Value::Pointer { .. } => Shape::POINTER,
         }
     }
 
@@ -131,26 +123,53 @@ impl<'a> Arg<'a> {
             Value::Pointer { address, .. } => std::ptr::from_ref(address).cast_mut().cast(),
         }
     }
+}
+
+/// As much of an argument's type as can be checked.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub size: usize,
+    pub kind: ParamKind,
+    pub is_pointer: bool,
+}
+
+impl Shape {
+    pub const POINTER: Self =
+        Self { size: size_of::<u64>(), kind: ParamKind::Integer, is_pointer: true };
+
+    #[inline]
+    pub fn of<T: 'static>() -> Self {
+        macro_rules! is_one_of {
+            ($($ty:ty)*) => { $(TypeId::of::<T>() == TypeId::of::<$ty>())||* };
+        }
+        let kind = if is_one_of!(f32 f64) {
+            ParamKind::Float
+        } else if is_one_of!(u8 i8 u16 i16 u32 i32 u64 i64 usize isize bool) {
+            ParamKind::Integer
+        } else {
+            ParamKind::Unknown
+        };
+        Self { size: size_of::<T>(), kind, is_pointer: false }
+    }
 
     /// Such as "a float (8 bytes)".
-    pub(super) fn describe(&self) -> String {
-        match self.0 {
-            Value::Bytes { size, class, .. } => describe(size, class, "integer"),
-            Value::Pointer { .. } => "a pointer (8 bytes)".to_owned(),
-        }
+    pub fn describe(self) -> String {
+        describe(self.size, self.kind, if self.is_pointer { "a pointer" } else { "an integer" })
     }
 }
 
-pub(super) fn describe(size: usize, class: ValueClass, integer: &str) -> String {
-    let (noun, plural) =
-        (if class == ValueClass::Float { "a float" } else { "a value" }, size != 1);
-    let noun = if class == ValueClass::Integer { format!("an {integer}") } else { noun.to_owned() };
-    format!("{noun} ({size} byte{})", if plural { "s" } else { "" })
+pub(super) fn describe(size: usize, kind: ParamKind, integer: &str) -> String {
+    let noun = match kind {
+        ParamKind::Float => "a float",
+        ParamKind::Integer => integer,
+        ParamKind::Unknown => "a value",
+    };
+    format!("{noun} ({size} byte{})", if size == 1 { "" } else { "s" })
 }
 
 impl fmt::Debug for Arg<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Arg({})", self.describe())
+        write!(f, "Arg({})", self.shape().describe())
     }
 }
 
@@ -176,17 +195,7 @@ impl KernelArg for Arg<'_> {
 impl<T: NoUninit> KernelArg for T {
     #[inline]
     fn as_arg(&self) -> Arg<'_> {
-        macro_rules! is_one_of {
-            ($($ty:ty)*) => { $(TypeId::of::<T>() == TypeId::of::<$ty>())||* };
-        }
-        let class = if is_one_of!(f32 f64) {
-            ValueClass::Float
-        } else if is_one_of!(u8 i8 u16 i16 u32 i32 u64 i64 usize isize bool) {
-            ValueClass::Integer
-        } else {
-            ValueClass::Opaque
-        };
-        Arg::by_value(self, class)
+        Arg::by_value(self, Shape::of::<T>().kind)
     }
 }
 

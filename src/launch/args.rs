@@ -101,7 +101,7 @@ list! {
 }
 
 macro_rules! tuple {
-    ($($index:tt $name:ident)*) => {
+    ($($index:tt $name:ident $other:ident)*) => {
         impl<$($name: KernelArg),*> Visit for ($($name,)*) {
             #[inline]
             fn visit<Z>(&self, visitor: impl FnOnce(&[Arg<'_>], &mut [*mut c_void]) -> Z) -> Z {

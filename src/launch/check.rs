@@ -1,15 +1,22 @@
 //! Comparing a launch with its kernel, and saying what is wrong with it.
 
-use super::arg::describe;
+use super::arg::{Shape, describe};
 use super::{Arg, LaunchConfig};
+use crate::ParamKind;
 use crate::driver::{call, out};
 use crate::error::error;
-use crate::library::ValueClass;
 use crate::sys::{CUfunction, CUfunction_attribute};
 use crate::{Context, DeviceAttribute, Error, ErrorKind, Param, Result};
 
+const PORTABLE_CLUSTER_BLOCKS: u128 = 8;
+
 #[inline]
 pub(super) fn arguments(params: &[Param], args: &[Arg<'_>]) -> Result<()> {
+    shapes(params, args.iter().map(Arg::shape))
+}
+
+#[inline]
+pub(super) fn shapes(params: &[Param], args: impl ExactSizeIterator<Item = Shape>) -> Result<()> {
     if params.len() != args.len() {
         return Err(error!(
             ArgumentMismatch,
@@ -18,15 +25,15 @@ pub(super) fn arguments(params: &[Param], args: &[Arg<'_>]) -> Result<()> {
             args.len()
         ));
     }
-    let fits = |param: &Param, arg: &Arg<'_>| {
-        let classes = [param.class, arg.class()];
-        param.size() == arg.size()
-            && (classes[0] == classes[1] || classes.contains(&ValueClass::Opaque))
-    };
-    match params.iter().zip(args).position(|(param, arg)| !fits(param, arg)) {
-        None => Ok(()),
-        Some(index) => Err(mismatch(index, &params[index], &args[index])),
+    for (index, (param, arg)) in params.iter().zip(args).enumerate() {
+        let kinds = [param.kind(), arg.kind];
+        if param.size() != arg.size
+            || (kinds[0] != kinds[1] && !kinds.contains(&ParamKind::Unknown))
+        {
+            return Err(mismatch(index, param, arg));
+        }
     }
+    Ok(())
 }
 
 #[inline]
@@ -47,9 +54,9 @@ fn each_reachable(context: &Context, args: &[Arg<'_>]) -> Result<()> {
 }
 
 #[cold]
-fn mismatch(index: usize, param: &Param, arg: &Arg<'_>) -> Error {
-    let integer = if param.size() == 8 { "integer or pointer" } else { "integer" };
-    let (given, wanted) = (arg.describe(), describe(param.size(), param.class, integer));
+fn mismatch(index: usize, param: &Param, arg: Shape) -> Error {
+    let integer = if param.size() == 8 { "an integer or pointer" } else { "an integer" };
+    let (given, wanted) = (arg.describe(), describe(param.size(), param.kind(), integer));
     error!(
         ArgumentMismatch,
         "argument {index} (counted from 0) is {given}, and the kernel takes {wanted}"
@@ -91,7 +98,7 @@ fn exceeded_limit(
     };
 
     let (block, bytes) = (config.block(), config.shared_bytes as u64);
-    let threads = block.to_array().into_iter().map(u128::from).product::<u128>();
+    let threads = block.volume();
     let most_threads = kernel(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
     if threads == 0 {
         return Ok(Some(format!("the block {block} has no threads")));
@@ -117,6 +124,43 @@ fn exceeded_limit(
                     "the {name} {shape} is too large: the limit in {axis} is {limit}"
                 )));
             }
+        }
+    }
+    if let Some(cluster) = config.attributes.cluster {
+        let divides = |(blocks, size): (u32, u32)| size > 0 && blocks.is_multiple_of(size);
+        if device(A::CLUSTER_LAUNCH)? == 0 {
+            return Ok(Some("clusters need compute capability 9.0".to_owned()));
+        } else if !config.grid().to_array().into_iter().zip(cluster.to_array()).all(divides) {
+            return Ok(Some(format!(
+                "the grid {} is not a whole number of clusters {cluster}",
+                config.grid()
+            )));
+        } else if cluster.volume() > PORTABLE_CLUSTER_BLOCKS {
+            return Ok(Some(format!(
+                "the cluster {cluster} has more than {PORTABLE_CLUSTER_BLOCKS} blocks; \
+                 KernelAttribute::NON_PORTABLE_CLUSTER_SIZE_ALLOWED raises that as far as the device can"
+            )));
+        }
+    }
+    if config.attributes.is_cooperative {
+        // SAFETY: the function is live, and the pointer is to a live integer.
+        let each: i32 = out(|each| unsafe {
+            call!(
+                cu,
+                cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                    each,
+                    function,
+                    threads as i32,
+                    config.shared_bytes
+                )
+            )
+        })?;
+        let (blocks, most) =
+            (config.grid().volume(), each as u64 * device(A::MULTIPROCESSOR_COUNT)?);
+        if most > 0 && blocks > most.into() {
+            return Ok(Some(format!(
+                "a cooperative launch has {blocks} blocks, and only {most} can be resident at once"
+            )));
         }
     }
     let allowed = kernel(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?;

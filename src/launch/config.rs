@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::Attributes;
+
 /// A size in up to three dimensions, made from a `u32` or a tuple of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "dim3")]
@@ -16,6 +18,10 @@ impl Dim3 {
     /// Its sizes in x, y and z.
     pub const fn to_array(self) -> [u32; 3] {
         self.0
+    }
+
+    pub(super) fn volume(self) -> u128 {
+        self.0.into_iter().map(u128::from).product()
     }
 }
 
@@ -54,20 +60,26 @@ impl fmt::Display for Dim3 {
     }
 }
 
-/// How many threads a launch has, and how much dynamic shared memory.
+/// How many threads a launch has, how much dynamic shared memory, and its other attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct LaunchConfig {
     grid: Dim3,
     block: Dim3,
     pub(super) shared_bytes: usize,
+    pub(crate) attributes: Attributes,
 }
 
 impl LaunchConfig {
     /// `grid` blocks of `block` threads each. A grid with a zero in it launches nothing.
     #[inline]
     pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
-        Self { grid: grid.into(), block: block.into(), shared_bytes: 0 }
+        Self {
+            grid: grid.into(),
+            block: block.into(),
+            shared_bytes: 0,
+            attributes: Attributes::default(),
+        }
     }
 
     /// At least one thread for each of `len` elements, in blocks of 256. The kernel must ignore
@@ -89,6 +101,38 @@ impl LaunchConfig {
         self
     }
 
+    /// Groups the blocks into clusters of this size, which must divide the grid. It needs compute
+    /// capability 9.0.
+    #[doc(alias = "CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION")]
+    pub fn cluster(mut self, blocks: impl Into<Dim3>) -> Self {
+        self.attributes.cluster = Some(blocks.into());
+        self
+    }
+
+    /// Has all blocks resident at once, so that they can wait for one another. The grid may be no
+    /// larger than [`max_active_blocks`](crate::Kernel::max_active_blocks) on each multiprocessor.
+    #[doc(alias = "cuLaunchCooperativeKernel", alias = "launch_cooperative")]
+    pub fn cooperative(mut self, on: bool) -> Self {
+        self.attributes.is_cooperative = on;
+        self
+    }
+
+    /// Lets it start before the kernel ahead of it on the stream has ended. It must call
+    /// `cudaGridDependencySynchronize`, and until then touch nothing that conflicts with earlier work.
+    /// It needs compute capability 9.0, and a graph can get it only by capture.
+    #[doc(alias = "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION", alias = "PDL")]
+    pub fn programmatic_dependency(mut self, on: bool) -> Self {
+        self.attributes.overlaps_previous = on;
+        self
+    }
+
+    /// Takes the place of the stream's [priority](crate::StreamOptions::priority). A graph ignores it.
+    #[doc(alias = "CU_LAUNCH_ATTRIBUTE_PRIORITY")]
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.attributes.priority = Some(priority);
+        self
+    }
+
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         let [x, y, z] = self.grid.0;
@@ -99,6 +143,11 @@ impl LaunchConfig {
     #[inline]
     pub(super) fn raw_shared_bytes(&self) -> u32 {
         i32::try_from(self.shared_bytes).unwrap_or(i32::MAX).unsigned_abs()
+    }
+
+    /// The bytes of dynamic shared memory for each block.
+    pub fn shared_bytes(&self) -> usize {
+        self.shared_bytes
     }
 
     /// The number of blocks.

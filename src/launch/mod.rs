@@ -2,18 +2,22 @@
 
 mod arg;
 mod args;
+mod attributes;
 mod check;
 mod config;
 mod node;
+mod typed;
 
 use std::ffi::c_void;
 
 pub use self::arg::{Arg, KernelArg};
 pub use self::args::{Args, LaunchArgs};
+pub(crate) use self::attributes::Attributes;
 pub use self::config::{Dim3, LaunchConfig};
 pub(crate) use self::node::with_node_params;
+pub use self::typed::{ArgFor, ArgsFor, In, KernelSignature, Out, TypedKernel};
 use crate::driver::call;
-use crate::order::{Capturable, Work};
+use crate::order::{Capturable, KernelUse, Work};
 use crate::{Error, Kernel, Result, Stream};
 
 impl Stream {
@@ -26,6 +30,7 @@ impl Stream {
     ///   alive and in order, and what an enclosing [`with_ptrs`](Self::with_ptrs) on this stream
     ///   declares, unless a capture has ended since;
     /// - it writes only those passed as `&mut`, as a mutable view or by `shared_mut`;
+    /// - it keeps the rule of a [programmatic dependency](LaunchConfig::programmatic_dependency), if it has one;
     /// - each argument is valid for the parameter's real type, and, if [`Kernel::params`] gives an
     ///   error, they are right in number and size too.
     #[inline]
@@ -85,13 +90,22 @@ impl Stream {
         // SAFETY: the handles are live, the driver copies the arguments before it returns, and the
         // turn orders the buffers. The caller vouches for the rest.
         let result = unsafe {
-            call!(
-                turn,
-                cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, params, no_extra)
-            )
+            if config.attributes.is_empty() {
+                call!(
+                    turn,
+                    cuLaunchKernel(
+                        function, gx, gy, gz, bx, by, bz, shared, stream, params, no_extra
+                    )
+                )
+            } else {
+                let cu = self.context().core().driver;
+                config.with_raw(stream, |config| {
+                    call!(cu, cuLaunchKernelEx(config, function, params, no_extra))
+                })
+            }
         };
         if result.is_ok() {
-            turn.note_single_node(Some(kernel));
+            turn.note_single_node(|| Some(KernelUse::new(kernel, config)));
         }
         drop(turn);
         result.map_err(|error| check::explain(error, self.context(), function, config))

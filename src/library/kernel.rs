@@ -1,16 +1,12 @@
 //! One entry point of a library.
 
-use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Library, Param, ValueClass, suggest};
+use super::{Library, Param, ParamKind, suggest};
 use crate::driver::{Raw, call, failure, lock, out, process};
-use crate::error::error;
 use crate::order::Kept;
-use crate::sys::{
-    CUfunc_st, CUfunction, CUfunction_attribute, CUkern_st, CUkernel, CUresult, Driver, Function,
-};
+use crate::sys::{CUfunc_st, CUfunction, CUkern_st, CUkernel, CUresult, Function};
 use crate::{Context, ErrorKind, Result};
 
 /// A function that can be launched. It is cheap to clone, and keeps its library loaded.
@@ -31,12 +27,14 @@ pub(crate) struct Signature {
 }
 
 impl Library {
-    /// The kernel with this name: the mangled one, unless it was declared `extern "C"`.
+    /// The kernel with this name: the mangled one, unless it was declared `extern "C"`. A library that
+    /// was compiled at run time also knows its name expressions.
     ///
     /// The first request may wait for the device. Later ones are answered from a cache.
     #[doc(alias = "cuLibraryGetKernel", alias = "load_function")]
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         process::check_usable()?;
+        let name = self.resolve(name);
         let cached = lock(&self.shared.kernels).get(name).cloned();
         let signature = match cached {
             Some(signature) => signature,
@@ -50,13 +48,13 @@ impl Library {
 
     fn look_up(&self, name: &str) -> Result<Signature> {
         let cu = self.context.core().enter_relaxed()?;
-        let found = CString::new(name).map_err(|_| error!(NotFound, "")).and_then(|name| {
+        let found = self.symbol(name).and_then(|name| {
             // SAFETY: the library is live, the name is terminated, and the pointer is to a live handle.
             out(|raw| unsafe { call!(cu, cuLibraryGetKernel(raw, self.as_raw(), name.as_ptr())) })
         });
         let raw = found.map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::InvalidInput => {
-                let advice = suggest::advice(name, &self.kernel_names(&cu));
+                let advice = suggest::advice(name, &self.kernel_names().unwrap_or_default());
                 let error = error.with_kind(ErrorKind::NotFound);
                 error.doing(format_args!("the library has no kernel {name:?}: {advice}"))
             }
@@ -66,14 +64,17 @@ impl Library {
         let function = out(|function| unsafe { call!(cu, cuKernelGetFunction(function, raw)) })
             .map_err(|error| error.doing(format_args!("cannot load kernel {name:?}")))?;
 
-        let in_image = self.shared.contents.kernels.get(name).and_then(Option::as_ref);
+        let in_image = self.shared.declared.get(name).and_then(Option::as_ref);
         let asked = probe_params(Function::cuKernelGetParamInfo, |index, offset, size| {
             // SAFETY: the kernel is live, and both pointers are to live integers.
             unsafe { cu.cuKernelGetParamInfo(raw, index, offset, size) }
         });
         let params = match (asked, in_image) {
-            (Ok(params), Some(typed)) => Ok(Param::merge(params.clone(), typed).unwrap_or(params)),
-            (Ok(params), None) => Ok(params),
+            (Ok(mut params), typed) => {
+                let typed = typed.filter(|typed| typed.iter().map(Param::size).eq(params.iter().map(Param::size)));
+                params.iter_mut().zip(typed.into_iter().flatten()).for_each(|(own, typed)| own.learn_kind(typed));
+                Ok(params)
+            }
             (Err(error), _) if error.kind() != ErrorKind::DriverTooOld => return Err(error),
             (Err(_), Some(params)) => Ok(params.clone()),
             (Err(error), None) => Err(error.doing(format_args!(
@@ -81,22 +82,6 @@ impl Library {
             ))),
         };
         Ok(Signature { name: name.to_owned(), raw: Raw(raw), function: Raw(function), params })
-    }
-
-    fn kernel_names(&self, cu: &Driver) -> Vec<String> {
-        // SAFETY: the library is live. The list has room for `count` handles, and each name is
-        // terminated and lasts as long as the library.
-        let ask = || unsafe {
-            let count = out(|count| call!(cu, cuLibraryGetKernelCount(count, self.as_raw())))?;
-            let mut kernels = vec![CUkernel::default(); count as usize];
-            call!(cu, cuLibraryEnumerateKernels(kernels.as_mut_ptr(), count, self.as_raw()))?;
-            let name_of = |kernel| {
-                let name: *const c_char = out(|name| call!(cu, cuKernelGetName(name, kernel)))?;
-                Ok(CStr::from_ptr(name).to_string_lossy().into_owned())
-            };
-            kernels.into_iter().map(name_of).collect::<Result<_>>()
-        };
-        ask().unwrap_or_else(|_| self.shared.contents.kernels.keys().cloned().collect())
     }
 }
 
@@ -109,7 +94,9 @@ pub(crate) fn probe_params(
     loop {
         let (mut offset, mut size) = (0, 0);
         match ask(params.len(), &mut offset, &mut size) {
-            CUresult::CUDA_SUCCESS => params.push(Param::new(offset, size, ValueClass::Opaque)),
+            CUresult::CUDA_SUCCESS => {
+                params.push(Param::new(offset, size, ParamKind::Unknown, true))
+            }
             CUresult::CUDA_ERROR_INVALID_VALUE => return Ok(params),
             code => return Err(failure(code, function)),
         }
@@ -117,9 +104,15 @@ pub(crate) fn probe_params(
 }
 
 impl Kernel {
-    /// The name that it was looked up by.
+    /// Its name in the library.
     pub fn name(&self) -> &str {
         &self.signature.name
+    }
+
+    /// Its C++ signature, or its name if that is not mangled.
+    #[cfg(feature = "demangle")]
+    pub fn demangled_name(&self) -> String {
+        crate::image::demangle(self.name())
     }
 
     /// The library that it is part of.
@@ -136,35 +129,10 @@ impl Kernel {
     /// Its parameters, in order.
     ///
     /// Drivers before CUDA 12.4 don't tell, so the list is read from the image. There, a compressed
-    /// fatbin gives an error, and PTX may give the wrong offset for a struct aligned beyond 16 bytes.
+    /// fatbin needs the feature `decompress`, and an offset from PTX may not be [exact](Param::is_offset_exact).
     #[doc(alias = "cuKernelGetParamInfo")]
     pub fn params(&self) -> Result<&[Param]> {
         self.signature.params.as_deref().map_err(Clone::clone)
-    }
-
-    /// Lets launches on its context's device ask for up to `bytes` of dynamic shared memory.
-    /// Without this, a block gets 48 KiB in all.
-    #[doc(alias = "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES")]
-    pub fn set_max_dynamic_shared_memory(&self, bytes: usize) -> Result<()> {
-        let cu = self.context().core().enter_relaxed()?;
-        let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        let value = c_int::try_from(bytes).unwrap_or(c_int::MAX);
-        // SAFETY: the function is live.
-        unsafe { call!(cu, cuFuncSetAttribute(self.signature.function.0, attribute, value)) }
-            .map_err(|error| {
-                let limit = self
-                    .context()
-                    .device()
-                    .attribute(crate::DeviceAttribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-                let limit = limit.map_or_else(
-                    |_| String::new(),
-                    |limit| format!(", of the {limit} that a block can have"),
-                );
-                error.doing(format_args!(
-                    "cannot give {:?} {bytes} bytes of dynamic shared memory{limit}",
-                    self.name()
-                ))
-            })
     }
 
     /// The driver's handle, valid while the library lives.

@@ -1,32 +1,41 @@
 //! Loaded device code.
 
+mod attribute;
+mod global;
 mod jit;
 mod kernel;
+mod link;
+mod load;
+mod occupancy;
 mod param;
 mod suggest;
 
 use std::collections::HashMap;
+use std::ffi::{CStr, CString, c_char};
 use std::fmt;
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use self::jit::JitArrays;
+pub use self::attribute::{CacheConfig, KernelAttribute};
+pub use self::global::Global;
 pub use self::jit::JitOptions;
 pub use self::kernel::Kernel;
 pub(crate) use self::kernel::{Signature, probe_params};
-pub use self::param::Param;
-pub(crate) use self::param::ValueClass;
-use crate::context::{ContextCore, Destroy, Owned};
+use self::load::Loaded;
+#[cfg(feature = "nvrtc")]
+pub(crate) use self::load::Origin;
+pub use self::occupancy::BlockSize;
+pub use self::param::{Param, ParamKind};
+use crate::context::Owned;
 use crate::driver::{Raw, call, out};
 use crate::error::error;
-use crate::image::{Contents, Image};
-use crate::sys::{CUlib_st, CUlibrary, CUmodule, CUresult};
-use crate::{Context, Error, ErrorKind, Result};
+use crate::memory::Allocation;
+use crate::sys::{CUkernel, CUlibrary, CUmod_st, CUmodule};
+use crate::{Context, DevicePtr, ErrorKind, ImageInfo, Result};
 
 /// Device code loaded from PTX, a cubin or a fatbin.
 ///
-/// It is cheap to clone. Its kernels and the graphs that launch them keep it loaded, and unloading
-/// it waits for the device.
+/// It is cheap to clone. Its kernels, its variables and the graphs that use them keep it loaded, and
+/// unloading it waits for the device.
 #[derive(Clone)]
 #[doc(alias = "CUlibrary", alias = "CUmodule", alias = "CudaModule")]
 pub struct Library {
@@ -35,116 +44,17 @@ pub struct Library {
 }
 
 struct Shared {
-    loaded: Owned<Loaded>,
-    contents: Contents,
+    loaded: Arc<Owned<Loaded>>,
+    module: Raw<CUmod_st>,
+    image: ImageInfo,
+    /// What the image says of each kernel, unless its variants disagree.
+    declared: HashMap<String, Option<Vec<Param>>>,
+    /// Mangled names by the expressions that they were compiled from.
+    aliases: HashMap<String, String>,
     jit_log: String,
     kernels: Mutex<HashMap<String, Arc<Signature>>>,
-}
-
-struct Loaded {
-    raw: Raw<CUlib_st>,
-    jit: JitArrays,
-}
-
-impl Destroy for Loaded {
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
-        // SAFETY: the library is live, no graph refers to it, and the driver waits for its kernels.
-        unsafe { call!(context.driver, cuLibraryUnload(self.raw.0)) }
-    }
-}
-
-impl Context {
-    /// Loads PTX, a cubin or a fatbin. Code that can't run on this GPU fails here, not later.
-    ///
-    /// The image is copied. It needs no alignment or closing NUL, and PTX may be UTF-8 or UTF-16.
-    #[doc(alias = "cuLibraryLoadData", alias = "load_module")]
-    pub fn load_library(&self, image: impl AsRef<[u8]>) -> Result<Library> {
-        self.load_library_with(&JitOptions::new(), image)
-    }
-
-    /// As [`load_library`](Self::load_library), with these settings for PTX.
-    pub fn load_library_with(
-        &self,
-        options: &JitOptions,
-        image: impl AsRef<[u8]>,
-    ) -> Result<Library> {
-        self.load(options, image.as_ref()).map_err(|error| error.doing("cannot load the library"))
-    }
-
-    /// As [`load_library`](Self::load_library), from a file.
-    #[doc(alias = "cuLibraryLoadFromFile")]
-    pub fn load_library_file(&self, path: impl AsRef<Path>) -> Result<Library> {
-        self.load_library_file_with(&JitOptions::new(), path)
-    }
-
-    /// As [`load_library_with`](Self::load_library_with), from a file.
-    pub fn load_library_file_with(
-        &self,
-        options: &JitOptions,
-        path: impl AsRef<Path>,
-    ) -> Result<Library> {
-        let path = path.as_ref();
-        std::fs::read(path)
-            .map_err(|reason| error!(Io, "{reason}").with_source(reason))
-            .and_then(|image| self.load(options, &image))
-            .map_err(|error| error.doing(format_args!("cannot load {path:?}")))
-    }
-
-    fn load(&self, options: &JitOptions, image: &[u8]) -> Result<Library> {
-        let (image, jit) = (Image::parse(image)?, JitArrays::new(options)?);
-        let cu = self.core().enter_relaxed()?;
-        let (keys, values, count) = jit.as_raw();
-        let (no_keys, no_values) = (std::ptr::null_mut(), std::ptr::null_mut());
-        // SAFETY: the image was checked to end within its buffer, and the driver copies it. The
-        // arrays have `count` entries, and outlive the library.
-        let raw = out(|raw| unsafe {
-            call!(
-                cu,
-                cuLibraryLoadData(raw, image.as_ptr(), keys, values, count, no_keys, no_values, 0)
-            )
-        });
-        let explain = |error, jit: &JitArrays| {
-            // SAFETY: the driver has returned, and no other thread knows of the library.
-            self.explain_bad_image(error, &image.contents).with_jit_log(unsafe { jit.log() })
-        };
-        let raw = Raw(raw.map_err(|error| explain(error, &jit))?);
-        // SAFETY: it was just loaded.
-        let loaded = unsafe { Owned::new(self.core(), Loaded { raw, jit }) };
-        // The load succeeds even for garbage. This call tells.
-        // SAFETY: the library is live, and the pointer is to a live handle.
-        out::<CUmodule>(|module| unsafe { call!(cu, cuLibraryGetModule(module, loaded.raw.0)) })
-            .map_err(|error| explain(error, &loaded.jit))?;
-        // SAFETY: as in `explain`.
-        let jit_log = unsafe { loaded.jit.log() };
-        let shared =
-            Shared { loaded, contents: image.contents, jit_log, kernels: Mutex::default() };
-        Ok(Library { shared: Arc::new(shared), context: self.clone() })
-    }
-
-    #[cold]
-    fn explain_bad_image(&self, error: Error, contents: &Contents) -> Error {
-        let (ErrorKind::InvalidImage, Ok(gpu), Ok(driver)) =
-            (error.kind(), self.device().compute_capability(), crate::driver_version())
-        else {
-            return error;
-        };
-        let gpu = format!("sm_{}{}", gpu.major(), gpu.minor());
-        let remedy = if error.has_code(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
-            format!("update the driver, or compile with CUDA {driver} or older")
-        } else if error.has_code(CUresult::CUDA_ERROR_INVALID_PTX) {
-            format!("mend what the compiler names; PTX must target {gpu} or older")
-        } else {
-            format!("compile for {gpu} with CUDA {driver} or older, or include PTX")
-        };
-        let holds = if contents.targets.is_empty() {
-            "no known target".into()
-        } else {
-            contents.targets.join(", ")
-        };
-        error.doing(format_args!(
-            "it holds {holds}, for a GPU that is {gpu} with a CUDA {driver} driver: {remedy}"
-        ))
-    }
+    /// Kept here, so that every handle to a variable knows its earlier uses.
+    globals: Mutex<HashMap<String, Arc<Allocation>>>,
 }
 
 impl Library {
@@ -153,21 +63,101 @@ impl Library {
         &self.context
     }
 
-    /// What the compiler said while loading PTX. It is often empty, as when the driver had the
-    /// result in its cache.
+    /// What the compiler or the linker said. It is often empty, as when the driver had the result in
+    /// its cache.
     pub fn jit_log(&self) -> &str {
         &self.shared.jit_log
+    }
+
+    /// What cudrive read of its image, such as its targets and variables.
+    pub fn image(&self) -> &ImageInfo {
+        &self.shared.image
+    }
+
+    /// The number of its kernels. It fails as [`kernel_names`](Self::kernel_names) does.
+    #[doc(alias = "cuLibraryGetKernelCount")]
+    pub fn kernel_count(&self) -> Result<usize> {
+        self.kernel_names().map(|names| names.len())
+    }
+
+    /// The names of its kernels, sorted. Drivers before CUDA 12.4 don't tell, so there they are read
+    /// from the image, which may be an error for a compressed fatbin.
+    #[doc(alias = "cuLibraryEnumerateKernels")]
+    pub fn kernel_names(&self) -> Result<Vec<String>> {
+        let mut names = self.ask_for_kernel_names().or_else(|error| match error.kind() {
+            ErrorKind::DriverTooOld if self.image().kernels().is_ok() => {
+                Ok(self.shared.declared.keys().cloned().collect())
+            }
+            _ => Err(error),
+        })?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// All of its kernels, by name. This loads each of them.
+    pub fn kernels(&self) -> Result<Vec<Kernel>> {
+        self.kernel_names()?.iter().map(|name| self.kernel(name)).collect()
+    }
+
+    fn ask_for_kernel_names(&self) -> Result<Vec<String>> {
+        let cu = self.context.core().enter_relaxed()?;
+        // SAFETY: the library is live. The list has room for `count` handles, and each name is
+        // terminated and lasts as long as the library.
+        unsafe {
+            let count = out(|count| call!(cu, cuLibraryGetKernelCount(count, self.as_raw())))?;
+            let mut kernels = vec![CUkernel::default(); count as usize];
+            if count > 0 {
+                call!(cu, cuLibraryEnumerateKernels(kernels.as_mut_ptr(), count, self.as_raw()))?;
+            }
+            let name_of = |kernel| {
+                let name: *const c_char = out(|name| call!(cu, cuKernelGetName(name, kernel)))?;
+                Ok(CStr::from_ptr(name).to_string_lossy().into_owned())
+            };
+            kernels.into_iter().map(name_of).collect()
+        }
+    }
+
+    /// The address of a device function that has the same one on every GPU, for a kernel to call.
+    /// It is valid while this library lives.
+    #[doc(alias = "cuLibraryGetUnifiedFunction")]
+    pub fn unified_function(&self, name: &str) -> Result<DevicePtr<()>> {
+        let cu = self.context.core().enter_relaxed()?;
+        let found = self.symbol(name).and_then(|symbol| {
+            // SAFETY: the library is live, the name is terminated, and the pointer is to a live pointer.
+            out(|address| unsafe {
+                call!(cu, cuLibraryGetUnifiedFunction(address, self.as_raw(), symbol.as_ptr()))
+            })
+        });
+        found
+            .map(|address: *mut _| DevicePtr::from_raw(address.addr() as u64))
+            .map_err(|error| error.doing(format_args!("cannot find the unified function {name:?}")))
     }
 
     /// The driver's handle, valid while this library lives.
     pub fn as_raw(&self) -> CUlibrary {
         self.shared.loaded.raw.0
     }
+
+    /// The driver's handle to its form in its own context, valid while this library lives.
+    #[doc(alias = "cuLibraryGetModule")]
+    pub fn as_raw_module(&self) -> CUmodule {
+        self.shared.module.0
+    }
+
+    /// The name that the image has for `name`.
+    fn resolve<'a>(&'a self, name: &'a str) -> &'a str {
+        self.shared.aliases.get(name).map_or(name, String::as_str)
+    }
+
+    fn symbol(&self, name: &str) -> Result<CString> {
+        CString::new(self.resolve(name)).map_err(|_| error!(NotFound, ""))
+    }
 }
 
 impl fmt::Debug for Library {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let targets = &self.shared.contents.targets;
-        f.debug_struct("Library").field("raw", &self.as_raw()).field("targets", targets).finish()
+        let targets: Vec<String> =
+            self.image().variants().iter().map(ToString::to_string).collect();
+        f.debug_struct("Library").field("raw", &self.as_raw()).field("targets", &targets).finish()
     }
 }

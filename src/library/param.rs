@@ -5,21 +5,27 @@
 pub struct Param {
     offset: usize,
     size: usize,
-    pub(crate) class: ValueClass,
+    kind: ParamKind,
+    is_offset_exact: bool,
+    /// The offset is a compiler's or the driver's for some GPU, and no guess.
+    is_offset_real: bool,
 }
 
-/// As much of a parameter's or an argument's type as can be checked.
+/// As much of a parameter's type as PTX tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum ValueClass {
+#[non_exhaustive]
+pub enum ParamKind {
+    /// A `float` or a `double`.
     Float,
-    /// PTX does not tell pointers from integers, nor `int` from `unsigned`.
+    /// An integer, signed or not, or a pointer.
     Integer,
-    Opaque,
+    /// A struct, or anything in a cubin.
+    Unknown,
 }
 
 impl Param {
-    pub(crate) fn new(offset: usize, size: usize, class: ValueClass) -> Self {
-        Self { offset, size, class }
+    pub(crate) fn new(offset: usize, size: usize, kind: ParamKind, is_offset_exact: bool) -> Self {
+        Self { offset, size, kind, is_offset_exact, is_offset_real: is_offset_exact }
     }
 
     /// Where it starts in the kernel's parameter block, in bytes.
@@ -27,23 +33,36 @@ impl Param {
         self.offset
     }
 
+    /// Whether [`offset`](Self::offset) holds on every GPU that the code is for. PTX alone can't
+    /// settle it for a parameter that is aligned beyond 16 bytes, nor for those after one.
+    pub fn is_offset_exact(&self) -> bool {
+        self.is_offset_exact
+    }
+
     /// Its size in bytes.
+    #[inline]
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// `params` with the classes that only `other` knows, if both are lists of the same sizes.
-    pub(crate) fn merge(mut params: Vec<Self>, other: &[Self]) -> Option<Vec<Self>> {
-        if !params.iter().map(Self::size).eq(other.iter().map(Self::size)) {
-            return None;
+    /// Whether it is a float or an integer, if that is known.
+    #[inline]
+    pub fn kind(&self) -> ParamKind {
+        self.kind
+    }
+
+    /// Takes in the same parameter as another target has it.
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.is_offset_exact &= other.is_offset_exact && self.offset == other.offset;
+        if other.is_offset_real && !self.is_offset_real {
+            (self.offset, self.is_offset_real) = (other.offset, true);
         }
-        for (param, other) in params.iter_mut().zip(other) {
-            match (param.class, other.class) {
-                (ValueClass::Opaque, class) => param.class = class,
-                (own, other) if other != ValueClass::Opaque && own != other => return None,
-                _ => {}
-            }
+        self.learn_kind(other);
+    }
+
+    pub(crate) fn learn_kind(&mut self, other: &Self) {
+        if self.kind == ParamKind::Unknown {
+            self.kind = other.kind;
         }
-        Some(params)
     }
 }

@@ -18,7 +18,7 @@ pub(super) fn advice(wanted: &str, names: &[String]) -> String {
     match ranked.first() {
         None => "it has none that can be listed".to_owned(),
         Some((false, ..)) => format!(
-            "C++ mangles names, so use the mangled one or declare the kernel extern \"C\"; the nearest are {}",
+            "C++ mangles names, so use the mangled one or declare it extern \"C\"; the nearest are {}",
             nearest.join(", ")
         ),
         Some(_) => format!("the nearest are {}", nearest.join(", ")),

@@ -7,7 +7,7 @@ use crate::context::{ContextCore, Owned};
 use crate::driver::release::{release, report};
 use crate::driver::{Raw, call, process};
 use crate::error::error;
-use crate::order::{Mark, Scratch, Timeline, Tracker};
+use crate::order::{Kept, Mark, Scratch, Timeline, Tracker};
 use crate::sys::{CUctx_st, Driver};
 use crate::{ErrorKind, Result};
 
@@ -28,6 +28,8 @@ enum Backing {
     /// A pool's block, which is freed on its home stream. That has the context.
     Pooled,
     Block(Owned<Block>),
+    /// Memory of this context that lasts while something else does.
+    Foreign(Arc<ContextCore>, Kept),
 }
 
 impl Backing {
@@ -36,6 +38,7 @@ impl Backing {
         match self {
             Self::Pooled => tracker.home.as_ref().map(|home| &*home.context),
             Self::Block(block) if block.kind != Kind::Pinned => Some(block.context()),
+            Self::Foreign(context, _) => Some(context),
             _ => None,
         }
     }
@@ -76,6 +79,24 @@ impl Allocation {
     #[inline]
     pub(super) unsafe fn pooled(address: u64, bytes: usize, home: &Arc<Timeline>) -> Self {
         Self::new(address, Backing::Pooled, Tracker::new(bytes, Some(home.clone())))
+    }
+
+    /// `owner` is dropped after its last use.
+    ///
+    /// # Safety
+    /// `context` can use these bytes for as long as `owner` lives.
+    pub unsafe fn foreign(
+        context: &Arc<ContextCore>,
+        address: u64,
+        bytes: usize,
+        home: Option<&Arc<Timeline>>,
+        owner: Kept,
+    ) -> Self {
+        Self::new(
+            address,
+            Backing::Foreign(context.clone(), owner),
+            Tracker::new(bytes, home.cloned()),
+        )
     }
 
     #[inline]
@@ -124,7 +145,7 @@ impl Allocation {
 
     pub(super) fn wait_and_free(mut self) -> Result<()> {
         self.wait_for_uses()?;
-        self.take_block().map_or(Ok(()), Owned::destroy_now)
+        if let Backing::Block(block) = self.take_backing() { block.destroy_now() } else { Ok(()) }
     }
 
     /// The declared uses, and whatever else was queued on its own stream.
@@ -133,15 +154,15 @@ impl Allocation {
         home.chain(self.tracker.whole(true).conflicts()).collect()
     }
 
-    fn take_block(&mut self) -> Option<Owned<Block>> {
+    /// Gives up its memory. A pool's block comes back as one that needs no stream to be freed on.
+    fn take_backing(&mut self) -> Backing {
         match (std::mem::replace(&mut self.backing, Backing::None), &self.tracker.home) {
-            (Backing::Block(block), _) => Some(block),
             (Backing::Pooled, Some(home)) => {
                 let block = Block { address: self.address, kind: Kind::Pool };
                 // SAFETY: this was the block's owner.
-                Some(unsafe { Owned::new(&home.context, block) })
+                Backing::Block(unsafe { Owned::new(&home.context, block) })
             }
-            _ => None,
+            (backing, _) => backing,
         }
     }
 
@@ -177,7 +198,14 @@ impl Allocation {
     #[inline(never)]
     fn free_after_uses(&mut self) -> Result<()> {
         let mut marks = self.uses();
-        let Some(block) = self.take_block() else { return Ok(()) };
+        let block = match self.take_backing() {
+            Backing::Block(block) => block,
+            Backing::Foreign(context, owner) => {
+                context.retired.push(marks, owner);
+                return Ok(());
+            }
+            Backing::None | Backing::Pooled => return Ok(()),
+        };
         if block.kind != Kind::Pool {
             // The driver's own free would wait as long, but its header does not promise to.
             marks.retain(|mark| !mark.outlast());

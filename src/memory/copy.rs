@@ -46,7 +46,7 @@ impl Stream {
         let turn = self.timeline().turn(Work("copy", Capturable::Always), [source, destination])?;
         // SAFETY: both ranges lie in live allocations, tracked by the turn, and do not overlap.
         unsafe { call!(turn, cuMemcpyAsync(to, from, bytes, turn.stream())) }?;
-        turn.note_single_node(None);
+        turn.note_single_node(|| None);
         Ok(())
     }
 }

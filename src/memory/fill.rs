@@ -35,7 +35,7 @@ impl Stream {
         if let Some(word) = repeating_word(start, pattern) {
             // SAFETY: these words are the destination.
             unsafe { set(&turn, start, word, bytes / word.len()) }?;
-            turn.note_single_node(None);
+            turn.note_single_node(|| None);
             return Ok(());
         }
         let width = word_widths(start, pattern).next_back().unwrap_or(1);

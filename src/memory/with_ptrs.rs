@@ -105,7 +105,7 @@ collection! {
 }
 
 macro_rules! tuple {
-    ($($index:tt $name:ident)*) => {
+    ($($index:tt $name:ident $other:ident)*) => {
         impl<$($name: Buffers),*> Declare for ($($name,)*) {
             fn declare(&self) -> impl Iterator<Item = Declared<'_>> + Clone {
                 std::iter::empty()$(.chain(self.$index.declare()))*

@@ -4,16 +4,34 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Access, Extent, Kept};
+use crate::launch::Attributes;
 use crate::library::Signature;
 use crate::memory::Allocation;
+use crate::{Kernel, LaunchConfig};
 
 /// What one piece of a graph's work uses, and so keeps alive.
 #[derive(Default)]
 pub(crate) struct Needs {
     accesses: Vec<(Arc<Allocation>, Extent)>,
-    pub kernel: Option<Arc<Signature>>,
+    pub kernel: Option<KernelUse>,
     /// Nothing is known to be missing from the accesses.
     pub is_complete: bool,
+}
+
+/// What the driver is not asked about a kernel node.
+#[derive(Clone)]
+pub(crate) struct KernelUse {
+    pub signature: Arc<Signature>,
+    /// Those that belong to the node.
+    pub attributes: Attributes,
+}
+
+impl KernelUse {
+    pub fn new(kernel: &Kernel, config: LaunchConfig) -> Self {
+        let attributes =
+            Attributes { priority: None, overlaps_previous: false, ..config.attributes };
+        Self { signature: kernel.signature(), attributes }
+    }
 }
 
 impl Needs {

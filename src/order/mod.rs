@@ -28,7 +28,7 @@ mod turn;
 mod waiting;
 
 pub(crate) use self::extent::Extent;
-pub(crate) use self::footprint::{Footprint, KeptSet, Needs};
+pub(crate) use self::footprint::{Footprint, KeptSet, KernelUse, Needs};
 pub(crate) use self::recording::{Recording, Scratch, refuse_if_captured};
 pub(crate) use self::retired::{Kept, Retired};
 pub(crate) use self::timeline::{Mark, OwnedEvent, Seen, Timeline, create_event};

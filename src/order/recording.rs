@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use super::turn::LOANS_ON_THIS_THREAD;
-use super::{Access, Claim, Footprint, Kept, KeptSet, Needs, Timeline, Tracker, Turn};
+use super::{Access, Claim, Footprint, Kept, KeptSet, KernelUse, Needs, Timeline, Tracker, Turn};
 use crate::driver::lock;
 use crate::driver::process::{self, ThreadTag};
 use crate::error::error;
 use crate::graph::GraphId;
 use crate::memory::Allocation;
 use crate::sys::CUgraphNode;
-use crate::{Kernel, Result, Stream};
+use crate::{Result, Stream};
 
 thread_local! {
     static ON_THIS_THREAD: RefCell<Vec<Arc<Recording>>> = const { RefCell::new(Vec::new()) };
@@ -158,12 +158,12 @@ impl Recording {
     pub(super) fn assign_to_node(
         &self,
         node: CUgraphNode,
-        kernel: Option<&Kernel>,
+        kernel: Option<KernelUse>,
         is_complete: bool,
     ) {
         let mut state = lock(&self.state);
         if let Some(mut needs) = state.latest.take() {
-            (needs.kernel, needs.is_complete) = (kernel.map(Kernel::signature), is_complete);
+            (needs.kernel, needs.is_complete) = (kernel, is_complete);
             state.footprint.nodes.insert(node.expose_provenance(), Arc::new(needs));
         }
     }

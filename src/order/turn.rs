@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::timeline::Locked;
 use super::tracker::Obstacle;
-use super::{Claim, Extent, Kept, Mark, Recording, Timeline, refuse_if_captured};
+use super::{Claim, Extent, Kept, KernelUse, Mark, Recording, Timeline, refuse_if_captured};
+use crate::Result;
 use crate::context::Current;
 use crate::driver::{call, process};
 use crate::error::error;
 use crate::memory::Allocation;
 use crate::sys::{CUgraphNode, CUstream, CUstreamCaptureStatus, Driver};
-use crate::{Kernel, Result};
 
 thread_local! {
     pub(super) static LOANS_ON_THIS_THREAD: Cell<usize> = const { Cell::new(0) };
@@ -233,11 +233,11 @@ impl<'a> Turn<'a> {
 
     /// Says that the turn's work was one call. If that was captured, its accesses become its node's.
     #[inline]
-    pub fn note_single_node(&self, kernel: Option<&Kernel>) {
+    pub fn note_single_node(&self, kernel: impl FnOnce() -> Option<KernelUse>) {
         if let Some(recording) = self.recording() {
             // Without a node, the graph still owns them.
             if let Ok([node]) = self.frontier().as_deref() {
-                recording.assign_to_node(*node, kernel, LOANS_ON_THIS_THREAD.get() == 0);
+                recording.assign_to_node(*node, kernel(), LOANS_ON_THIS_THREAD.get() == 0);
             }
         }
     }

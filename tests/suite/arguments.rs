@@ -209,7 +209,7 @@ fn much_shared_memory_needs_the_opt_in_that_the_error_names() {
         fails(
             kernel.set_max_dynamic_shared_memory(1 << 40),
             ErrorKind::InvalidInput,
-            &["that a block can have"],
+            &["a block can have"],
         );
         kernel.set_max_dynamic_shared_memory(64 << 10)?;
         launch()?;

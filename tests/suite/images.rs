@@ -2,10 +2,11 @@
 
 use crate::support::*;
 
-const CUBIN: &[u8] = include_bytes!("../../kernels/images.sm_90.cubin");
-const OLD_CUBIN: &[u8] = include_bytes!("../../kernels/images.sm_50.cubin");
+pub const CUBIN: &[u8] = include_bytes!("../../kernels/images.sm_90.cubin");
+pub const OLD_CUBIN: &[u8] = include_bytes!("../../kernels/images.sm_50.cubin");
 pub const FATBIN: &[u8] = include_bytes!("../../kernels/images.fatbin");
 pub const COMPRESSED_FATBIN: &[u8] = include_bytes!("../../kernels/images.compressed.fatbin");
+pub const ZSTD_FATBIN: &[u8] = include_bytes!("../../kernels/images.zstd.fatbin");
 pub const SEVEN: [(usize, usize); 7] =
     [(0, 1), (8, 8), (16, 2), (32, 16), (48, 3), (56, 8), (64, 1)];
 
@@ -29,34 +30,40 @@ fn loads_unaligned(gpu: &Gpu, image: &[u8]) -> Outcome {
     runs(gpu, library)
 }
 
+/// The same PTX, as different editors and programs save it.
+pub fn saved_forms() -> Vec<Vec<u8>> {
+    let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| {
+        text.encode_utf16().flat_map(order).collect::<Vec<u8>>()
+    };
+    let marked = format!("\u{feff}{IMAGES}");
+    vec![
+        IMAGES.into(),
+        format!("{IMAGES}\0").into_bytes(),
+        format!("{IMAGES}\0junk").into_bytes(),
+        IMAGES.replace('\n', "\r\n").into_bytes(),
+        IMAGES.replace('\n', "\r").into_bytes(),
+        IMAGES.replace('\t', "\u{a0}").into_bytes(),
+        format!("// Größe ≤ 😀\n/* é .entry ghost( */\n{IMAGES}").into_bytes(),
+        [b"// Gr\xf6\xdfe\n", IMAGES.as_bytes()].concat(),
+        marked.clone().into_bytes(),
+        utf16(&marked, u16::to_le_bytes),
+        utf16(&marked, u16::to_be_bytes),
+        utf16(IMAGES, u16::to_le_bytes),
+    ]
+}
+
 #[test]
 fn ptx_loads_however_it_was_saved() {
-    anywhere(|gpu| {
-        let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| {
-            text.encode_utf16().flat_map(order).collect::<Vec<u8>>()
-        };
-        let marked = format!("\u{feff}{IMAGES}");
-        let forms = [
-            IMAGES.into(),
-            format!("{IMAGES}\0").into_bytes(),
-            format!("{IMAGES}\0junk").into_bytes(),
-            IMAGES.replace('\n', "\r\n").into_bytes(),
-            IMAGES.replace('\n', "\r").into_bytes(),
-            IMAGES.replace('\t', "\u{a0}").into_bytes(),
-            format!("// Größe ≤ 😀\n/* é .entry ghost( */\n{IMAGES}").into_bytes(),
-            [b"// Gr\xf6\xdfe\n", IMAGES.as_bytes()].concat(),
-            marked.clone().into_bytes(),
-            utf16(&marked, u16::to_le_bytes),
-            utf16(&marked, u16::to_be_bytes),
-            utf16(IMAGES, u16::to_le_bytes),
-        ];
-        forms.iter().try_for_each(|form| loads_unaligned(gpu, form))
-    });
+    anywhere(|gpu| saved_forms().iter().try_for_each(|form| loads_unaligned(gpu, form)));
 }
 
 #[test]
 fn fatbins_load_unaligned() {
-    anywhere(|gpu| loads_unaligned(gpu, FATBIN).and(loads_unaligned(gpu, COMPRESSED_FATBIN)));
+    anywhere(|gpu| {
+        [FATBIN, COMPRESSED_FATBIN, ZSTD_FATBIN]
+            .into_iter()
+            .try_for_each(|image| loads_unaligned(gpu, image))
+    });
 }
 
 #[test]

@@ -6,18 +6,26 @@ mod support;
 mod arguments;
 mod callbacks;
 mod capture;
+#[cfg(feature = "nvrtc")]
+mod compiling;
 mod contexts;
 mod declared;
 mod devices;
 mod failing_calls;
 mod faults;
+#[cfg(feature = "decompress")]
+mod foreign_kernels;
 mod graph_building;
 mod graph_conditions;
 mod graph_inspection;
 mod graph_updates;
+mod image_info;
 mod images;
 mod in_flight;
 mod interleavings;
+mod kernel_attributes;
+mod launch_attributes;
+mod libraries;
 mod memory;
 mod old_drivers;
 mod ordering;

@@ -20,6 +20,7 @@ fn before_12_4_parameters_and_names_come_from_the_image() {
         for image in [IMAGES.as_bytes(), FATBIN] {
             let library = gpu.ctx.load_library(image)?;
             assert_eq!(layout(&library.kernel("seven")?)?, SEVEN);
+            assert_eq!(library.kernel_names()?, ["_Z7mangledPi", "add_one", "seven"]);
             suggests_names(&library);
         }
         fails(gpu.run(&gpu.a, "spin", (1.0f32,)), ErrorKind::ArgumentMismatch, &[]);
@@ -28,9 +29,17 @@ fn before_12_4_parameters_and_names_come_from_the_image() {
 }
 
 #[test]
-fn where_the_image_does_not_tell_the_error_has_both_versions_and_launches_still_work() {
+fn a_compressed_image_tells_only_with_the_feature_and_launches_work_either_way() {
     emulated_as(Config::new().driver_version(12, 0), |gpu| {
         let library = gpu.ctx.load_library(COMPRESSED_FATBIN)?;
+        if cfg!(feature = "decompress") {
+            assert_eq!(
+                (layout(&library.kernel("seven")?)?, library.kernel_count()?),
+                (SEVEN.to_vec(), 3)
+            );
+            return runs(gpu, library);
+        }
+        fails(library.kernel_names(), ErrorKind::DriverTooOld, &["CUDA 12.4"]);
         fails(
             library.kernel("add_one")?.params(),
             ErrorKind::DriverTooOld,

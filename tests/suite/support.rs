@@ -11,6 +11,7 @@ pub use test_harness::Outcome;
 pub const TESTING: &str = include_str!("../../kernels/testing.ptx");
 pub const VECTOR: &str = include_str!("../../kernels/vector.ptx");
 pub const CONDITIONAL: &str = include_str!("../../kernels/conditional.ptx");
+pub const LIBRARY: &str = include_str!("../../kernels/library.ptx");
 pub const IMAGES: &str = include_str!("../../kernels/images.ptx");
 
 /// A raw driver call that must succeed.

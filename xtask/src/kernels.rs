@@ -8,19 +8,39 @@ use anyhow::Result;
 
 use crate::shell;
 
-/// The oldest toolkit that cudrive supports and its default target, so that every driver accepts the output.
-const OLDEST: (&str, &str) = ("12.0", "sm_75");
+/// The oldest toolkit that cudrive supports, so that every driver accepts the output.
+const OLDEST: &str = "12.0";
 
-/// The sources that need more, each with the oldest toolkit and target that serve it.
-const NEWER: [(&str, (&str, &str)); 2] =
-    [("conditional.cu", ("12.4", "sm_75")), ("poisson.cu", ("12.4", "sm_75"))];
+/// Sources become PTX for `sm_75`, but for these, each with the oldest toolkit and target that serve it.
+const SPECIAL: [(&str, &str, &[&str]); 5] = [
+    ("callee.cu", OLDEST, &["-arch=sm_75", "-rdc=true"]),
+    ("caller.cu", OLDEST, &["-arch=sm_75", "-rdc=true"]),
+    ("conditional.cu", "12.4", &["-arch=sm_75"]),
+    ("hopper.cu", OLDEST, &["-arch=sm_90"]),
+    ("poisson.cu", "12.4", &["-arch=sm_75"]),
+];
 
-/// The other forms of `images.cu` that the loader's tests need.
-const BINARY_IMAGES: [(&str, &[&str]); 4] = [
-    ("images.sm_50.cubin", &["-cubin", "-arch=sm_50", "-Wno-deprecated-gpu-targets"]),
-    ("images.sm_90.cubin", &["-cubin", "-arch=sm_90"]),
-    ("images.fatbin", &["-fatbin", "-arch=sm_75", "--no-compress"]),
-    ("images.compressed.fatbin", &["-fatbin", "-arch=sm_75", "-Xfatbin=-compress-all"]),
+/// The other forms that tests need, each made from the source that its name starts with.
+const BINARY_IMAGES: [(&str, &str, &[&str]); 7] = [
+    ("images.sm_50.cubin", OLDEST, &["-cubin", "-arch=sm_50", "-Wno-deprecated-gpu-targets"]),
+    ("images.sm_90.cubin", OLDEST, &["-cubin", "-arch=sm_90"]),
+    ("images.fatbin", OLDEST, &["-fatbin", "-arch=sm_75", "--no-compress"]),
+    ("images.compressed.fatbin", OLDEST, &["-fatbin", "-arch=sm_75", "-Xfatbin=-compress-all"]),
+    (
+        "images.zstd.fatbin",
+        "12.8",
+        &["-fatbin", "-arch=sm_75", "--compress-mode=size", "-Xfatbin=-compress-all"],
+    ),
+    ("library.sm_90.cubin", OLDEST, &["-cubin", "-arch=sm_90"]),
+    (
+        "testing.fatbin",
+        OLDEST,
+        &[
+            "-fatbin",
+            "-gencode=arch=compute_75,code=[sm_75,sm_90,compute_75]",
+            "-Xfatbin=-compress-all",
+        ],
+    ),
 ];
 
 /// `given` is one compiler for everything, in place of the fetched ones.
@@ -36,16 +56,16 @@ pub fn compile(given: Option<&str>) -> Result<()> {
     for entry in fs::read_dir(&dir)? {
         let source = PathBuf::from(entry?.file_name());
         if source.extension().is_some_and(|extension| extension == "cu") {
-            let (toolkit, target) = NEWER
-                .iter()
-                .find(|(name, _)| source.ends_with(name))
-                .map_or(OLDEST, |entry| entry.1);
+            let special = SPECIAL.iter().find(|(name, ..)| source.ends_with(name));
+            let (toolkit, flags) =
+                special.map_or((OLDEST, &["-arch=sm_75"][..]), |entry| (entry.1, entry.2));
             let ptx = source.with_extension("ptx");
-            shell::run(nvcc(toolkit)?.args(["-ptx", "-arch", target, "-o"]).arg(ptx).arg(source))?;
+            shell::run(nvcc(toolkit)?.args(flags).args(["-ptx", "-o"]).arg(ptx).arg(source))?;
         }
     }
-    for (name, flags) in BINARY_IMAGES {
-        shell::run(nvcc(OLDEST.0)?.args(flags).args(["-o", name, "images.cu"]))?;
+    for (name, toolkit, flags) in BINARY_IMAGES {
+        let source = format!("{}.cu", name.split('.').next().unwrap_or(name));
+        shell::run(nvcc(toolkit)?.args(flags).args(["-o", name, &source]))?;
     }
     Ok(())
 }

@@ -10,11 +10,9 @@ use crate::ptx::{self, Module};
 const FATBIN_MAGIC: &[u8] = &0xBA55_ED50_u32.to_le_bytes();
 const MOST_PTX_BYTES: usize = 1 << 30;
 
-/// A failure's reason is the compiler's log.
-///
 /// # Safety
 /// `start` points to a whole cubin or fatbin, or to text that ends with a NUL.
-pub(super) unsafe fn compile(start: *const u8, driver_version: u32) -> Status<Module> {
+pub(super) unsafe fn ptx_of(start: *const u8) -> Status<String> {
     // SAFETY: no magic number has a NUL, and each format's header gives its length.
     let text = unsafe {
         let text = CStr::from_ptr(start.cast()).to_bytes();
@@ -29,11 +27,16 @@ pub(super) unsafe fn compile(start: *const u8, driver_version: u32) -> Status<Mo
             text.to_vec()
         }
     };
-    let text = String::from_utf8_lossy(text.split(|&byte| byte == 0).next().unwrap_or_default());
+    Ok(String::from_utf8_lossy(text.split(|&byte| byte == 0).next().unwrap_or_default())
+        .into_owned())
+}
+
+/// A failure's reason is the compiler's log.
+pub(super) fn compile(text: &str, driver_version: u32) -> Status<Module> {
     if !text.contains(".version") {
         return Err(fail!(CUDA_ERROR_INVALID_IMAGE, "error   : Binary format is not recognized"));
     }
-    let module = ptx::parse(&text).map_err(|log| fail!(CUDA_ERROR_INVALID_PTX, "{log}"))?;
+    let module = ptx::parse(text).map_err(|log| fail!(CUDA_ERROR_INVALID_PTX, "{log}"))?;
     let (newest, (major, minor)) =
         (((driver_version / 1000).saturating_sub(4), driver_version % 1000 / 10), module.version);
     if module.version > newest {

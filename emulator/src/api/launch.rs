@@ -1,69 +1,63 @@
 //! Launching kernels, and their limits.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{c_uint, c_void};
 use std::sync::Arc;
 
-use cudrive_sys::{CUfunction_attribute, CUstream};
+use cudrive_sys::{CUlaunchAttributeID, CUlaunchConfig, CUstream};
 
 use super::Call;
-use super::c_values::{Handle, Out};
-use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS, SHARED_BYTES_OPT_IN};
+use super::c_values::{Handle, required};
+use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS};
 use crate::machine::{Action, Id, LoadedFunction, Status, fail};
 use crate::ptx::{Function, Launch};
 
-fn most_threads(kernel: &Function) -> u32 {
+pub(super) fn most_threads(kernel: &Function) -> u32 {
     let required =
         kernel.required_block.map(|block| block.into_iter().fold(1, u32::saturating_mul));
     kernel.max_threads.or(required).unwrap_or(MAX_THREADS).min(MAX_THREADS)
 }
 
 impl Call {
-    pub(super) fn cuFuncGetAttribute(
+    /// A priority and a programmatic dependency only allow other schedules, so they change nothing here.
+    pub(super) unsafe fn cuLaunchKernelEx(
         &mut self,
-        value: Out<c_int>,
-        attribute: CUfunction_attribute,
-        Handle(id): Handle,
+        config: Option<&CUlaunchConfig>,
+        function: Handle,
+        params: *mut *mut c_void,
+        extra: *mut *mut c_void,
     ) -> Status {
-        let &mut LoadedFunction { kernel, static_shared_bytes, max_dynamic_shared_bytes, .. } =
-            self.get(id)?;
-        let kernel = &self.kernels[&kernel];
-        value.set(match attribute {
-            CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => {
-                most_threads(&kernel.module.functions[kernel.index]) as c_int
-            }
-            CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => {
-                static_shared_bytes as c_int
-            }
-            CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
-                max_dynamic_shared_bytes as c_int
-            }
-            _ => {
+        use CUlaunchAttributeID as A;
+        let c = required(config)?;
+        // SAFETY: the caller gives that many attributes, and a pointer to each of the kernel's arguments.
+        unsafe {
+            let harmless = [
+                A::CU_LAUNCH_ATTRIBUTE_IGNORE,
+                A::CU_LAUNCH_ATTRIBUTE_PRIORITY,
+                A::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            ];
+            if let Some(id) = (0..c.numAttrs as usize)
+                .map(|index| (*c.attrs.add(index)).id)
+                .find(|id| !harmless.contains(id))
+            {
                 return Err(fail!(
                     CUDA_ERROR_NOT_SUPPORTED,
-                    "the emulator does not implement {attribute:?}"
+                    "the emulator does not implement {id:?}"
                 ));
             }
-        })
-    }
-
-    pub(super) fn cuFuncSetAttribute(
-        &mut self,
-        Handle(id): Handle,
-        attribute: CUfunction_attribute,
-        value: c_int,
-    ) -> Status {
-        if attribute != CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES {
-            return Err(fail!(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator does not implement setting {attribute:?}"
-            ));
+            self.cuLaunchKernel(
+                function,
+                c.gridDimX,
+                c.gridDimY,
+                c.gridDimZ,
+                c.blockDimX,
+                c.blockDimY,
+                c.blockDimZ,
+                c.sharedMemBytes,
+                c.hStream,
+                params,
+                extra,
+            )
         }
-        let function = self.get::<LoadedFunction>(id)?;
-        let bytes = usize::try_from(value)
-            .ok()
-            .filter(|bytes| bytes + function.static_shared_bytes <= SHARED_BYTES_OPT_IN);
-        function.max_dynamic_shared_bytes = bytes.ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE))?;
-        Ok(())
     }
 
     pub(super) unsafe fn cuLaunchKernel(

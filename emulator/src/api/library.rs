@@ -12,6 +12,23 @@ use super::{Call, image};
 use crate::machine::{Id, Kernel, Kind, Library, LoadedFunction, Status, fail};
 use crate::ptx::{self, Initial, Module, Space, Variable};
 
+/// The buffer for errors among JIT options, and its size.
+///
+/// # Safety
+/// Both arrays have `count` entries.
+pub(super) unsafe fn error_log(
+    keys: *mut CUjit_option,
+    values: *mut *mut c_void,
+    count: c_uint,
+) -> Option<(*mut c_char, usize)> {
+    // SAFETY: as the caller promises.
+    let option = |key| unsafe {
+        (0..count as usize).find(|&at| *keys.add(at) == key).map(|at| *values.add(at))
+    };
+    let size = option(CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)?.addr() as u32 as usize;
+    Some((option(CUjit_option::CU_JIT_ERROR_LOG_BUFFER)?.cast(), size))
+}
+
 impl Call {
     pub(super) unsafe fn cuLibraryLoadData(
         &mut self,
@@ -29,14 +46,12 @@ impl Call {
         }
         // SAFETY: the caller gives a whole image, arrays of `count` options, and a log of the stated size.
         let module = unsafe {
-            let module = image::compile(code.cast(), self.config.version).map(Arc::new);
-            let option = |key| {
-                (0..count as usize).find(|&at| *keys.add(at) == key).map(|at| *values.add(at))
-            };
-            let log = option(CUjit_option::CU_JIT_ERROR_LOG_BUFFER)
-                .zip(option(CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES));
-            if let (Err(failure), Some((buffer, size))) = (&module, log) {
-                write_text(buffer.cast(), size.addr() as u32 as usize, &failure.1)?;
+            let module = image::ptx_of(code.cast())
+                .and_then(|text| image::compile(&text, self.config.version))
+                .map(Arc::new);
+            if let (Err(failure), Some((buffer, size))) = (&module, error_log(keys, values, count))
+            {
+                write_text(buffer, size, &failure.1)?;
             }
             module
         };
@@ -140,6 +155,23 @@ impl Call {
         Ok(())
     }
 
+    /// A managed variable is an ordinary one here, so the host can't reach it.
+    pub(super) fn cuLibraryGetManaged(
+        &mut self,
+        address: Out<CUdeviceptr>,
+        bytes: Out<usize>,
+        library: Handle,
+        name: Text<'_>,
+    ) -> Status {
+        let is_it = |variable: &Variable| {
+            variable.is_managed && variable.name.as_bytes() == name.0.to_bytes()
+        };
+        match self.instance(library.0)?.0.variables.iter().any(is_it) {
+            true => self.cuLibraryGetGlobal(address, bytes, library, name),
+            false => Err(fail!(CUDA_ERROR_NOT_FOUND)),
+        }
+    }
+
     fn kernels_of(&mut self, id: Id) -> Status<Vec<Id>> {
         let library = self.get::<Library>(id)?;
         library.module.clone().map(|_| library.kernels.clone())
@@ -225,6 +257,7 @@ impl Call {
             addresses,
             static_shared_bytes,
             max_dynamic_shared_bytes,
+            carveout: -1,
         });
         self.get::<Kernel>(id)?.functions.insert(context, function);
         Ok(function)

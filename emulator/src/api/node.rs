@@ -164,6 +164,13 @@ impl Call {
         result.set(handle)
     }
 
+    pub(super) fn cuGraphDestroyNode(&mut self, Handle(id): Handle) -> Status {
+        let graph = self.destroy_node(id)?;
+        self.get::<Graph>(graph)?.nodes.retain(|&other| other != id);
+        self.nodes.values_mut().for_each(|other| _ = other.dependencies.remove(&id));
+        Ok(())
+    }
+
     pub(super) fn cuGraphNodeGetType(
         &mut self,
         Handle(id): Handle,

@@ -77,12 +77,19 @@ impl State {
     }
 
     pub fn destroy_graph(&mut self, id: Id) -> Status {
-        for node in self.take::<Graph>(id)?.nodes {
-            if let Work::Conditional(branch) = self.take::<Node>(node)?.work {
-                branch.bodies.into_iter().try_for_each(|body| self.destroy_graph(body))?;
-            }
+        self.take::<Graph>(id)?
+            .nodes
+            .into_iter()
+            .try_for_each(|node| self.destroy_node(node).map(drop))
+    }
+
+    /// Gives its graph, which still lists it.
+    pub fn destroy_node(&mut self, id: Id) -> Status<Id> {
+        let Node { graph, work, .. } = self.take(id)?;
+        if let Work::Conditional(branch) = work {
+            branch.bodies.into_iter().try_for_each(|body| self.destroy_graph(body))?;
         }
-        Ok(())
+        Ok(graph)
     }
 
     pub fn has_conditionals(&mut self, graph: Id) -> Status<bool> {

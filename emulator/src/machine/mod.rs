@@ -23,8 +23,8 @@ pub(crate) use self::graph::{Graph, Node, Work};
 pub(crate) use self::lock::{Locked, lock};
 pub(crate) use self::memory::{Kind, Memory, Pool};
 pub(crate) use self::objects::{
-    CONTEXT_STACK, Context, Event, Id, Kernel, Library, LoadedFunction, Primary, Recorded, Stream,
-    Table, fresh_id,
+    CONTEXT_STACK, Context, Event, Id, Kernel, Library, Linker, LoadedFunction, Primary, Recorded,
+    Stream, Table, fresh_id,
 };
 pub(crate) use self::program::{Branch, Condition, Program, Step};
 pub(crate) use self::queue::{Clock, Queues};
@@ -67,6 +67,7 @@ pub(crate) struct State {
     pub streams: Table<Stream>,
     pub events: Table<Event>,
     pub libraries: Table<Library>,
+    pub linkers: Table<Linker>,
     pub kernels: Table<Kernel>,
     pub functions: Table<LoadedFunction>,
     pub captures: BTreeMap<Id, Capture>,
@@ -135,7 +136,12 @@ impl State {
         let contexts = primaries.map(|(device, _)| format!("the context of device {device}"));
         let graphs = self.graphs.iter().filter(|(_, graph)| !graph.is_body);
         let graphs = graphs.map(|(id, _)| format!("graph {id:#x}"));
-        let libraries = self.libraries.describe().chain(graphs).chain(self.execs.describe());
+        let libraries = self
+            .libraries
+            .describe()
+            .chain(self.linkers.describe())
+            .chain(graphs)
+            .chain(self.execs.describe());
         let captures = self
             .captures
             .values()

@@ -107,6 +107,13 @@ pub(crate) struct LoadedFunction {
     pub addresses: Vec<u64>,
     pub static_shared_bytes: usize,
     pub max_dynamic_shared_bytes: usize,
+    pub carveout: i32,
+}
+
+pub(crate) struct Linker {
+    pub text: String,
+    /// The address and size of the caller's buffer for errors.
+    pub log: Option<(usize, usize)>,
 }
 
 pub(crate) trait Object: Sized {
@@ -136,6 +143,7 @@ objects! {
     Stream, "stream", streams, stream => Some(stream.context);
     Event, "event", events, event => Some(event.context);
     Library, "library", libraries, _ => None;
+    Linker, "linker", linkers, _ => None;
     Kernel, "kernel", kernels, _ => None;
     LoadedFunction, "function", functions, function => Some(function.context);
     super::Graph, "graph", graphs, _ => None;

@@ -142,6 +142,7 @@ opcodes! {
     Ld 2 [SPACES, ORDERING, CACHING, "v2 v4"], Ldu 2 ["global v2 v4"], St 2 [SPACES, ORDERING, CACHING, "v2 v4"],
     Atom 3 [SPACES, ORDERING, ATOMIC], Red 2 [SPACES, ORDERING, ATOMIC],
     Membar 0 [ORDERING], Fence 0 [ORDERING], Prefetch 1 ["global local L1 L2"],
+    Griddepcontrol 0 ["launch_dependents wait"],
     Bra 1 ["uni"], Brx 2 ["idx uni"], Call 1 ["uni"], Ret 0 ["uni"], Exit 0 [], Trap 0 [], Nanosleep 1 [],
     Bar 1 ["sync cta aligned warp red popc and or"], Barrier 1 ["sync cta aligned red popc and or"],
     Shfl 5 ["sync up down bfly idx"], Vote 3 ["sync all any uni ballot"], Activemask 1 [],
@@ -150,7 +151,7 @@ opcodes! {
 
 /// The rest of PTX. These load, and fail by name if a thread reaches them.
 const UNSUPPORTED: &str = "alloca applypriority bmsk brkpt clusterlaunchcontrol cp createpolicy discard \
-    dp2a elect fns getctarank griddepcontrol istypep ldmatrix mapa mbarrier mma movmatrix multimem pmevent \
+    dp2a elect fns getctarank istypep ldmatrix mapa mbarrier mma movmatrix multimem pmevent \
     prefetchu setmaxnreg stackrestore stacksave stmatrix suld suq sured sust szext tcgen05 tensormap tex tld4 \
     txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 \
     vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma";

@@ -43,6 +43,8 @@ pub(crate) enum Space {
 pub(crate) struct Variable {
     pub name: String,
     pub space: Space,
+    pub is_extern: bool,
+    pub is_managed: bool,
     pub size: usize,
     pub align: usize,
     /// The first elements, of `width` bytes each. The rest are zero.
@@ -114,6 +116,25 @@ impl Module {
     pub fn kernels(&self) -> impl Iterator<Item = (usize, &Function)> {
         let all = self.functions.iter().enumerate();
         all.filter(|(_, function)| function.is_kernel && function.body.is_some())
+    }
+
+    /// A function or variable that is declared, and neither defined nor built in.
+    pub fn undefined(&self) -> Option<&str> {
+        let is_built_in = |name: &str| {
+            name.starts_with("__")
+                || name.starts_with("cuda")
+                || ["vprintf", "malloc", "free"].contains(&name)
+        };
+        let functions = self
+            .functions
+            .iter()
+            .filter(|function| function.body.is_none())
+            .map(|function| &*function.name);
+        let variables = self
+            .variables
+            .iter()
+            .filter(|variable| variable.is_extern && variable.space == Space::Global);
+        functions.chain(variables.map(|variable| &*variable.name)).find(|name| !is_built_in(name))
     }
 
     /// The offset of each shared variable that `kernel` can reach, and their bytes in all.

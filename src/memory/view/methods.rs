@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 use bytemuck::Pod;
 
 use super::{AsView, Chunks, ChunksMut, DeviceView, DeviceViewMut};
-use crate::{DevicePtr, DeviceSlice, DeviceSpan, PinnedSlice, Result};
+use crate::{DevicePtr, DeviceSlice, DeviceSpan, Global, PinnedSlice, Result};
 
 /// `$view` is all of `$this`, borrowed for `$life`.
 macro_rules! reading_methods {
@@ -167,6 +167,11 @@ impl<T: Pod> DeviceSlice<T> {
 }
 
 impl<T: Pod> PinnedSlice<T> {
+    reading_methods!('_, self => self.as_view());
+    writing_methods!();
+}
+
+impl<T: Pod> Global<T> {
     reading_methods!('_, self => self.as_view());
     writing_methods!();
 }

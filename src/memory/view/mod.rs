@@ -49,7 +49,7 @@ pub trait AsViewMut<T: Pod>: AsView<T> {
 impl<'a, T: Pod> DeviceView<'a, T> {
     /// The first `len` elements of `allocation`, which has room for them.
     #[inline]
-    pub(super) fn whole(allocation: &'a Arc<Allocation>, len: usize) -> Self {
+    pub(crate) fn whole(allocation: &'a Arc<Allocation>, len: usize) -> Self {
         Self { allocation, offset: 0, len, element: PhantomData }
     }
 
@@ -160,7 +160,7 @@ impl<T: Pod> AsView<T> for DeviceViewMut<'_, T> {
 impl<T: Pod> AsViewMut<T> for DeviceViewMut<'_, T> {}
 
 impl<T: Pod> DeviceView<'_, T> {
-    pub(super) fn debug(self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    pub(crate) fn debug(self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = format!("{name}<{}>", std::any::type_name::<T>());
         f.debug_struct(&name).field("ptr", &self.start()).field("len", &self.len).finish()
     }

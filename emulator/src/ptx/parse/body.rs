@@ -44,8 +44,8 @@ impl Parser<'_> {
                 ".loc" => self.tokens.skip_rest_of_line(),
                 ".pragma" => self.tokens.skip_through(";")?,
                 ".reg" => self.registers()?,
-                ".shared" => self.variable(Space::Shared)?,
-                ".global" | ".const" => self.variable(Space::Global)?,
+                ".shared" => self.variable(Space::Shared, false)?,
+                ".global" | ".const" => self.variable(Space::Global, false)?,
                 ".local" | ".param" => {
                     let declaration = self.declaration()?;
                     self.frame_variable(&declaration);

@@ -69,10 +69,11 @@ impl<'a> Parser<'a> {
             ".file" => self.tokens.skip_rest_of_line(),
             ".section" => self.tokens.skip_through("}")?,
             ".pragma" => self.tokens.skip_through(";")?,
-            ".global" | ".const" => self.variable(Space::Global)?,
-            ".shared" => {
-                self.variable(if is_extern { Space::DynamicShared } else { Space::Shared })?
-            }
+            ".global" | ".const" => self.variable(Space::Global, is_extern)?,
+            ".shared" => self.variable(
+                if is_extern { Space::DynamicShared } else { Space::Shared },
+                is_extern,
+            )?,
             kind @ (".entry" | ".func") => self.function(kind == ".entry")?,
             other => {
                 return Err(self
@@ -128,9 +129,19 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn variable(&mut self, space: Space) -> Parsed<()> {
+    fn variable(&mut self, space: Space, is_extern: bool) -> Parsed<()> {
+        let is_managed = self.tokens.peek() == ".attribute";
         let Declaration { name, ty, align, size } = self.declaration()?;
-        self.define(name, Operand::Variable(self.module.variables.len()));
+        // Linked modules declare one another's variables.
+        let index = match self.look_up(name) {
+            Some(&Operand::Variable(index))
+                if is_extern || self.module.variables[index].is_extern =>
+            {
+                index
+            }
+            _ => self.module.variables.len(),
+        };
+        self.define(name, Operand::Variable(index));
         let mut initial = Vec::new();
         if self.tokens.eat("=") {
             while self.tokens.peek() != ";" {
@@ -141,7 +152,12 @@ impl<'a> Parser<'a> {
         }
         let (name, width) = (name.to_owned(), ty.bytes());
         let size = size.max(initial.len() * width);
-        self.module.variables.push(Variable { name, space, size, align, initial, width });
+        let variable = Variable { name, space, is_extern, is_managed, size, align, initial, width };
+        match self.module.variables.get_mut(index) {
+            None => self.module.variables.push(variable),
+            Some(declared) if !is_extern => *declared = variable,
+            Some(_) => {}
+        }
         self.tokens.expect(";")
     }
 

@@ -139,7 +139,7 @@ impl Step<'_, '_> {
             Op::Nanosleep => {
                 return Ok(Some(Duration::from_nanos(self.read(&operands[0], ty)?.min(1_000_000))));
             }
-            Op::Membar | Op::Fence | Op::Prefetch => {}
+            Op::Membar | Op::Fence | Op::Prefetch | Op::Griddepcontrol => {}
             Op::Bra => self.jump(Some(&operands[0]))?,
             Op::Brx => {
                 let Operand::List(targets) = &operands[1] else { return Err(malformed()) };

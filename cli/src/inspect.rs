@@ -1,0 +1,130 @@
+//! `cudrive inspect`.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use cudrive::{
+    GlobalInfo, GlobalKind, ImageFormat, ImageInfo, KernelInfo, Param, ParamKind, Variant,
+};
+use serde_json::{Value, json};
+
+use crate::output::{self, table, visible};
+
+pub fn run(out: &mut impl Write, file: &Path, as_json: bool) -> Result<()> {
+    let image = ImageInfo::parse_file(file)?;
+    let (kernels, globals) = (image.kernels()?, image.globals()?);
+    if as_json {
+        let report = json!({
+            "format": format_name(image.format()),
+            "targets": Value::from_iter(image.variants().iter().map(variant_json)),
+            "kernels": Value::from_iter(kernels.iter().map(kernel_json)),
+            "globals": Value::from_iter(globals.iter().map(global_json)),
+        });
+        return Ok(output::json(out, &report)?);
+    }
+
+    writeln!(out, "Targets")?;
+    for variant in image.variants() {
+        let packing = if variant.is_compressed() { ", compressed" } else { "" };
+        writeln!(out, "  {}{packing}", visible(&variant.to_string()))?;
+    }
+    if kernels.is_empty() {
+        writeln!(out, "\nNo kernels")?;
+    }
+    kernels.iter().try_for_each(|kernel| print_kernel(out, kernel))?;
+    if !globals.is_empty() {
+        writeln!(out, "\nVariables")?;
+        let row = |global: &GlobalInfo| {
+            vec![
+                place_name(global.kind()).to_owned(),
+                global.size().to_string(),
+                global.name().to_owned(),
+            ]
+        };
+        let heading = ["kind", "size", "name"].map(String::from).to_vec();
+        table(
+            out,
+            "  ",
+            &[heading].into_iter().chain(globals.iter().map(row)).collect::<Vec<_>>(),
+        )?;
+    }
+    Ok(())
+}
+
+fn print_kernel(out: &mut impl Write, kernel: &KernelInfo) -> io::Result<()> {
+    writeln!(out, "\nKernel {}", visible(kernel.name()))?;
+    let signature = kernel.demangled_name();
+    if signature != kernel.name() {
+        writeln!(out, "  {}", visible(&signature))?;
+    }
+    let params = match kernel.params() {
+        None => return writeln!(out, "  its parameters have no known layout"),
+        Some([]) => return writeln!(out, "  no parameters"),
+        Some(params) => params,
+    };
+    let row = |(index, param): (usize, &Param)| {
+        let offset =
+            format!("{}{}", param.offset(), if param.is_offset_exact() { "" } else { "?" });
+        vec![
+            index.to_string(),
+            offset,
+            param.size().to_string(),
+            kind_name(param.kind()).unwrap_or("-").to_owned(),
+        ]
+    };
+    let heading = ["#", "offset", "size", "kind"].map(String::from).to_vec();
+    table(
+        out,
+        "  ",
+        &[heading].into_iter().chain(params.iter().enumerate().map(row)).collect::<Vec<_>>(),
+    )?;
+    if !params.iter().all(Param::is_offset_exact) {
+        writeln!(out, "  ? depends on the GPU, since a parameter is aligned beyond 16 bytes")?;
+    }
+    Ok(())
+}
+
+fn variant_json(variant: &Variant) -> Value {
+    json!({
+        "format": format_name(variant.format()),
+        "target": variant.target(),
+        "ptx_version": variant.ptx_version().map(|version| version.to_string()),
+        "compressed": variant.is_compressed(),
+    })
+}
+
+fn kernel_json(kernel: &KernelInfo) -> Value {
+    let param = |param: &Param| json!({ "offset": param.offset(), "size": param.size(), "offset_exact": param.is_offset_exact(), "kind": kind_name(param.kind()) });
+    let params = kernel.params().map(|params| Value::from_iter(params.iter().map(param)));
+    json!({ "name": kernel.name(), "demangled": kernel.demangled_name(), "params": params })
+}
+
+fn global_json(global: &GlobalInfo) -> Value {
+    json!({ "name": global.name(), "size": global.size(), "kind": place_name(global.kind()) })
+}
+
+fn format_name(format: ImageFormat) -> &'static str {
+    match format {
+        ImageFormat::Ptx => "ptx",
+        ImageFormat::Cubin => "cubin",
+        ImageFormat::Fatbin => "fatbin",
+        _ => "other",
+    }
+}
+
+fn kind_name(kind: ParamKind) -> Option<&'static str> {
+    match kind {
+        ParamKind::Float => Some("float"),
+        ParamKind::Integer => Some("integer"),
+        _ => None,
+    }
+}
+
+fn place_name(kind: GlobalKind) -> &'static str {
+    match kind {
+        GlobalKind::Constant => "constant",
+        GlobalKind::Managed => "managed",
+        _ => "device",
+    }
+}

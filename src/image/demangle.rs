@@ -1,0 +1,29 @@
+//! C++ signatures from mangled names.
+
+use std::fmt;
+
+/// A short name can stand for an exponentially long signature, so this bounds it by the name's length.
+const MOST_GROWTH: usize = 64;
+const LONGEST_NAME: usize = 16 << 10;
+
+struct Bounded {
+    text: String,
+    limit: usize,
+}
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, more: &str) -> fmt::Result {
+        self.text.push_str(more);
+        if self.text.len() <= self.limit { Ok(()) } else { Err(fmt::Error) }
+    }
+}
+
+/// A name that is not mangled, or is beyond the limits, stays as it is.
+pub(crate) fn demangle(name: &str) -> String {
+    let mut output = Bounded { text: String::new(), limit: MOST_GROWTH * name.len() };
+    let symbol = Some(name).filter(|name| name.starts_with("_Z") && name.len() <= LONGEST_NAME);
+    let symbol = symbol.and_then(|name| cpp_demangle::Symbol::new(name).ok());
+    let done =
+        symbol.and_then(|symbol| symbol.structured_demangle(&mut output, &Default::default()).ok());
+    done.map_or_else(|| name.to_owned(), |()| output.text)
+}

@@ -1,0 +1,209 @@
+//! What an image holds.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+
+use super::symbols::Symbols;
+use super::unpack::Budget;
+use super::{GlobalInfo, KernelInfo, cubin, fatbin, ptx, text};
+use crate::error::error;
+use crate::{ErrorKind, Param, Result, Version};
+
+/// The kernels and variables in PTX, a cubin or a fatbin, read with no driver and no GPU.
+///
+/// ```
+/// let image = cudrive::ImageInfo::parse_file("kernels/vector.ptx")?;
+/// let saxpy = &image.kernels()?[0];
+/// let sizes: Vec<usize> = saxpy.params().unwrap().iter().map(|param| param.size()).collect();
+/// assert_eq!((saxpy.name(), &sizes[..]), ("saxpy", &[4, 8, 8, 4][..]));
+/// # Ok::<(), cudrive::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct ImageInfo {
+    format: ImageFormat,
+    variants: Vec<Variant>,
+}
+
+/// The form of an image, or of a variant in one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ImageFormat {
+    /// Text that the driver compiles for the target or any later GPU.
+    Ptx,
+    /// Machine code for one family of GPUs.
+    Cubin,
+    /// A bundle of variants.
+    Fatbin,
+    /// A variant that is neither PTX nor a cubin, such as input for link-time optimisation.
+    Other,
+}
+
+/// The code for one target. Only a fatbin has more than one.
+#[derive(Clone, Debug)]
+pub struct Variant {
+    pub(super) format: ImageFormat,
+    pub(super) target: String,
+    pub(super) ptx_version: Option<Version>,
+    pub(super) is_compressed: bool,
+    pub(super) symbols: Result<Symbols>,
+}
+
+impl ImageInfo {
+    /// The size of the largest image that cudrive reads or loads: 1 GiB.
+    pub const MAX_BYTES: usize = 1 << 30;
+    /// The most that a fatbin's variants may decompress to in all: 1 GiB.
+    pub const MAX_DECOMPRESSED_BYTES: usize = 1 << 30;
+    /// The deepest nesting of braces in PTX. A fatbin never holds another.
+    pub const MAX_NESTING: usize = 256;
+
+    /// Reads an image. One that is damaged or beyond the limits is an error that says why.
+    ///
+    /// PTX may be UTF-8 or UTF-16, with any line ends. Its instructions are not checked.
+    pub fn parse(image: impl AsRef<[u8]>) -> Result<Self> {
+        let (info, _) = Self::read(image.as_ref(), Budget::Refusing(Self::MAX_DECOMPRESSED_BYTES))?;
+        let mut errors = info.variants.iter().filter_map(|variant| variant.symbols.as_ref().err());
+        let damage = errors.find(|error| error.kind() == ErrorKind::InvalidImage).cloned();
+        damage.map_or(Ok(info), Err)
+    }
+
+    /// As [`parse`](Self::parse), from a file.
+    pub fn parse_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        read_file(path)
+            .and_then(Self::parse)
+            .map_err(|e| e.doing(format_args!("cannot read {path:?}")))
+    }
+
+    /// Also gives the image as the driver wants it. Damage that the driver is sure to survive is left
+    /// in the variants, since its compiler says more.
+    pub(super) fn read(image: &[u8], budget: Budget) -> Result<(Self, Cow<'_, [u8]>)> {
+        check_size(image.len() as u64)?;
+        let (format, variants, checked) = if image.starts_with(cubin::MAGIC) {
+            (ImageFormat::Cubin, vec![cubin::read(image)?], image.into())
+        } else if image.starts_with(fatbin::MAGIC) {
+            let (variants, whole) = fatbin::read(image, budget)?;
+            (ImageFormat::Fatbin, variants, whole.into())
+        } else if image.starts_with(fatbin::WRAPPER_MAGIC) {
+            return Err(error!(
+                InvalidImage,
+                "this is a fatbin wrapper, which holds only pointers: pass the fatbin that it points to"
+            ));
+        } else {
+            let text = text::normalize(image)?;
+            (ImageFormat::Ptx, vec![ptx::read(&text)], text.into_bytes().into())
+        };
+        Ok((Self { format, variants }, checked))
+    }
+
+    /// What linking `inputs` gives, as far as they tell.
+    pub(crate) fn linked(inputs: Vec<Self>, output: Self) -> Self {
+        let variants =
+            output.variants.into_iter().chain(inputs.into_iter().flat_map(|input| input.variants));
+        Self { format: output.format, variants: variants.collect() }
+    }
+
+    /// Whether it is PTX, a cubin or a fatbin.
+    pub fn format(&self) -> ImageFormat {
+        self.format
+    }
+
+    /// Its code for each target.
+    pub fn variants(&self) -> &[Variant] {
+        &self.variants
+    }
+
+    /// The kernels of all variants, in order. One that several variants have is listed once, unless
+    /// its parameters differ in size. An offset that they do not agree on is not exact.
+    ///
+    /// A compressed variant needs the feature `decompress`.
+    pub fn kernels(&self) -> Result<Vec<KernelInfo>> {
+        self.variants.iter().try_for_each(|variant| variant.kernels().map(drop))?;
+        Ok(self.readable_kernels())
+    }
+
+    pub(crate) fn readable_kernels(&self) -> Vec<KernelInfo> {
+        let (mut kernels, mut positions) = (Vec::<KernelInfo>::new(), HashMap::new());
+        for kernel in self.variants.iter().flat_map(|variant| variant.kernels().unwrap_or_default())
+        {
+            let sizes: Option<Vec<usize>> =
+                kernel.params().map(|all| all.iter().map(Param::size).collect());
+            let position = *positions.entry((kernel.name(), sizes)).or_insert(kernels.len());
+            match kernels.get_mut(position) {
+                Some(known) => known.merge(kernel),
+                None => kernels.push(kernel.clone()),
+            }
+        }
+        kernels
+    }
+
+    /// The variables of all variants, in order and each once. It fails as [`kernels`](Self::kernels) does.
+    pub fn globals(&self) -> Result<Vec<GlobalInfo>> {
+        let all = self.variants.iter().map(Variant::globals).collect::<Result<Vec<_>>>()?;
+        let mut seen = std::collections::HashSet::new();
+        Ok(all.into_iter().flatten().filter(|&global| seen.insert(global)).cloned().collect())
+    }
+}
+
+impl Variant {
+    /// Whether it is PTX or a cubin.
+    pub fn format(&self) -> ImageFormat {
+        self.format
+    }
+
+    /// The architecture that it was compiled for, such as `sm_90`.
+    pub fn target(&self) -> &str {
+        &self.target
+    }
+
+    /// The version of the language, if it is PTX that could be read.
+    pub fn ptx_version(&self) -> Option<Version> {
+        self.ptx_version
+    }
+
+    /// Whether the fatbin holds it compressed.
+    pub fn is_compressed(&self) -> bool {
+        self.is_compressed
+    }
+
+    /// Its kernels, in order. If it is compressed, this needs the feature `decompress`.
+    pub fn kernels(&self) -> Result<&[KernelInfo]> {
+        self.symbols.as_ref().map(|symbols| &symbols.kernels[..]).map_err(Clone::clone)
+    }
+
+    /// Its variables, in order. It fails as [`kernels`](Self::kernels) does.
+    pub fn globals(&self) -> Result<&[GlobalInfo]> {
+        self.symbols.as_ref().map(|symbols| &symbols.globals[..]).map_err(Clone::clone)
+    }
+}
+
+/// Such as `PTX 8.0 for sm_75`.
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.format, self.ptx_version) {
+            (ImageFormat::Ptx, Some(version)) => write!(f, "PTX {version}"),
+            (ImageFormat::Ptx, None) => write!(f, "PTX"),
+            (ImageFormat::Cubin, _) => write!(f, "a cubin"),
+            _ => write!(f, "other code"),
+        }?;
+        write!(f, " for {}", self.target)
+    }
+}
+
+fn check_size(bytes: u64) -> Result<()> {
+    let limit = ImageInfo::MAX_BYTES;
+    (bytes <= limit as u64)
+        .then_some(())
+        .ok_or_else(|| error!(InvalidImage, "the image is larger than the limit of {limit} bytes"))
+}
+
+/// Reads no more than an image may have, even from a pipe or a device.
+pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
+    let failed = |reason: std::io::Error| error!(Io, "{reason}").with_source(reason);
+    let (file, mut bytes) = (std::fs::File::open(path).map_err(failed)?, Vec::new());
+    check_size(file.metadata().map_err(failed)?.len())?;
+    file.take(ImageInfo::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
+    Ok(bytes)
+}

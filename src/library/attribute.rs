@@ -1,0 +1,131 @@
+//! A kernel's properties and settings.
+
+use std::ffi::c_int;
+
+use crate::driver::{call, out};
+use crate::sys::{CUfunc_cache, CUfunction_attribute};
+use crate::{DeviceAttribute, Kernel, Result};
+
+open_enum! {
+    /// A question for [`Kernel::attribute`]. Some can be [set](Kernel::set_attribute) too.
+    #[doc(alias = "CUfunction_attribute")]
+    KernelAttribute(CUfunction_attribute) {
+        /// The most threads in a block, which its registers or launch bounds may limit.
+        MAX_THREADS_PER_BLOCK = CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+        /// The bytes of shared memory that it declares.
+        STATIC_SHARED_MEMORY = CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+        /// The bytes of constant memory that it needs.
+        CONSTANT_MEMORY = CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES,
+        /// The bytes of local memory for each thread.
+        LOCAL_MEMORY = CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,
+        /// The registers for each thread.
+        REGISTERS = CU_FUNC_ATTRIBUTE_NUM_REGS,
+        /// The target of its PTX, such as 75.
+        PTX_VERSION = CU_FUNC_ATTRIBUTE_PTX_VERSION,
+        /// The target of its machine code, such as 90.
+        BINARY_VERSION = CU_FUNC_ATTRIBUTE_BINARY_VERSION,
+        /// Whether it was compiled to cache global loads at all levels.
+        CACHE_MODE_CA = CU_FUNC_ATTRIBUTE_CACHE_MODE_CA,
+        /// The most bytes of dynamic shared memory that a launch may ask for. It can be set.
+        MAX_DYNAMIC_SHARED_MEMORY = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+        /// The percentage of the L1 cache to use as shared memory, or -1 for no wish. It can be set.
+        PREFERRED_SHARED_MEMORY_CARVEOUT = CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+        /// Whether a launch must give a cluster.
+        CLUSTER_SIZE_MUST_BE_SET = CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET,
+        /// The cluster's size in x, or 0 for any. It can be set, unless the code fixes it.
+        REQUIRED_CLUSTER_WIDTH = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
+        /// The same in y.
+        REQUIRED_CLUSTER_HEIGHT = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
+        /// The same in z.
+        REQUIRED_CLUSTER_DEPTH = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
+        /// Whether clusters may have more than 8 blocks. It can be set.
+        NON_PORTABLE_CLUSTER_SIZE_ALLOWED = CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+        /// How a cluster's blocks are placed: 0 by default, 1 spread out, 2 balanced. It can be set.
+        CLUSTER_SCHEDULING_POLICY = CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
+        /// Whether device code can update its graph nodes. It needs a driver newer than CUDA 13.0.
+        DEVICE_NODE_UPDATE_SUPPORTED = CU_FUNC_ATTRIBUTE_DEVICE_NODE_UPDATE_SUPPORTED,
+        /// Which amounts of shared memory it may use. It needs a driver newer than CUDA 13.0.
+        SHARED_MEMORY_MODE = CU_FUNC_ATTRIBUTE_SHARED_MEMORY_MODE,
+    }
+}
+
+/// How to split the memory that the L1 cache and shared memory have in common. It is a wish.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "CUfunc_cache")]
+pub enum CacheConfig {
+    /// The driver chooses.
+    #[default]
+    NoPreference,
+    /// More shared memory.
+    PreferShared,
+    /// More cache.
+    PreferL1,
+    /// As much of each.
+    PreferEqual,
+}
+
+/// These are about the kernel in its library's context. A setting holds for all of its clones.
+impl Kernel {
+    /// One of its properties.
+    #[doc(alias = "cuFuncGetAttribute", alias = "cuKernelGetAttribute", alias = "get_attribute")]
+    pub fn attribute(&self, attribute: KernelAttribute) -> Result<i32> {
+        let cu = self.context().core().enter_relaxed()?;
+        // SAFETY: the function is live, and the pointer is to a live integer.
+        out(|value| unsafe {
+            call!(cu, cuFuncGetAttribute(value, attribute.0, self.as_raw_function()))
+        })
+        .map_err(|error| {
+            error.doing(format_args!("cannot read {attribute:?} of {:?}", self.name()))
+        })
+    }
+
+    /// Changes one of the attributes that can be set.
+    #[doc(alias = "cuFuncSetAttribute", alias = "cuKernelSetAttribute")]
+    pub fn set_attribute(&self, attribute: KernelAttribute, value: i32) -> Result<()> {
+        let cu = self.context().core().enter_relaxed()?;
+        // SAFETY: the function is live.
+        unsafe { call!(cu, cuFuncSetAttribute(self.as_raw_function(), attribute.0, value)) }
+            .map_err(|error| {
+                error
+                    .doing(format_args!("cannot set {attribute:?} of {:?} to {value}", self.name()))
+            })
+    }
+
+    /// Lets launches ask for up to `bytes` of dynamic shared memory. Without this, a block gets
+    /// 48 KiB in all.
+    pub fn set_max_dynamic_shared_memory(&self, bytes: usize) -> Result<()> {
+        let value = c_int::try_from(bytes).unwrap_or(c_int::MAX);
+        self.set_attribute(KernelAttribute::MAX_DYNAMIC_SHARED_MEMORY, value).map_err(|error| {
+            match self
+                .context()
+                .device()
+                .attribute(DeviceAttribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+            {
+                Ok(limit) => {
+                    error.doing(format_args!("a block can have {limit} bytes of shared memory"))
+                }
+                Err(_) => error,
+            }
+        })
+    }
+
+    /// Asks for more cache or more shared memory.
+    #[doc(alias = "cuFuncSetCacheConfig", alias = "cuKernelSetCacheConfig")]
+    pub fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
+        let cu = self.context().core().enter_relaxed()?;
+        // SAFETY: the function is live.
+        unsafe { call!(cu, cuFuncSetCacheConfig(self.as_raw_function(), config.as_raw())) }
+    }
+}
+
+impl CacheConfig {
+    pub(crate) fn as_raw(self) -> CUfunc_cache {
+        match self {
+            Self::NoPreference => CUfunc_cache::CU_FUNC_CACHE_PREFER_NONE,
+            Self::PreferShared => CUfunc_cache::CU_FUNC_CACHE_PREFER_SHARED,
+            Self::PreferL1 => CUfunc_cache::CU_FUNC_CACHE_PREFER_L1,
+            Self::PreferEqual => CUfunc_cache::CU_FUNC_CACHE_PREFER_EQUAL,
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! A library's variables.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::{Library, suggest};
+use crate::driver::{call, lock, process};
+use crate::memory::Allocation;
+use crate::sealed::Sealed;
+use crate::{AsView, AsViewMut, DeviceView, ErrorKind, Result};
+
+/// A `__device__`, `__constant__` or `__managed__` variable, as elements of `T`. It is a buffer like
+/// any other, and keeps its library loaded.
+///
+/// A kernel that names the variable in its code does not declare it. Keep such launches and the
+/// variable's other uses on one stream, or launch inside [`with_ptrs`](crate::Stream::with_ptrs).
+#[doc(alias = "get_global")]
+pub struct Global<T> {
+    allocation: Arc<Allocation>,
+    library: Library,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl Library {
+    /// The variable with this name, in the library's context. Its size must be a whole number of `T`s:
+    /// ask for `[f32; 4]` to be sure of four floats. [`image`](Self::image) lists the variables.
+    #[doc(alias = "cuLibraryGetGlobal", alias = "cuLibraryGetManaged")]
+    pub fn global<T: Pod>(&self, name: &str) -> Result<Global<T>> {
+        process::check_usable()?;
+        let cached = lock(&self.shared.globals).get(self.resolve(name)).cloned();
+        let allocation = match cached {
+            Some(allocation) => allocation,
+            None => {
+                let found = Arc::new(self.find_global(name)?);
+                lock(&self.shared.globals)
+                    .entry(self.resolve(name).to_owned())
+                    .or_insert_with(|| found.clone())
+                    .clone()
+            }
+        };
+        let elements = DeviceView::<u8>::whole(&allocation, allocation.bytes()).cast::<T>();
+        let len = elements
+            .map_err(|error| error.doing(format_args!("cannot use the variable {name:?}")))?
+            .len();
+        Ok(Global { allocation, library: self.clone(), len, element: PhantomData })
+    }
+
+    fn find_global(&self, name: &str) -> Result<Allocation> {
+        let (cu, mut address, mut bytes) = (self.context.core().enter_relaxed()?, 0, 0);
+        let is_missing = |kind| {
+            matches!(kind, ErrorKind::NotFound | ErrorKind::InvalidInput | ErrorKind::Unsupported)
+        };
+        // SAFETY: the library is live, the name is terminated, and both pointers are to live integers.
+        let found = self.symbol(name).and_then(|symbol| unsafe {
+            match call!(
+                cu,
+                cuLibraryGetManaged(&mut address, &mut bytes, self.as_raw(), symbol.as_ptr())
+            ) {
+                Err(error) if is_missing(error.kind()) => call!(
+                    cu,
+                    cuLibraryGetGlobal(&mut address, &mut bytes, self.as_raw(), symbol.as_ptr())
+                ),
+                result => result,
+            }
+        });
+        found.map_err(|error| match is_missing(error.kind()) {
+            true => {
+                let names: Vec<_> = self
+                    .image()
+                    .globals()
+                    .iter()
+                    .flatten()
+                    .map(|global| global.name().to_owned())
+                    .collect();
+                let advice = suggest::advice(name, &names);
+                error
+                    .with_kind(ErrorKind::NotFound)
+                    .doing(format_args!("the library has no variable {name:?}: {advice}"))
+            }
+            false => error,
+        })?;
+        // SAFETY: the variable is this context's memory for as long as the library is loaded.
+        Ok(unsafe {
+            Allocation::foreign(
+                self.context.core(),
+                address,
+                bytes,
+                None,
+                self.shared.loaded.clone(),
+            )
+        })
+    }
+}
+
+impl<T> Global<T> {
+    /// The library that it is part of.
+    pub fn library(&self) -> &Library {
+        &self.library
+    }
+}
+
+impl<T> Sealed for Global<T> {}
+
+impl<T: Pod> AsView<T> for Global<T> {
+    #[inline]
+    fn as_view(&self) -> DeviceView<'_, T> {
+        DeviceView::whole(&self.allocation, self.len)
+    }
+}
+
+impl<T: Pod> AsViewMut<T> for Global<T> {}
+
+impl<T: Pod> fmt::Debug for Global<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_view().debug("Global", f)
+    }
+}

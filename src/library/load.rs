@@ -1,0 +1,145 @@
+//! Loading an image, and saying what is wrong with one that does not load.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use super::jit::JitArrays;
+use super::{JitOptions, Library, Shared};
+use crate::context::{ContextCore, Destroy, Owned};
+use crate::driver::{Raw, call, out};
+use crate::image::{Loadable, read_file};
+use crate::sys::{CUlib_st, CUresult};
+use crate::{Context, Error, ErrorKind, ImageInfo, Result};
+
+/// What is known of an image from the step that made it.
+#[derive(Default)]
+pub(crate) struct Origin {
+    pub log: String,
+    /// What it was linked from.
+    pub inputs: Vec<ImageInfo>,
+    pub aliases: HashMap<String, String>,
+}
+
+pub(super) struct Loaded {
+    pub raw: Raw<CUlib_st>,
+    jit: JitArrays,
+}
+
+impl Destroy for Loaded {
+    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+        // SAFETY: the library is live, no graph refers to it, and the driver waits for its kernels.
+        unsafe { call!(context.driver, cuLibraryUnload(self.raw.0)) }
+    }
+}
+
+impl Context {
+    /// Loads PTX, a cubin or a fatbin. Code that can't run on this GPU fails here, not later.
+    ///
+    /// The image is copied. It needs no alignment or closing NUL, and PTX may be UTF-8 or UTF-16.
+    #[doc(alias = "cuLibraryLoadData", alias = "load_module")]
+    pub fn load_library(&self, image: impl AsRef<[u8]>) -> Result<Library> {
+        self.load_library_with(&JitOptions::new(), image)
+    }
+
+    /// As [`load_library`](Self::load_library), with these settings for PTX.
+    pub fn load_library_with(
+        &self,
+        options: &JitOptions,
+        image: impl AsRef<[u8]>,
+    ) -> Result<Library> {
+        self.load(options, image.as_ref(), Origin::default())
+            .map_err(|error| error.doing("cannot load the library"))
+    }
+
+    /// As [`load_library`](Self::load_library), from a file.
+    #[doc(alias = "cuLibraryLoadFromFile")]
+    pub fn load_library_file(&self, path: impl AsRef<Path>) -> Result<Library> {
+        self.load_library_file_with(&JitOptions::new(), path)
+    }
+
+    /// As [`load_library_with`](Self::load_library_with), from a file.
+    pub fn load_library_file_with(
+        &self,
+        options: &JitOptions,
+        path: impl AsRef<Path>,
+    ) -> Result<Library> {
+        let path = path.as_ref();
+        read_file(path)
+            .and_then(|image| self.load(options, &image, Origin::default()))
+            .map_err(|error| error.doing(format_args!("cannot load {path:?}")))
+    }
+
+    pub(crate) fn load(
+        &self,
+        options: &JitOptions,
+        image: &[u8],
+        origin: Origin,
+    ) -> Result<Library> {
+        let (image, jit) = (Loadable::new(image)?, JitArrays::new(options)?);
+        let cu = self.core().enter_relaxed()?;
+        let (keys, values, count) = jit.as_raw();
+        let (no_keys, no_values) = (std::ptr::null_mut(), std::ptr::null_mut());
+        // SAFETY: the image was checked to end within its buffer, and the driver copies it. The
+        // arrays have `count` entries, and outlive the library.
+        let raw = out(|raw| unsafe {
+            call!(
+                cu,
+                cuLibraryLoadData(raw, image.as_ptr(), keys, values, count, no_keys, no_values, 0)
+            )
+        });
+        let explain = |error, jit: &JitArrays| {
+            // SAFETY: the driver has returned, and no other thread knows of the library.
+            self.explain_bad_image(error, &image.info).with_jit_log(unsafe { jit.log() })
+        };
+        let raw = Raw(raw.map_err(|error| explain(error, &jit))?);
+        // SAFETY: it was just loaded.
+        let loaded = unsafe { Owned::new(self.core(), Loaded { raw, jit }) };
+        // The load succeeds even for garbage. This call tells.
+        // SAFETY: the library is live, and the pointer is to a live handle.
+        let module = out(|module| unsafe { call!(cu, cuLibraryGetModule(module, loaded.raw.0)) })
+            .map_err(|error| explain(error, &loaded.jit))?;
+        // SAFETY: as in `explain`.
+        let logs = [origin.log, unsafe { loaded.jit.log() }];
+        let (image, mut declared) = (ImageInfo::linked(origin.inputs, image.info), HashMap::new());
+        for kernel in image.readable_kernels() {
+            let params = kernel.params().map(<[_]>::to_vec);
+            declared
+                .entry(kernel.name().to_owned())
+                .and_modify(|other| *other = None)
+                .or_insert(params);
+        }
+        let shared = Shared {
+            loaded: Arc::new(loaded),
+            module: Raw(module),
+            image,
+            declared,
+            aliases: origin.aliases,
+            jit_log: logs.join("\n").trim().to_owned(),
+            kernels: Mutex::default(),
+            globals: Mutex::default(),
+        };
+        Ok(Library { shared: Arc::new(shared), context: self.clone() })
+    }
+
+    #[cold]
+    fn explain_bad_image(&self, error: Error, image: &ImageInfo) -> Error {
+        let (ErrorKind::InvalidImage, Ok(gpu), Ok(driver)) =
+            (error.kind(), self.device().compute_capability(), crate::driver_version())
+        else {
+            return error;
+        };
+        let gpu = format!("sm_{}{}", gpu.major(), gpu.minor());
+        let remedy = if error.has_code(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+            format!("update the driver, or compile with CUDA {driver} or older")
+        } else if error.has_code(CUresult::CUDA_ERROR_INVALID_PTX) {
+            format!("mend what the compiler names; PTX must target {gpu} or older")
+        } else {
+            format!("compile for {gpu} with CUDA {driver} or older, or include PTX")
+        };
+        let holds = image.variants().iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        error.doing(format_args!(
+            "it holds {holds}, for a GPU that is {gpu} with a CUDA {driver} driver: {remedy}"
+        ))
+    }
+}

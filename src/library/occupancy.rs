@@ -1,0 +1,114 @@
+//! How much of the device a kernel can keep busy.
+
+use std::ffi::c_int;
+
+use crate::driver::{call, out};
+use crate::sys::{CUfunction, Driver};
+use crate::{Kernel, LaunchConfig, Result};
+
+/// What [`Kernel::suggested_block_size`] gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct BlockSize {
+    /// The threads in a block with which the most can be resident at once.
+    pub threads: u32,
+    /// The number of such blocks that fills the device.
+    pub min_blocks: u32,
+}
+
+fn saturated(count: u32) -> c_int {
+    c_int::try_from(count).unwrap_or(c_int::MAX)
+}
+
+/// These are about the kernel on its library's device. `shared_bytes` is dynamic shared memory for each block.
+impl Kernel {
+    /// How many blocks of `threads` can be resident on one multiprocessor. It is zero if none can.
+    #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor", alias = "occupancy")]
+    pub fn max_active_blocks(&self, threads: u32, shared_bytes: usize) -> Result<u32> {
+        // SAFETY: the function is live, and the pointer is to a live integer.
+        self.ask(|cu, function, blocks| unsafe {
+            call!(
+                cu,
+                cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                    blocks,
+                    function,
+                    saturated(threads),
+                    shared_bytes
+                )
+            )
+        })
+        .map(c_int::unsigned_abs)
+    }
+
+    /// The block size with the best occupancy, which is a good first guess at the fastest.
+    #[doc(alias = "cuOccupancyMaxPotentialBlockSize")]
+    pub fn suggested_block_size(&self, shared_bytes: usize) -> Result<BlockSize> {
+        // SAFETY: the function is live, and both pointers are to live integers.
+        let (blocks, threads): (c_int, c_int) =
+            self.ask(|cu, function, (blocks, threads)| unsafe {
+                call!(
+                    cu,
+                    cuOccupancyMaxPotentialBlockSize(
+                        blocks,
+                        threads,
+                        function,
+                        None,
+                        shared_bytes,
+                        0
+                    )
+                )
+            })?;
+        Ok(BlockSize { threads: threads.unsigned_abs(), min_blocks: blocks.unsigned_abs() })
+    }
+
+    /// The dynamic shared memory that each block can have, with `blocks` of `threads` on one multiprocessor.
+    #[doc(alias = "cuOccupancyAvailableDynamicSMemPerBlock")]
+    pub fn available_shared_memory(&self, blocks: u32, threads: u32) -> Result<usize> {
+        // SAFETY: the function is live, and the pointer is to a live integer.
+        self.ask(|cu, function, bytes| unsafe {
+            call!(
+                cu,
+                cuOccupancyAvailableDynamicSMemPerBlock(
+                    bytes,
+                    function,
+                    saturated(blocks),
+                    saturated(threads)
+                )
+            )
+        })
+    }
+
+    /// How many of `config`'s clusters can be resident on the device.
+    #[doc(alias = "cuOccupancyMaxActiveClusters")]
+    pub fn max_active_clusters(&self, config: LaunchConfig) -> Result<u32> {
+        // SAFETY: the function is live, and the pointers are to live values.
+        self.ask(|cu, function, count| {
+            config.with_raw(std::ptr::null_mut(), |config| unsafe {
+                call!(cu, cuOccupancyMaxActiveClusters(count, function, config))
+            })
+        })
+        .map(c_int::unsigned_abs)
+    }
+
+    /// The most blocks that a cluster can have, in a launch with `config`'s grid, block and memory.
+    #[doc(alias = "cuOccupancyMaxPotentialClusterSize")]
+    pub fn max_cluster_size(&self, config: LaunchConfig) -> Result<u32> {
+        // SAFETY: the function is live, and the pointers are to live values.
+        self.ask(|cu, function, size| {
+            config.with_raw(std::ptr::null_mut(), |config| unsafe {
+                call!(cu, cuOccupancyMaxPotentialClusterSize(size, function, config))
+            })
+        })
+        .map(c_int::unsigned_abs)
+    }
+
+    fn ask<T: Default>(
+        &self,
+        question: impl FnOnce(&Driver, CUfunction, &mut T) -> Result<()>,
+    ) -> Result<T> {
+        let cu = self.context().core().enter_relaxed()?;
+        out(|answer| question(&cu, self.as_raw_function(), answer)).map_err(|error| {
+            error.doing(format_args!("cannot work out the occupancy of {:?}", self.name()))
+        })
+    }
+}

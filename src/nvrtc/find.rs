@@ -1,0 +1,90 @@
+//! Where NVRTC and its headers may be.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use super::NVRTC_VARIABLE;
+
+/// Newest first.
+const NAMES: [&str; 2] = if cfg!(windows) {
+    ["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"]
+} else {
+    ["libnvrtc.so.13", "libnvrtc.so.12"]
+};
+/// Within a toolkit or a conda prefix.
+const PREFIX_DIRS: [&str; 5] = ["lib64", "lib", "bin/x64", "bin", "Library/bin"];
+/// Within a folder of Python packages.
+const WHEEL_DIRS: [&str; 4] =
+    ["nvidia/cu13/lib", "nvidia/cu13/bin/x86_64", "nvidia/cuda_nvrtc/lib", "nvidia/cuda_nvrtc/bin"];
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// What `dir` holds whose name starts with `start`, last name first.
+fn entries(dir: &Path, start: &str) -> Vec<PathBuf> {
+    let all = dir.read_dir().into_iter().flatten().flatten();
+    let mut found: Vec<_> = all
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(start))
+        .map(|entry| entry.path())
+        .collect();
+    found.sort_unstable_by(|a, b| b.cmp(a));
+    found
+}
+
+fn package_dirs(prefix: PathBuf) -> Vec<PathBuf> {
+    let pythons = entries(&prefix.join("lib"), "python3").into_iter().chain([prefix.join("Lib")]);
+    pythons
+        .flat_map(|python| [python.join("site-packages"), python.join("dist-packages")])
+        .collect()
+}
+
+/// The files that exist, best first, and then bare names for the system's search.
+pub(super) fn candidates() -> Vec<PathBuf> {
+    if let Some(chosen) = variable(NVRTC_VARIABLE) {
+        return vec![chosen];
+    }
+    let within =
+        |dirs: &'static [&str]| move |root: PathBuf| dirs.iter().map(move |dir| root.join(dir));
+    let toolkits =
+        ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CONDA_PREFIX"].into_iter().filter_map(variable);
+    let environments =
+        ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable).flat_map(package_dirs);
+    let python_path: Vec<PathBuf> =
+        variable("PYTHONPATH").iter().flat_map(env::split_paths).collect();
+    let system_toolkits = ["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from);
+    let system_pythons = variable("HOME")
+        .map(|home| home.join(".local"))
+        .into_iter()
+        .chain(["/usr/local", "/usr"].map(PathBuf::from));
+    let dirs = toolkits
+        .flat_map(within(&PREFIX_DIRS))
+        .chain(environments.chain(python_path).flat_map(within(&WHEEL_DIRS)))
+        .chain(system_toolkits.into_iter().flat_map(within(&PREFIX_DIRS)))
+        .chain(system_pythons.flat_map(package_dirs).flat_map(within(&WHEEL_DIRS)));
+    // An empty entry in a search path must not load code from the current folder.
+    let files =
+        dirs.filter(|dir| dir.is_absolute()).flat_map(|dir| NAMES.map(|name| dir.join(name)));
+    files.filter(|file| file.is_file()).chain(NAMES.map(PathBuf::from)).collect()
+}
+
+/// NVRTC opens its built-in headers' library by name, which the system finds only if it is loaded.
+pub(super) fn builtins_beside(library: &Path) -> Vec<PathBuf> {
+    let start = if cfg!(windows) { "nvrtc-builtins64" } else { "libnvrtc-builtins.so." };
+    library.parent().map(|dir| entries(dir, start)).unwrap_or_default()
+}
+
+/// The folders with headers such as `cuda_fp16.h` that came with `library`.
+pub(super) fn include_dirs_beside(library: &Path) -> Vec<PathBuf> {
+    let library = library.canonicalize().ok().filter(|_| library.is_absolute()).unwrap_or_default();
+    let roots = library.ancestors().skip(2).take(2);
+    let dirs = roots.flat_map(|root| {
+        let targets = entries(&root.join("targets"), "");
+        targets
+            .into_iter()
+            .chain([root.to_owned(), root.join("cuda_runtime")])
+            .map(|root| root.join("include"))
+    });
+    let found = dirs.filter(|dir| dir.join("cuda_fp16.h").is_file()).take(1);
+    found.flat_map(|dir| [dir.join("cccl"), dir]).filter(|dir| dir.is_dir()).collect()
+}
