@@ -45,6 +45,8 @@ pub enum ErrorKind {
     CaptureFailed,
     /// The driver can't update an executable from that graph.
     UpdateRefused,
+    /// Work would write memory that is read-only.
+    ReadOnly,
     /// The memory, event or graph is in use by the host.
     Busy,
     /// Device code faulted. The context is dead: see [`Error::is_fatal`].
@@ -90,6 +92,11 @@ impl std::ops::Deref for Source {
 }
 
 impl Error {
+    /// Turns the status of a raw call into a result.
+    pub fn check(status: CUresult) -> Result<()> {
+        if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(Self::from_code(status, None)) }
+    }
+
     /// The sort of failure.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -217,7 +224,7 @@ impl fmt::Display for Details {
         let mut text = self.message.clone();
         if let Some((function, code)) = self.call {
             let (open, close) = if text.is_empty() { ("", "") } else { (" (", ")") };
-            let function = function.map_or("the stream", Function::name);
+            let function = function.map_or("the driver", Function::name);
             let name = code.name().unwrap_or("an unknown status");
             write!(text, "{open}{function} gave {name}, code {}{close}", code.0)?;
         }

@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use crate::driver::{call, is_ready, lock, out, process};
+use crate::context::Owned;
+use crate::driver::{Raw, call, is_ready, lock, out, process};
 use crate::error::error;
+use crate::interop::not_owned;
 use crate::order::{
     Capturable, Kept, Mark, OwnedEvent, Recording, Seen, Turn, Work, confirm_reached, create_event,
 };
@@ -72,13 +74,49 @@ impl Context {
             raw_flags |= CUevent_flags::CU_EVENT_BLOCKING_SYNC.0;
         }
         let raw = create_event(self.core(), raw_flags)?;
-        let shared =
-            Shared { raw, flags, exposed: AtomicBool::new(false), state: Mutex::default() };
-        Ok(Event { shared: Arc::new(shared), context: self.clone() })
+        Ok(Event::new(self, raw, flags))
     }
 }
 
 impl Event {
+    fn new(context: &Context, raw: OwnedEvent, flags: EventFlags) -> Self {
+        let shared =
+            Shared { raw, flags, exposed: AtomicBool::new(false), state: Mutex::default() };
+        Self { shared: Arc::new(shared), context: context.clone() }
+    }
+
+    /// A handle to another library's event, which it never destroys. The driver does not tell an event's
+    /// `flags`.
+    ///
+    /// # Safety
+    /// `raw` is an event of `context`, and stays live until this handle, its clones and the graphs that
+    /// use them are gone.
+    pub unsafe fn borrow_raw(context: &Context, raw: CUevent, flags: EventFlags) -> Self {
+        // SAFETY: as the caller promises.
+        let event = Self::new(context, unsafe { Owned::borrowed(context.core(), Raw(raw)) }, flags);
+        event.as_raw();
+        event
+    }
+
+    /// Takes over an event.
+    ///
+    /// # Safety
+    /// `raw` is a live event of `context` that nothing else destroys.
+    pub unsafe fn from_raw(context: &Context, raw: CUevent, flags: EventFlags) -> Self {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let event = Self::borrow_raw(context, raw, flags);
+            event.shared.raw.own();
+            event
+        }
+    }
+
+    /// Hands over the duty to destroy it. Clones and graphs that are left [borrow](Self::borrow_raw) it
+    /// from now on. It is valid while its context lives.
+    pub fn into_raw(self) -> Result<CUevent> {
+        self.shared.raw.disown().then(|| self.as_raw()).ok_or_else(|| not_owned("event"))
+    }
+
     /// The context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.context

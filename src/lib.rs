@@ -32,6 +32,7 @@
 //! | Run it | [`Stream::launch`], [`KernelArg`], [`TypedKernel`] |
 //! | Record or build work, and replay it | [`Stream::capture`], [`Context::create_graph`], [`Graph`], [`GraphExec`] |
 //! | Call other libraries, or the driver | [`Stream::with_ptrs`], [`Context::enter`], [`sys`] |
+//! | Share memory with them | [`Stream::import`], [`Stream::export`], and each handle's `borrow_raw`, `from_raw` and `into_raw` |
 //!
 //! The driver is loaded at run time: one binary serves any driver from CUDA 12.0 on, and building
 //! needs no toolkit. With no GPU, the `cudrive-emulator` crate runs the same programs.
@@ -46,6 +47,7 @@ mod error;
 mod event;
 mod graph;
 mod image;
+mod interop;
 mod launch;
 mod library;
 mod memory;
@@ -70,6 +72,11 @@ pub use crate::graph::{
     Node, NodeKind,
 };
 pub use crate::image::{GlobalInfo, GlobalKind, ImageFormat, ImageInfo, KernelInfo, Variant};
+#[cfg(feature = "dlpack")]
+pub use crate::interop::dlpack;
+#[cfg(feature = "cuda-driver-sys")]
+pub use crate::interop::driver_sys;
+pub use crate::interop::{Deleter, Exported, KeepAlive};
 pub use crate::launch::{
     Arg, ArgFor, Args, ArgsFor, Dim3, In, KernelArg, KernelSignature, LaunchArgs, LaunchConfig,
     Out, TypedKernel,

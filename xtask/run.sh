@@ -21,11 +21,11 @@ attempt() {
     timeout 1200 "$@" || { echo "== FAILED: $*"; failed=1; }
 }
 
-# Tests that the sanitizer can't run: deliberate faults, long runs, and unloading during a capture,
-# which it turns into a wait that kills the capture.
-unfit='faults::|long_run|unloading_code'
+# Tests that the sanitizer can't run: deliberate faults and leaks at exit, long runs, and unloading during
+# a capture, which it turns into a wait that kills the capture. The rest here never use the GPU.
+unfit='faults::|at_exit|long_run|unloading_code|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|two_devices::'
 # Tests with graphs that branch, in which its check of stream order faults even correct programs.
-branching='graph_(building|conditions)::|parallelize::|random_programs::on_|joined_streams|event_midway|a_bad_update'
+branching='graph_(building|conditions)::|parallelize::|random_programs::on_|joined_streams|event_midway|a_bad_update|starts_early'
 
 # A process for each module and setting, since a fault fails all later tests in its process.
 sanitize() {
@@ -53,9 +53,12 @@ run_mode() {
     # Some tests choose the emulator themselves, and would pass with no GPU.
     examples/quickstart > /dev/null || { echo "== FAILED: the quickstart does not run on a GPU here"; return 1; }
     case $mode in
-        test) for binary in tests/*; do attempt "$binary" --include-ignored "$@"; done ;;
-        examples) for binary in examples/*; do attempt "$binary"; done ;;
-        bench) attempt bench/bench "$out" "$@" ;;
+        test) for binary in tests/*; do [[ $binary = *.so ]] || attempt "$binary" --include-ignored "$@"; done ;;
+        examples)
+            for binary in examples/*; do attempt "$binary"; done
+            for command in devices doctor; do attempt bin/cudrive $command; done
+            ;;
+        bench) attempt bin/bench "$out" "$@" ;;
         sanitize) sanitize "$@" ;;
     esac
     return "$failed"

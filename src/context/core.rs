@@ -20,9 +20,20 @@ pub(crate) struct ContextCore {
     pub device: Device,
     pub retired: Retired,
     raw: Raw<CUctx_st>,
+    tenure: Mutex<Tenure>,
     idle: Idle,
     activity: Mutex<Activity>,
     waits_ended: Condvar,
+}
+
+/// What ends the crate's hold on a context.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tenure {
+    /// Releasing one retain of the device's primary context.
+    Primary,
+    /// Destroying it.
+    Created,
+    Borrowed,
 }
 
 /// A stream that never has to wait, for freeing pool blocks that nothing uses any more, and an event
@@ -47,7 +58,16 @@ impl ContextCore {
         // SAFETY: the pointer is to a live handle, and `Drop` balances the retain.
         let raw =
             out(|raw| unsafe { call!(driver, cuDevicePrimaryCtxRetain(raw, device.as_raw())) })?;
+        // SAFETY: it was just retained.
+        unsafe { Self::new(device, raw, Tenure::Primary) }
+    }
+
+    /// # Safety
+    /// `raw` is a context on `device`, and lasts until `tenure` is ended, which this also does on failure.
+    pub unsafe fn new(device: Device, raw: CUcontext, tenure: Tenure) -> Result<Self> {
+        let driver = crate::sys::driver().expect("there is a device");
         let mut core = Self {
+            tenure: Mutex::new(tenure),
             driver,
             device,
             retired: Retired::default(),
@@ -56,7 +76,7 @@ impl ContextCore {
             activity: Mutex::default(),
             waits_ended: Condvar::new(),
         };
-        let (cu, idle) = (core.enter()?, &mut core.idle);
+        let (cu, idle) = (core.enter_relaxed()?, &mut core.idle);
         // SAFETY: both pointers are to live handles, which `Drop` destroys.
         unsafe {
             call!(
@@ -71,6 +91,20 @@ impl ContextCore {
     #[inline]
     pub fn raw(&self) -> CUcontext {
         self.raw.0
+    }
+
+    pub fn is_primary(&self) -> bool {
+        *lock(&self.tenure) == Tenure::Primary
+    }
+
+    /// Tells whether it was `from`.
+    pub fn change_tenure(&self, from: Tenure, to: Tenure) -> bool {
+        let mut tenure = lock(&self.tenure);
+        let matches = *tenure == from;
+        if matches {
+            *tenure = to;
+        }
+        matches
     }
 
     pub fn idle_stream(&self) -> CUstream {
@@ -97,7 +131,12 @@ impl ContextCore {
             return Ok(());
         }
         let (own, other) = (self.device.ordinal(), user.device.ordinal());
-        Err(error!(WrongContext, "{what} belongs to GPU {own}, and is used on GPU {other}"))
+        Err(match own == other {
+            true => error!(WrongContext, "{what} belongs to another context on GPU {own}"),
+            false => {
+                error!(WrongContext, "{what} belongs to GPU {own}, and is used on GPU {other}")
+            }
+        })
     }
 
     /// Holds off later waits for the context, and sees out those under way.
@@ -135,8 +174,13 @@ impl ContextCore {
 impl Drop for ContextCore {
     fn drop(&mut self) {
         let (driver, device, idle) = (self.driver, self.device, std::mem::take(&mut self.idle));
+        let (raw, tenure) = (
+            std::mem::take(&mut self.raw),
+            *self.tenure.get_mut().unwrap_or_else(PoisonError::into_inner),
+        );
         release(move || {
-            let (_relaxed, Idle { stream, event }) = (insist(|| Relaxed::new(driver))?, idle);
+            let (_relaxed, raw, Idle { stream, event }) =
+                (insist(|| Relaxed::new(driver))?, raw, idle);
             // SAFETY: each is null or live, and nothing else has its handle.
             unsafe {
                 report(if event.0.is_null() {
@@ -150,8 +194,14 @@ impl Drop for ContextCore {
                     call!(driver, cuStreamDestroy_v2(stream.0))
                 });
             }
-            // SAFETY: this balances the retain, and nothing of ours uses the context any more.
-            unsafe { call!(driver, cuDevicePrimaryCtxRelease_v2(device.as_raw())) }
+            // SAFETY: this is the crate's to end, and nothing of ours uses the context any more.
+            unsafe {
+                match tenure {
+                    Tenure::Primary => call!(driver, cuDevicePrimaryCtxRelease_v2(device.as_raw())),
+                    Tenure::Created => call!(driver, cuCtxDestroy_v2(raw.0)),
+                    Tenure::Borrowed => Ok(()),
+                }
+            }
         });
     }
 }

@@ -1,4 +1,4 @@
-//! A device's primary context, which every other object belongs to.
+//! The context, which every other object belongs to.
 
 mod core;
 mod current;
@@ -8,18 +8,18 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, Weak};
 
-pub(crate) use self::core::ContextCore;
+pub(crate) use self::core::{ContextCore, Tenure};
 pub use self::current::ContextGuard;
 pub(crate) use self::current::Current;
 pub(crate) use self::owned::{Destroy, Owned};
 use crate::driver::release::{release, run_put_off};
-use crate::driver::{call, lock};
+use crate::driver::{call, lock, process};
 use crate::memory::{Pool, Staging};
 use crate::stream::StreamRegistry;
 use crate::sys::CUcontext;
 use crate::{Device, Result};
 
-/// A device's primary context: the one that the CUDA runtime, cuBLAS and PyTorch use too.
+/// The driver's state for one GPU. It is usually the device's primary context, which the CUDA runtime, cuBLAS and PyTorch use too.
 ///
 /// It is cheap to clone, and every object keeps its own context alive. No call needs it to be
 /// current, and each leaves the thread's current context as it was.
@@ -35,37 +35,46 @@ pub(crate) struct Shared {
     pub streams: StreamRegistry,
 }
 
-/// Primary contexts by ordinal.
-static PRIMARY: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+/// Every context that has a handle, with its raw one, so that two handles to one share their state.
+static KNOWN: Mutex<Vec<(Weak<Shared>, usize)>> = Mutex::new(Vec::new());
 
 impl Context {
     /// The primary context of the GPU with this ordinal. Asking again gives the same context.
     #[doc(alias = "cuDevicePrimaryCtxRetain")]
     pub fn new(ordinal: usize) -> Result<Self> {
         let device = Device::new(ordinal)?;
-        let existing = |all: &[Weak<Shared>]| all.get(ordinal).and_then(Weak::upgrade).map(Self);
-        let found = existing(&lock(&PRIMARY));
-        if let Some(context) = found {
+        if let Some(context) = Self::find(|core| core.device == device && core.is_primary())? {
             context.core().release_finished();
             return Ok(context);
         }
         run_put_off();
-        let fresh =
-            Self::create(device).map_err(|e| e.doing(format_args!("cannot open GPU {ordinal}")))?;
-        let mut all = lock(&PRIMARY);
-        Ok(existing(&all).unwrap_or_else(|| {
-            let len = all.len().max(ordinal + 1);
-            all.resize(len, Weak::new());
-            all[ordinal] = Arc::downgrade(&fresh.0);
-            fresh.clone()
-        }))
+        ContextCore::retain_primary(device)
+            .and_then(Self::register)
+            .map_err(|e| e.doing(format_args!("cannot open GPU {ordinal}")))
     }
 
-    fn create(device: Device) -> Result<Self> {
-        let core = Arc::new(ContextCore::retain_primary(device)?);
+    pub(crate) fn find(is_wanted: impl Fn(&ContextCore) -> bool) -> Result<Option<Self>> {
+        process::check_usable()?;
+        // The others are dropped after the lock, since one may have lost its last handle meanwhile.
+        let all: Vec<Self> =
+            lock(&KNOWN).iter().filter_map(|known| known.0.upgrade()).map(Self).collect();
+        Ok(all.into_iter().find(|context| is_wanted(context.core())))
+    }
+
+    /// Gives the handle that another thread made meanwhile, if there is one.
+    pub(crate) fn register(core: ContextCore) -> Result<Self> {
+        let (raw, core) = (core.raw().addr(), Arc::new(core));
         let pool = Pool::create_if_supported(&core)?;
         let (staging, streams) = (Staging::default(), StreamRegistry::default());
-        Ok(Self(Arc::new(Shared { core, pool, staging, streams })))
+        let fresh = Self(Arc::new(Shared { core, pool, staging, streams }));
+        let mut all = lock(&KNOWN);
+        all.retain(|known| known.0.strong_count() > 0);
+        let existing =
+            all.iter().filter(|known| known.1 == raw).find_map(|known| known.0.upgrade());
+        Ok(existing.map(Self).unwrap_or_else(|| {
+            all.push((Arc::downgrade(&fresh.0), raw));
+            fresh.clone()
+        }))
     }
 
     /// The GPU that it runs on.

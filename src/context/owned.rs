@@ -3,6 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::ContextCore;
 use crate::Result;
@@ -18,28 +19,64 @@ pub(crate) trait Destroy: Send + Sync + 'static {
 }
 
 /// Destroys a driver object on drop, in its context, wherever that is allowed.
-pub(crate) struct Owned<T: Destroy>(ManuallyDrop<(T, Arc<ContextCore>)>);
+pub(crate) struct Owned<T: Destroy> {
+    parts: ManuallyDrop<(T, Arc<ContextCore>)>,
+    /// Other code will destroy it. What it holds beside the handle is leaked, since that may need it.
+    is_borrowed: AtomicBool,
+}
 
 impl<T: Destroy> Owned<T> {
     /// # Safety
     /// `object` is a live object of `context` that nothing else destroys.
     pub unsafe fn new(context: &Arc<ContextCore>, object: T) -> Self {
-        Self(ManuallyDrop::new((object, context.clone())))
+        Self {
+            parts: ManuallyDrop::new((object, context.clone())),
+            is_borrowed: AtomicBool::new(false),
+        }
+    }
+
+    /// # Safety
+    /// `object` is an object of `context` that stays live for as long as this does.
+    pub unsafe fn borrowed(context: &Arc<ContextCore>, object: T) -> Self {
+        Self {
+            parts: ManuallyDrop::new((object, context.clone())),
+            is_borrowed: AtomicBool::new(true),
+        }
     }
 
     pub fn context(&self) -> &Arc<ContextCore> {
-        &self.0.1
+        &self.parts.1
     }
 
-    /// Gives up ownership without destroying the object.
-    pub fn into_parts(self) -> (T, Arc<ContextCore>) {
-        // SAFETY: `self` is never dropped, so the parts are taken once.
-        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }
+    /// Leaves destroying it to other code. Tells whether that was this one's duty.
+    pub fn disown(&self) -> bool {
+        !self.is_borrowed.swap(true, Ordering::Relaxed)
+    }
+
+    /// Makes destroying it this one's duty.
+    ///
+    /// # Safety
+    /// Nothing else destroys it.
+    pub unsafe fn own(&self) {
+        self.is_borrowed.store(false, Ordering::Relaxed);
     }
 
     /// Like dropping it, but returns the error.
     pub fn destroy_now(self) -> Result<()> {
-        destroy(self.into_parts())
+        // SAFETY: `self` is never dropped.
+        unsafe { ManuallyDrop::new(self).take_if_owned() }.map_or(Ok(()), destroy)
+    }
+
+    /// # Safety
+    /// This is the last use of `self`.
+    unsafe fn take_if_owned(&mut self) -> Option<(T, Arc<ContextCore>)> {
+        // SAFETY: as the caller promises.
+        let (object, context) = unsafe { ManuallyDrop::take(&mut self.parts) };
+        if *self.is_borrowed.get_mut() {
+            std::mem::forget(object);
+            return None;
+        }
+        Some((object, context))
     }
 }
 
@@ -59,7 +96,7 @@ where
 
     #[inline]
     pub fn raw(&self) -> *mut T {
-        self.0.0.0
+        self.parts.0.0
     }
 }
 
@@ -73,15 +110,16 @@ impl<T: Destroy> Deref for Owned<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.0.0
+        &self.parts.0
     }
 }
 
 impl<T: Destroy> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: this is the last use of the field.
-        let parts = unsafe { ManuallyDrop::take(&mut self.0) };
-        release(move || destroy(parts));
+        // SAFETY: this is its last use.
+        if let Some(parts) = unsafe { self.take_if_owned() } {
+            release(move || destroy(parts));
+        }
     }
 }
 

@@ -112,6 +112,12 @@ impl Device {
             .map_err(|error| error.doing(format_args!("cannot read {attribute:?}")))
     }
 
+    /// The GPU that has this handle.
+    pub fn from_raw(raw: CUdevice) -> Result<Self> {
+        let found = Self::all()?.into_iter().find(|device| device.raw == raw);
+        found.ok_or_else(|| error!(NoDevice, "no GPU has the handle {raw}"))
+    }
+
     /// The driver's handle.
     pub fn as_raw(self) -> CUdevice {
         self.raw

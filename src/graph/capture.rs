@@ -252,7 +252,7 @@ fn end(stream: &Stream, recording: &Recording, target: Option<Graph>) -> Result<
             state.health = Health::Broken;
             if ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::CaptureFailed) {
                 // The header does not say whether the driver has destroyed it.
-                state.graph.take().map(Owned::into_parts);
+                state.graph.disown();
             }
             drop(state);
             ended.map(|_| target)

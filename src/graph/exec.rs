@@ -17,16 +17,16 @@ const NOT_CAPTURABLE: Capturable = Capturable::Never("capture the work itself");
 /// A graph that is ready to run. It needs no [`Graph`] handle, and can be dropped while it runs.
 #[doc(alias = "CUgraphExec", alias = "CudaGraph")]
 pub struct GraphExec {
-    raw: Arc<Owned<Raw<CUgraphExec_st>>>,
+    pub(super) raw: Arc<Owned<Raw<CUgraphExec_st>>>,
     pub(super) holdings: Holdings,
-    /// Updates name nodes by their handles in this graph, so it must stay.
-    pub(super) root: Arc<Root>,
+    /// Updates name nodes by their handles in this graph, so it must stay. None if other code instantiated it.
+    pub(super) root: Option<Arc<Root>>,
     /// That graph and its conditional bodies.
     pub(super) parts: HashSet<GraphId>,
     /// The driver runs one executable's launches in order, so this follows them all.
     pub(super) last_launch: Option<Mark>,
     pub(super) launches: u64,
-    context: Context,
+    pub(super) context: Context,
 }
 
 /// What the next launch uses.
@@ -84,7 +84,8 @@ impl Graph {
             .map(|part| part.id)
             .chain([self.part.id])
             .collect();
-        let (holdings, root) = (Holdings::of(lock(&self.footprint).clone()), self.root.clone());
+        let (holdings, root) =
+            (Holdings::of(lock(&self.footprint).clone()), Some(self.root.clone()));
         Ok(GraphExec {
             raw: Arc::new(raw),
             holdings,

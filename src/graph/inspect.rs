@@ -1,14 +1,13 @@
 //! Looking inside a graph.
 
-use std::ffi::{CStr, c_char};
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use super::{Graph, Node, NodeKind, Open};
 use crate::driver::{call, lock, out};
 use crate::error::error;
-use crate::library::probe_params;
-use crate::order::KernelUse;
-use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraphEdgeData, CUgraphNode, Function};
+use crate::library::Signature;
+use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraphEdgeData, CUgraphNode};
 use crate::{ErrorKind, LaunchConfig, Param, Result};
 
 /// What a kernel node launches.
@@ -117,23 +116,12 @@ impl Graph {
             out(|to| unsafe { call!(open, cuGraphKernelNodeGetParams_v2(node.as_raw(), to)) })?;
         let known =
             lock(&self.footprint).nodes.get(&node.key()).and_then(|needs| needs.kernel.clone());
-        let (name, params) = match &known {
-            Some(KernelUse { signature, .. }) => {
-                (signature.name.clone(), signature.params.clone().ok())
-            }
-            // SAFETY: whoever added the node keeps its function live. The name is terminated.
-            None => unsafe {
-                let name: *const c_char =
-                    out(|name| call!(open, cuFuncGetName(name, launch.func)))?;
-                let ask = |index, offset: &mut _, size: &mut _| {
-                    open.cuFuncGetParamInfo(launch.func, index, offset, size)
-                };
-                (
-                    CStr::from_ptr(name).to_string_lossy().into_owned(),
-                    probe_params(Function::cuFuncGetParamInfo, ask).ok(),
-                )
-            },
+        let signature = match &known {
+            Some(known) => known.signature.clone(),
+            // SAFETY: whoever added the node keeps its function live.
+            None => Arc::new(unsafe { Signature::of_function(open, launch.func) }?),
         };
+        let (name, params) = (signature.name.clone(), signature.params.as_ref().ok());
         let read = |(index, param): (usize, &Param)| {
             // SAFETY: the node holds a pointer to its own copy of each argument.
             unsafe {

@@ -10,6 +10,7 @@ mod ledger;
 mod node;
 mod parallelize;
 mod params;
+mod raw;
 mod update;
 
 use std::collections::HashMap;
@@ -60,8 +61,7 @@ struct Root {
 }
 
 struct State {
-    /// None once the driver may have destroyed it.
-    graph: Option<Owned<Raw<CUgraph_st>>>,
+    graph: Owned<Raw<CUgraph_st>>,
     health: Health,
     kept: KeptSet,
     /// By conditional node.
@@ -124,8 +124,7 @@ impl Graph {
     fn new(context: &Context, id: GraphId, graph: Owned<Raw<CUgraph_st>>) -> Self {
         let part = Part { id, raw: graph.raw().expose_provenance() };
         let (kept, bodies, footprint) = Default::default();
-        let state =
-            State { graph: Some(graph), health: Health::Whole, kept, bodies, original: None };
+        let state = State { graph, health: Health::Whole, kept, bodies, original: None };
         Self {
             part,
             root: Arc::new(Root { id, state: Mutex::new(state) }),

@@ -28,7 +28,8 @@ pub(super) fn copy<T: Pod>(
         Depth: 1,
         ..Default::default()
     };
-    Ok(source.has_bytes().then(|| (params, Needs::of([source, destination]))))
+    let needs = Needs::of([source, destination]).checked()?;
+    Ok(source.has_bytes().then_some((params, needs)))
 }
 
 pub(super) fn fill<T: Pod>(
@@ -52,5 +53,5 @@ pub(super) fn fill<T: Pod>(
         width: destination.bytes() / word.len(),
         height: 1,
     };
-    Ok(Some((params, Needs::of([destination]))))
+    Ok(Some((params, Needs::of([destination]).checked()?)))
 }

@@ -140,7 +140,11 @@ impl GraphExec {
 
     fn open_at(&self, node: Node, kinds: &[NodeKind]) -> Result<Open<'_>> {
         node.check_in(|graph| self.parts.contains(&graph))?;
-        let open = self.root.open(self.context())?;
+        let open = self
+            .root
+            .as_ref()
+            .expect("an executable with parts has their root")
+            .open(self.context())?;
         match kind_of(&open, node)? {
             kind if kinds.contains(&kind) => Ok(open),
             kind => Err(error!(

@@ -37,7 +37,7 @@ pub(crate) fn with_node_params<R>(
             kernelParams: pointers.as_mut_ptr(),
             ..Default::default()
         };
-        let mut needs = Needs::of(args.iter().filter_map(Arg::access));
+        let mut needs = Needs::of(args.iter().filter_map(Arg::access)).checked()?;
         needs.kernel = Some(KernelUse::new(kernel, config));
         action(Some((&params, needs)))
             .map_err(|error| check::explain(error, context, params.func, config))

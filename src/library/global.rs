@@ -71,7 +71,7 @@ impl Library {
             true => {
                 let names: Vec<_> = self
                     .image()
-                    .globals()
+                    .and_then(|image| image.globals().ok())
                     .iter()
                     .flatten()
                     .map(|global| global.name().to_owned())
@@ -90,7 +90,7 @@ impl Library {
                 address,
                 bytes,
                 None,
-                self.shared.loaded.clone(),
+                Some(self.shared.loaded.clone()),
             )
         })
     }

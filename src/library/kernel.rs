@@ -1,12 +1,13 @@
 //! One entry point of a library.
 
+use std::ffi::{CStr, c_char};
 use std::fmt;
 use std::sync::Arc;
 
 use super::{Library, Param, ParamKind, suggest};
 use crate::driver::{Raw, call, failure, lock, out, process};
 use crate::order::Kept;
-use crate::sys::{CUfunc_st, CUfunction, CUkern_st, CUkernel, CUresult, Function};
+use crate::sys::{CUfunc_st, CUfunction, CUkern_st, CUkernel, CUresult, Driver, Function};
 use crate::{Context, ErrorKind, Result};
 
 /// A function that can be launched. It is cheap to clone, and keeps its library loaded.
@@ -14,12 +15,20 @@ use crate::{Context, ErrorKind, Result};
 #[doc(alias = "CUkernel", alias = "CUfunction", alias = "CudaFunction")]
 pub struct Kernel {
     signature: Arc<Signature>,
-    library: Library,
+    owner: Owner,
+}
+
+#[derive(Clone)]
+enum Owner {
+    Library(Library),
+    /// Other code, in this context.
+    Foreign(Context),
 }
 
 /// What was looked up once about a kernel. It does not keep the library loaded.
 pub(crate) struct Signature {
     pub name: String,
+    /// Null for a borrowed function.
     raw: Raw<CUkern_st>,
     /// Launching through this, the kernel's form in its library's context, is faster.
     function: Raw<CUfunc_st>,
@@ -43,7 +52,7 @@ impl Library {
                 lock(&self.shared.kernels).entry(name.to_owned()).or_insert(found).clone()
             }
         };
-        Ok(Kernel { signature, library: self.clone() })
+        Ok(Kernel { signature, owner: Owner::Library(self.clone()) })
     }
 
     fn look_up(&self, name: &str) -> Result<Signature> {
@@ -85,8 +94,30 @@ impl Library {
     }
 }
 
+impl Signature {
+    /// What the driver tells of another library's function, whose name needs CUDA 12.3.
+    ///
+    /// # Safety
+    /// `function` is live, and its context is current.
+    pub unsafe fn of_function(cu: &Driver, function: CUfunction) -> Result<Self> {
+        // SAFETY: as the caller promises. The pointers are to live values, and the name is terminated.
+        unsafe {
+            let name: *const c_char = out(|name| call!(cu, cuFuncGetName(name, function)))?;
+            let params = probe_params(Function::cuFuncGetParamInfo, |index, offset, size| {
+                cu.cuFuncGetParamInfo(function, index, offset, size)
+            });
+            Ok(Self {
+                name: CStr::from_ptr(name).to_string_lossy().into_owned(),
+                raw: Raw::default(),
+                function: Raw(function),
+                params,
+            })
+        }
+    }
+}
+
 /// Asks `function` for each parameter's offset and size, until the list ends.
-pub(crate) fn probe_params(
+fn probe_params(
     function: Function,
     ask: impl Fn(usize, &mut usize, &mut usize) -> CUresult,
 ) -> Result<Vec<Param>> {
@@ -104,6 +135,19 @@ pub(crate) fn probe_params(
 }
 
 impl Kernel {
+    /// A handle to a function that another library loaded, in a module for example. Its launches are
+    /// checked by size, from CUDA 12.4 on. It needs a driver for CUDA 12.3.
+    ///
+    /// # Safety
+    /// `function` is of `context`, and stays loaded until this handle, its clones, the graphs that launch
+    /// them and their queued work are gone.
+    pub unsafe fn borrow_raw(context: &Context, function: CUfunction) -> Result<Self> {
+        let cu = context.core().enter_relaxed()?;
+        // SAFETY: as the caller promises.
+        let signature = Arc::new(unsafe { Signature::of_function(&cu, function) }?);
+        Ok(Self { signature, owner: Owner::Foreign(context.clone()) })
+    }
+
     /// Its name in the library.
     pub fn name(&self) -> &str {
         &self.signature.name
@@ -115,15 +159,17 @@ impl Kernel {
         crate::image::demangle(self.name())
     }
 
-    /// The library that it is part of.
-    pub fn library(&self) -> &Library {
-        &self.library
+    /// The library that it is part of, unless it is [borrowed](Self::borrow_raw).
+    pub fn library(&self) -> Option<&Library> {
+        if let Owner::Library(library) = &self.owner { Some(library) } else { None }
     }
 
     /// The context that loaded it. Other contexts' streams can launch it too, a little more slowly.
     #[inline]
     pub fn context(&self) -> &Context {
-        &self.library.context
+        match &self.owner {
+            Owner::Library(Library { context, .. }) | Owner::Foreign(context) => context,
+        }
     }
 
     /// Its parameters, in order.
@@ -135,7 +181,7 @@ impl Kernel {
         self.signature.params.as_deref().map_err(Clone::clone)
     }
 
-    /// The driver's handle, valid while the library lives.
+    /// The driver's handle, valid while the library lives. It is null for a borrowed function.
     pub fn as_raw(&self) -> CUkernel {
         self.signature.raw.0
     }
@@ -157,6 +203,9 @@ impl Kernel {
         if context == self.context() {
             return Ok(self.as_raw_function());
         }
+        if self.library().is_none() {
+            self.context().core().check_same(context.core(), "the borrowed function")?;
+        }
         let cu = context.core().enter_relaxed()?;
         // SAFETY: the kernel is live, and the pointer is to a live handle.
         out(|function| unsafe { call!(cu, cuKernelGetFunction(function, self.as_raw())) })
@@ -168,7 +217,7 @@ impl Kernel {
 
     /// What a graph that launches it must own.
     pub(crate) fn code(&self) -> Kept {
-        self.library.shared.clone()
+        self.library().map_or_else(|| self.signature() as Kept, |library| library.shared.clone())
     }
 }
 

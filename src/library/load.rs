@@ -9,7 +9,8 @@ use super::{JitOptions, Library, Shared};
 use crate::context::{ContextCore, Destroy, Owned};
 use crate::driver::{Raw, call, out};
 use crate::image::{Loadable, read_file};
-use crate::sys::{CUlib_st, CUresult};
+use crate::interop::not_owned;
+use crate::sys::{CUlib_st, CUlibrary, CUmodule, CUresult};
 use crate::{Context, Error, ErrorKind, ImageInfo, Result};
 
 /// What is known of an image from the step that made it.
@@ -23,7 +24,8 @@ pub(crate) struct Origin {
 
 pub(super) struct Loaded {
     pub raw: Raw<CUlib_st>,
-    jit: JitArrays,
+    /// None if other code loaded it.
+    jit: Option<JitArrays>,
 }
 
 impl Destroy for Loaded {
@@ -94,32 +96,19 @@ impl Context {
         };
         let raw = Raw(raw.map_err(|error| explain(error, &jit))?);
         // SAFETY: it was just loaded.
-        let loaded = unsafe { Owned::new(self.core(), Loaded { raw, jit }) };
-        // The load succeeds even for garbage. This call tells.
-        // SAFETY: the library is live, and the pointer is to a live handle.
-        let module = out(|module| unsafe { call!(cu, cuLibraryGetModule(module, loaded.raw.0)) })
-            .map_err(|error| explain(error, &loaded.jit))?;
+        let loaded = unsafe { Owned::new(self.core(), Loaded { raw, jit: Some(jit) }) };
+        let jit = loaded.jit.as_ref().expect("it was just put there");
+        let module = module_of(&loaded).map_err(|error| explain(error, jit))?;
         // SAFETY: as in `explain`.
-        let logs = [origin.log, unsafe { loaded.jit.log() }];
-        let (image, mut declared) = (ImageInfo::linked(origin.inputs, image.info), HashMap::new());
-        for kernel in image.readable_kernels() {
-            let params = kernel.params().map(<[_]>::to_vec);
-            declared
-                .entry(kernel.name().to_owned())
-                .and_modify(|other| *other = None)
-                .or_insert(params);
-        }
-        let shared = Shared {
-            loaded: Arc::new(loaded),
-            module: Raw(module),
-            image,
-            declared,
-            aliases: origin.aliases,
-            jit_log: logs.join("\n").trim().to_owned(),
-            kernels: Mutex::default(),
-            globals: Mutex::default(),
-        };
-        Ok(Library { shared: Arc::new(shared), context: self.clone() })
+        let log = [origin.log, unsafe { jit.log() }].join("\n").trim().to_owned();
+        let image = ImageInfo::linked(origin.inputs, image.info);
+        Ok(Library::new(
+            self,
+            loaded,
+            module,
+            Some(image),
+            Origin { log, inputs: Vec::new(), ..origin },
+        ))
     }
 
     #[cold]
@@ -141,5 +130,71 @@ impl Context {
         error.doing(format_args!(
             "it holds {holds}, for a GPU that is {gpu} with a CUDA {driver} driver: {remedy}"
         ))
+    }
+}
+
+/// A load succeeds even for garbage. This call tells.
+fn module_of(loaded: &Owned<Loaded>) -> Result<CUmodule> {
+    let cu = loaded.context().enter_relaxed()?;
+    // SAFETY: the library is live, and the pointer is to a live handle.
+    out(|module| unsafe { call!(cu, cuLibraryGetModule(module, loaded.raw.0)) })
+}
+
+impl Library {
+    fn new(
+        context: &Context,
+        loaded: Owned<Loaded>,
+        module: CUmodule,
+        image: Option<ImageInfo>,
+        origin: Origin,
+    ) -> Self {
+        let mut declared = HashMap::new();
+        for kernel in image.iter().flat_map(ImageInfo::readable_kernels) {
+            let params = kernel.params().map(<[_]>::to_vec);
+            declared
+                .entry(kernel.name().to_owned())
+                .and_modify(|other| *other = None)
+                .or_insert(params);
+        }
+        let shared = Shared {
+            loaded: Arc::new(loaded),
+            module: Raw(module),
+            image,
+            declared,
+            aliases: origin.aliases,
+            jit_log: origin.log,
+            kernels: Mutex::default(),
+            globals: Mutex::default(),
+        };
+        Self { shared: Arc::new(shared), context: context.clone() }
+    }
+
+    /// A handle to another library's code, which it never unloads. With no image to read, its launches are
+    /// checked only by size, and only from CUDA 12.4 on.
+    ///
+    /// # Safety
+    /// `raw` stays loaded until this handle, its clones, kernels and variables, the graphs that use them
+    /// and their queued work are gone.
+    pub unsafe fn borrow_raw(context: &Context, raw: CUlibrary) -> Result<Self> {
+        // SAFETY: as the caller promises.
+        let loaded =
+            unsafe { Owned::borrowed(context.core(), Loaded { raw: Raw(raw), jit: None }) };
+        let module = module_of(&loaded)?;
+        Ok(Self::new(context, loaded, module, None, Origin::default()))
+    }
+
+    /// Takes over a library. After an error it is still the caller's.
+    ///
+    /// # Safety
+    /// `raw` is a loaded library that nothing else unloads.
+    pub unsafe fn from_raw(context: &Context, raw: CUlibrary) -> Result<Self> {
+        // SAFETY: as the caller promises.
+        unsafe { Self::borrow_raw(context, raw).inspect(|library| library.shared.loaded.own()) }
+    }
+
+    /// Hands over the duty to unload it. Whatever else has it [borrows](Self::borrow_raw) it from now on.
+    /// The 64 KiB of its compiler's logs are leaked, since the driver may still write to them.
+    pub fn into_raw(self) -> Result<CUlibrary> {
+        self.shared.loaded.disown().then(|| self.as_raw()).ok_or_else(|| not_owned("library"))
     }
 }

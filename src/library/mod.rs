@@ -19,7 +19,7 @@ pub use self::attribute::{CacheConfig, KernelAttribute};
 pub use self::global::Global;
 pub use self::jit::JitOptions;
 pub use self::kernel::Kernel;
-pub(crate) use self::kernel::{Signature, probe_params};
+pub(crate) use self::kernel::Signature;
 use self::load::Loaded;
 #[cfg(feature = "nvrtc")]
 pub(crate) use self::load::Origin;
@@ -46,7 +46,7 @@ pub struct Library {
 struct Shared {
     loaded: Arc<Owned<Loaded>>,
     module: Raw<CUmod_st>,
-    image: ImageInfo,
+    image: Option<ImageInfo>,
     /// What the image says of each kernel, unless its variants disagree.
     declared: HashMap<String, Option<Vec<Param>>>,
     /// Mangled names by the expressions that they were compiled from.
@@ -69,9 +69,9 @@ impl Library {
         &self.shared.jit_log
     }
 
-    /// What cudrive read of its image, such as its targets and variables.
-    pub fn image(&self) -> &ImageInfo {
-        &self.shared.image
+    /// What cudrive read of its image, such as its targets and variables, unless other code loaded it.
+    pub fn image(&self) -> Option<&ImageInfo> {
+        self.shared.image.as_ref()
     }
 
     /// The number of its kernels. It fails as [`kernel_names`](Self::kernel_names) does.
@@ -85,7 +85,9 @@ impl Library {
     #[doc(alias = "cuLibraryEnumerateKernels")]
     pub fn kernel_names(&self) -> Result<Vec<String>> {
         let mut names = self.ask_for_kernel_names().or_else(|error| match error.kind() {
-            ErrorKind::DriverTooOld if self.image().kernels().is_ok() => {
+            ErrorKind::DriverTooOld
+                if self.image().is_some_and(|image| image.kernels().is_ok()) =>
+            {
                 Ok(self.shared.declared.keys().cloned().collect())
             }
             _ => Err(error),
@@ -156,8 +158,12 @@ impl Library {
 
 impl fmt::Debug for Library {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let targets: Vec<String> =
-            self.image().variants().iter().map(ToString::to_string).collect();
+        let targets: Vec<String> = self
+            .image()
+            .into_iter()
+            .flat_map(ImageInfo::variants)
+            .map(ToString::to_string)
+            .collect();
         f.debug_struct("Library").field("raw", &self.as_raw()).field("targets", &targets).finish()
     }
 }

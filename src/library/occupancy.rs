@@ -81,8 +81,8 @@ impl Kernel {
     /// How many of `config`'s clusters can be resident on the device.
     #[doc(alias = "cuOccupancyMaxActiveClusters")]
     pub fn max_active_clusters(&self, config: LaunchConfig) -> Result<u32> {
-        // SAFETY: the function is live, and the pointers are to live values.
         self.ask(|cu, function, count| {
+            // SAFETY: the function is live, and the pointers are to live values.
             config.with_raw(std::ptr::null_mut(), |config| unsafe {
                 call!(cu, cuOccupancyMaxActiveClusters(count, function, config))
             })
@@ -93,8 +93,8 @@ impl Kernel {
     /// The most blocks that a cluster can have, in a launch with `config`'s grid, block and memory.
     #[doc(alias = "cuOccupancyMaxPotentialClusterSize")]
     pub fn max_cluster_size(&self, config: LaunchConfig) -> Result<u32> {
-        // SAFETY: the function is live, and the pointers are to live values.
         self.ask(|cu, function, size| {
+            // SAFETY: the function is live, and the pointers are to live values.
             config.with_raw(std::ptr::null_mut(), |config| unsafe {
                 call!(cu, cuOccupancyMaxPotentialClusterSize(size, function, config))
             })

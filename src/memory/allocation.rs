@@ -14,6 +14,7 @@ use crate::{ErrorKind, Result};
 /// Shared by the slice that the user holds and by every graph that touches it.
 pub(crate) struct Allocation {
     pub tracker: Tracker,
+    pub is_read_only: bool,
     address: u64,
     /// The context whose streams can always address it, or null if all can.
     native_to: Raw<CUctx_st>,
@@ -28,8 +29,8 @@ enum Backing {
     /// A pool's block, which is freed on its home stream. That has the context.
     Pooled,
     Block(Owned<Block>),
-    /// Memory of this context that lasts while something else does.
-    Foreign(Arc<ContextCore>, Kept),
+    /// Memory of this context that lasts while its owner does, or that other code keeps alive.
+    Foreign(Arc<ContextCore>, Option<Kept>),
 }
 
 impl Backing {
@@ -46,7 +47,7 @@ impl Backing {
 
 /// The bytes in `len` elements, if that can be allocated at all.
 #[inline]
-pub(super) fn byte_count<T>(len: usize) -> Result<usize> {
+pub(crate) fn byte_count<T>(len: usize) -> Result<usize> {
     let (size, align, name) = (size_of::<T>(), align_of::<T>(), std::any::type_name::<T>());
     if align > ALIGNMENT {
         return Err(error!(
@@ -61,7 +62,7 @@ pub(super) fn byte_count<T>(len: usize) -> Result<usize> {
 }
 
 impl Allocation {
-    pub(super) fn empty() -> Self {
+    pub fn empty() -> Self {
         Self::new(0, Backing::None, Tracker::new(0, None))
     }
 
@@ -77,20 +78,31 @@ impl Allocation {
     /// # Safety
     /// The block is from a pool of `home`'s context, and nothing else frees it.
     #[inline]
-    pub(super) unsafe fn pooled(address: u64, bytes: usize, home: &Arc<Timeline>) -> Self {
+    pub unsafe fn pooled(address: u64, bytes: usize, home: &Arc<Timeline>) -> Self {
         Self::new(address, Backing::Pooled, Tracker::new(bytes, Some(home.clone())))
+    }
+
+    /// # Safety
+    /// The block is a plain one of `home`'s context, and nothing else frees it.
+    pub unsafe fn plain(address: u64, bytes: usize, home: &Arc<Timeline>) -> Self {
+        // SAFETY: as the caller promises.
+        Self::of_block(
+            unsafe { Owned::new(&home.context, Block { address, kind: Kind::Plain }) },
+            bytes,
+            Some(home),
+        )
     }
 
     /// `owner` is dropped after its last use.
     ///
     /// # Safety
-    /// `context` can use these bytes for as long as `owner` lives.
+    /// `context` can use these bytes for as long as `owner` lives or, with none, until their last use ends.
     pub unsafe fn foreign(
         context: &Arc<ContextCore>,
         address: u64,
         bytes: usize,
         home: Option<&Arc<Timeline>>,
-        owner: Kept,
+        owner: Option<Kept>,
     ) -> Self {
         Self::new(
             address,
@@ -103,7 +115,7 @@ impl Allocation {
     fn new(address: u64, backing: Backing, tracker: Tracker) -> Self {
         let native_to =
             Raw(backing.confined_to(&tracker).map_or(std::ptr::null_mut(), ContextCore::raw));
-        Self { tracker, address, native_to, backing, scratch: Weak::new() }
+        Self { tracker, is_read_only: false, address, native_to, backing, scratch: Weak::new() }
     }
 
     #[inline]
@@ -154,6 +166,18 @@ impl Allocation {
         home.chain(self.tracker.whole(true).conflicts()).collect()
     }
 
+    /// Whether `cuMemFree` or `cuMemFreeHost` is all that freeing it takes.
+    pub(super) fn can_be_given_away(&self) -> bool {
+        !matches!(self.backing, Backing::Foreign(..))
+    }
+
+    /// Leaves freeing it to other code.
+    pub(super) fn give_away(mut self) {
+        if let Backing::Block(block) = self.take_backing() {
+            block.disown();
+        }
+    }
+
     /// Gives up its memory. A pool's block comes back as one that needs no stream to be freed on.
     fn take_backing(&mut self) -> Backing {
         match (std::mem::replace(&mut self.backing, Backing::None), &self.tracker.home) {
@@ -201,7 +225,7 @@ impl Allocation {
         let block = match self.take_backing() {
             Backing::Block(block) => block,
             Backing::Foreign(context, owner) => {
-                context.retired.push(marks, owner);
+                owner.into_iter().for_each(|owner| context.retired.push(marks.clone(), owner));
                 return Ok(());
             }
             Backing::None | Backing::Pooled => return Ok(()),

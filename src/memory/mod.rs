@@ -14,7 +14,7 @@ mod transfer;
 mod view;
 mod with_ptrs;
 
-pub(crate) use self::allocation::Allocation;
+pub(crate) use self::allocation::{Allocation, byte_count};
 pub(crate) use self::copy::check_copy;
 pub(crate) use self::fill::repeating_word;
 pub use self::pinned::{PinnedReadGuard, PinnedSlice, PinnedWriteGuard};

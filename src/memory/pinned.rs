@@ -9,11 +9,14 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::allocation::byte_count;
-use super::block::{Block, host_ptr};
+use super::block::{Block, Kind, host_ptr};
+use super::slice::check_can_be_given_away;
 use super::{Allocation, AsView, AsViewMut, DeviceView};
+use crate::context::Owned;
 use crate::driver::process;
 use crate::order::refuse_if_captured;
 use crate::sealed::Sealed;
+use crate::stream::await_marks;
 use crate::{Context, Result};
 
 /// Elements in page-locked host memory.
@@ -54,10 +57,7 @@ impl Context {
             // SAFETY: the block has that many bytes, and nothing else knows of it yet.
             unsafe { host_ptr(block.address).write_bytes(0, bytes) };
         }
-        let allocation = Arc::new(
-            block.map_or_else(Allocation::empty, |block| Allocation::of_block(block, bytes, None)),
-        );
-        Ok(PinnedSlice { allocation, context: self.clone(), len, element: PhantomData })
+        Ok(PinnedSlice::new(self, block, bytes, len))
     }
 
     /// Allocates a pinned copy of `source`.
@@ -95,6 +95,69 @@ impl<T: Pod> PinnedSlice<T> {
         range: impl RangeBounds<usize>,
     ) -> Result<PinnedWriteGuard<'_, T>> {
         self.guard(range, true).map(PinnedWriteGuard)
+    }
+
+    /// As [`read`](Self::read), but awaits the device's work in place of blocking.
+    pub async fn read_async(&self) -> Result<PinnedReadGuard<'_, T>> {
+        self.await_conflicts(false).await?;
+        self.read()
+    }
+
+    /// As [`write`](Self::write), but awaits the device's work in place of blocking.
+    pub async fn write_async(&mut self) -> Result<PinnedWriteGuard<'_, T>> {
+        self.await_conflicts(true).await?;
+        self.write()
+    }
+
+    async fn await_conflicts(&self, writes: bool) -> Result<()> {
+        process::check_usable()?;
+        let marks = self.as_view().access(writes).claim().conflicts();
+        await_marks(&self.context, marks).await
+    }
+
+    /// Takes over `len` elements of pinned memory.
+    ///
+    /// # Safety
+    /// `start` is the start of a live allocation by `cuMemHostAlloc` in `context`, portable, mapped and
+    /// not write-combined, whose first `len` elements are initialised. Nothing else uses or frees it.
+    pub unsafe fn from_raw(context: &Context, start: NonNull<T>, len: usize) -> Self {
+        let (block, bytes) = (
+            Block { address: start.as_ptr().expose_provenance() as u64, kind: Kind::Pinned },
+            len * size_of::<T>(),
+        );
+        // SAFETY: as the caller promises. What `into_raw` gives for no bytes was never allocated.
+        let block =
+            (start != NonNull::dangling()).then(|| unsafe { Owned::new(context.core(), block) });
+        Self::new(context, block, bytes, len)
+    }
+
+    /// Waits for its uses, and hands over the duty to free it, by `cuMemFreeHost` or
+    /// [`from_raw`](Self::from_raw). With no bytes, the pointer is dangling. It is valid while its context lives.
+    ///
+    /// If a graph or an export shares it, it comes back with the error.
+    pub fn into_raw(mut self) -> Result<NonNull<[T]>, (crate::Error, Self)> {
+        match check_can_be_given_away(&self.allocation, &self.context)
+            .and_then(|()| Ok(self.write()?.0.elements()))
+        {
+            Ok(elements) => {
+                Arc::into_inner(self.allocation)
+                    .expect("nothing shared it, and nothing can begin to")
+                    .give_away();
+                Ok(elements)
+            }
+            Err(error) => Err((error, self)),
+        }
+    }
+
+    fn new(context: &Context, block: Option<Owned<Block>>, bytes: usize, len: usize) -> Self {
+        let allocation =
+            block.map_or_else(Allocation::empty, |block| Allocation::of_block(block, bytes, None));
+        Self {
+            allocation: Arc::new(allocation),
+            context: context.clone(),
+            len,
+            element: PhantomData,
+        }
     }
 
     fn guard(&self, range: impl RangeBounds<usize>, writes: bool) -> Result<Guard<'_, T>> {

@@ -10,8 +10,11 @@ use bytemuck::Pod;
 use super::allocate::offer_for_reuse;
 use super::{Allocation, AsView, AsViewMut, DeviceView};
 use crate::driver::process;
+use crate::error::error;
+use crate::interop::not_owned;
+use crate::order::{Capturable, Work};
 use crate::sealed::Sealed;
-use crate::{Context, Result, Stream};
+use crate::{Context, DeviceSpan, Result, Stream};
 
 /// Elements in device memory: the device's `Box<[T]>`.
 ///
@@ -46,7 +49,7 @@ impl Drop for Memory {
 }
 
 impl<T: Pod> DeviceSlice<T> {
-    pub(super) fn new(allocation: Arc<Allocation>, stream: Stream, len: usize) -> Self {
+    pub(crate) fn new(allocation: Arc<Allocation>, stream: Stream, len: usize) -> Self {
         Self { memory: Memory(allocation), stream, len, element: PhantomData }
     }
 
@@ -58,6 +61,38 @@ impl<T: Pod> DeviceSlice<T> {
     /// The context that it belongs to.
     pub fn context(&self) -> &Context {
         self.stream.context()
+    }
+
+    /// Whether it was [imported](Stream::import_read_only) as memory that no work may write.
+    pub fn is_read_only(&self) -> bool {
+        self.memory.0.is_read_only
+    }
+
+    /// A copy of it, on its stream.
+    pub fn try_clone(&self) -> Result<Self> {
+        self.stream.duplicate(self)
+    }
+
+    /// Hands over the duty to free it, by `cuMemFreeAsync` or [`from_raw`](Self::from_raw). Work on its
+    /// stream from now on follows all of its uses. It is valid while its context lives.
+    ///
+    /// If it is imported, or a graph or an export shares it, it comes back with the error.
+    #[doc(alias = "leak", alias = "into_raw_parts")]
+    pub fn into_raw(self) -> Result<DeviceSpan<T>, (crate::Error, Self)> {
+        let work = Work("give memory away", Capturable::Never("the graph may need it"));
+        let ordered = check_can_be_given_away(&self.memory.0, self.context()).and_then(|()| {
+            self.stream.timeline().turn(work, [self.as_view().access(true)]).map(drop)
+        });
+        if let Err(error) = ordered {
+            return Err((error, self));
+        }
+        let span = self.as_span();
+        self.memory
+            .into_sole()
+            .map(Allocation::give_away)
+            .ok()
+            .expect("nothing shared it, and nothing can begin to");
+        Ok(span)
     }
 
     /// The same memory as elements of `U`. If its length does not allow that, it comes back with
@@ -90,6 +125,24 @@ impl<T: Pod> DeviceSlice<T> {
         self.memory
             .into_sole()
             .map_or_else(|shared| shared.wait_for_uses(), Allocation::wait_and_free)
+    }
+}
+
+pub(super) fn check_can_be_given_away(
+    allocation: &Arc<Allocation>,
+    context: &Context,
+) -> Result<()> {
+    process::check_usable()?;
+    context.core().release_finished();
+    if !allocation.can_be_given_away() {
+        Err(not_owned("memory"))
+    } else if Arc::strong_count(allocation) > 1 {
+        Err(error!(
+            Busy,
+            "a graph or an export still shares the memory: drop it, and wait for its launches"
+        ))
+    } else {
+        Ok(())
     }
 }
 

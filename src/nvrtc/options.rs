@@ -47,7 +47,7 @@ impl CompileOptions {
         self.flag(format!("-D{name}={value}"))
     }
 
-    /// Adds a folder to look for included files in.
+    /// Adds a folder to look for included files in, after those that flags name.
     pub fn include_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.include_dirs.push(dir.into());
         self

@@ -41,6 +41,12 @@ impl Needs {
         Self { accesses, kernel: None, is_complete: true }
     }
 
+    /// For a node that is built or updated, and so takes no turn.
+    pub fn checked(self) -> crate::Result<Self> {
+        self.accesses().try_for_each(Access::check_allowed)?;
+        Ok(self)
+    }
+
     pub fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
         self.accesses.iter().map(|(allocation, extent)| Access { allocation, extent: *extent })
     }

@@ -142,6 +142,23 @@ impl Timeline {
         Some(Locked { timeline: self, state })
     }
 
+    /// Makes destroying the stream this timeline's duty.
+    ///
+    /// # Safety
+    /// Nothing else destroys it.
+    pub unsafe fn own_stream(&self) {
+        // SAFETY: as the caller promises.
+        self.lock()
+            .stream
+            .get_or_insert_with(|| unsafe { Owned::new(&self.context, Raw(self.raw())) });
+    }
+
+    /// Tells whether destroying the stream was this timeline's duty.
+    pub fn disown_stream(&self) -> bool {
+        let stream = self.lock().stream.take();
+        stream.is_some_and(|stream| stream.disown())
+    }
+
     /// Leaves a last event and lets go of the stream.
     pub fn close(&self) -> Result<()> {
         let mut locked = self.lock();

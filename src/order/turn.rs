@@ -41,6 +41,14 @@ impl<'a> Access<'a> {
         self.bytes() > 0
     }
 
+    #[inline]
+    pub fn check_allowed(self) -> Result<()> {
+        if self.extent.writes && self.allocation.is_read_only {
+            return Err(error!(ReadOnly, "the buffer is read-only: duplicate it to change it"));
+        }
+        Ok(())
+    }
+
     /// Tells its allocation from every other live one.
     pub fn key(self) -> usize {
         Arc::as_ptr(self.allocation).addr()
@@ -85,6 +93,7 @@ impl Timeline {
     ) -> Result<Turn<'a>> {
         let cu = self.context.enter()?;
         let accesses = accesses.into_iter().filter(Access::has_bytes);
+        accesses.clone().try_for_each(Access::check_allowed)?;
         let (locked, runs_now) = self.order(accesses.clone().map(Access::claim), |locked| {
             if let Some(recording) = &locked.recording {
                 work.check_captured_by(recording)?;

@@ -6,7 +6,7 @@ use crate::context::Current;
 use crate::driver::release::report;
 use crate::driver::{call, is_ready};
 use crate::error::error;
-use crate::sys::{CUevent, Driver, Function};
+use crate::sys::{CUevent, CUresult, Driver, Function};
 use crate::{Error, ErrorKind, Result};
 
 impl Timeline {
@@ -133,11 +133,12 @@ impl Mark {
     }
 }
 
-/// Takes an error met while waiting on nobody's behalf. After a fault the device runs nothing
-/// more, so the work is over; the user's own next call will report that.
+/// Takes an error met while waiting on nobody's behalf. After a fault, or once the driver has shut down at
+/// exit, the device runs nothing more, so the work is over; the user's own next call will report that.
 fn is_over_after(error: Error) -> bool {
     match error.kind() {
         ErrorKind::Fault => return true,
+        _ if error.has_code(CUresult::CUDA_ERROR_DEINITIALIZED) => return true,
         ErrorKind::Busy | ErrorKind::RefusedInCapture => {}
         _ => report(Err(error)),
     }

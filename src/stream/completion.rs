@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Waker};
 
 use crate::driver::{lock, process};
+use crate::order::Mark;
 use crate::{Context, Event, Result, Stream};
 
 /// A future for work that was queued before it was made. After a fault it gives the error.
@@ -40,6 +41,25 @@ impl Event {
             stream.wait(self).map(|()| stream)
         })
     }
+}
+
+/// Afterwards, waiting for any of `marks` returns at once.
+pub(crate) async fn await_marks(context: &Context, mut marks: Vec<Mark>) -> Result<()> {
+    marks.retain(|mark| !mark.is_known_finished());
+    if !marks.is_empty() {
+        let follower = || {
+            let stream = context.create_stream()?;
+            let _current = context.core().enter()?;
+            // No other thread holds this stream's lock with another, so their order does not matter.
+            marks.iter().try_for_each(|mark| {
+                stream.timeline().lock().wait_for(&mut mark.timeline.lock(), mark)
+            })?;
+            Ok(stream)
+        };
+        Completion::new(context, follower).await?;
+        marks.iter().for_each(|mark| mark.timeline.note_finished(mark.epoch));
+    }
+    Ok(())
 }
 
 impl Completion {

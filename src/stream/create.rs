@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use crate::context::Owned;
 use crate::driver::{call, out, process};
 use crate::error::error;
+use crate::interop::not_owned;
 use crate::order::Timeline;
 use crate::sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUstream, CUstream_flags};
 use crate::{Context, Result, Stream};
@@ -121,5 +122,26 @@ impl Stream {
             return Err(error!(WrongContext, "the stream does not belong to {context:?}"));
         }
         Ok(context.foreign_stream(raw))
+    }
+
+    /// Takes over a stream. After an error it is still the caller's.
+    ///
+    /// # Safety
+    /// `raw` is a live stream that nothing else destroys.
+    pub unsafe fn from_raw(context: &Context, raw: CUstream) -> Result<Self> {
+        // SAFETY: it is live, and from now on lasts as long as it is needed.
+        let stream = unsafe { Self::borrow_raw(context, raw) }?;
+        if !stream.is_legacy() {
+            // SAFETY: as the caller promises.
+            unsafe { stream.timeline().own_stream() };
+        }
+        Ok(stream)
+    }
+
+    /// Hands over the duty to destroy it. Clones and buffers that are left [borrow](Self::borrow_raw) it
+    /// from now on. It is valid while its context lives.
+    pub fn into_raw(self) -> Result<CUstream> {
+        process::check_usable()?;
+        self.timeline().disown_stream().then(|| self.as_raw()).ok_or_else(|| not_owned("stream"))
     }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 pub(crate) use self::callback::repeatable;
 pub use self::completion::Completion;
+pub(crate) use self::completion::await_marks;
 pub use self::create::StreamOptions;
 pub(crate) use self::registry::StreamRegistry;
 use crate::driver::release::{UserValue, release};

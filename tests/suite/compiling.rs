@@ -164,8 +164,8 @@ fn the_cache_notices_any_change_to_an_included_file() -> Outcome {
     fs::write(second.join("value.h"), "#include \"inner/more.h\"")?;
     fs::write(second.join("inner/more.h"), "#pragma once\n#include \"../inner/last.h\"")?;
     let options = CompileOptions::new()
-        .include_dir(&first)
-        .flag(format!("--include-path={}", second.display()))
+        .flag(format!("--include-path={}", first.display()))
+        .include_dir(&second)
         .cache(Cache::new(cache));
     for value in [71, 72] {
         fs::write(second.join("inner/last.h"), format!("#define VALUE {value}"))?;

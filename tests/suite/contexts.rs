@@ -79,7 +79,7 @@ fn each_object_tells_its_context_and_two_handles_share_one() {
             gpu.a.context(),
             buffer.context(),
             kernel.context(),
-            kernel.library().context(),
+            kernel.library().unwrap().context(),
             graph.context(),
         ];
         assert!(

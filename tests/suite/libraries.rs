@@ -150,12 +150,18 @@ const UNIFIED: &str = "
 }";
 
 #[test]
-#[ignore = "needs a GPU of compute capability 9.0"]
+fn a_missing_unified_function_is_not_found() {
+    anywhere(|gpu| {
+        fails(gpu.library.unified_function("question"), ErrorKind::NotFound, &["\"question\""]);
+        Ok(())
+    });
+}
+
+/// For a GPU, `nvlink` needs an index of such functions, whose format is not published.
+#[test]
 fn a_unified_function_is_called_through_its_address() {
-    test_harness::isolated(|| {
-        let gpu = Gpu::open(0)?;
-        let (library, mut out) = (gpu.ctx.link_library([UNIFIED])?, gpu.a.zeros::<u32>(1)?);
-        fails(library.unified_function("question"), ErrorKind::NotFound, &["\"question\""]);
+    emulated(|gpu| {
+        let (library, mut out) = (gpu.ctx.load_library(UNIFIED)?, gpu.a.zeros::<u32>(1)?);
         let args = (library.unified_function("answer")?, &mut out);
         // SAFETY: it calls a function of that signature, and writes one word.
         unsafe { gpu.a.launch(&library.kernel("call_it")?, threads(1), args)? };

@@ -11,10 +11,13 @@ mod compiling;
 mod contexts;
 mod declared;
 mod devices;
+#[cfg(feature = "dlpack")]
+mod dlpack;
 mod failing_calls;
 mod faults;
 #[cfg(feature = "decompress")]
 mod foreign_kernels;
+mod foreign_memory;
 mod graph_building;
 mod graph_conditions;
 mod graph_inspection;
@@ -32,6 +35,7 @@ mod ordering;
 mod parallelize;
 mod pinned;
 mod random_programs;
+mod raw_handles;
 mod refusals;
 mod replay;
 mod sketch;

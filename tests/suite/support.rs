@@ -152,6 +152,13 @@ pub struct Gate(PinnedSlice<u32>);
 
 impl Drop for Gate {
     fn drop(&mut self) {
+        self.open();
+    }
+}
+
+impl Gate {
+    /// Unlike dropping it, this does not wait for the device.
+    pub fn open(&self) {
         let start =
             std::ptr::with_exposed_provenance::<[AtomicU32; 2]>(self.0.as_ptr().as_raw() as usize);
         // SAFETY: the flags are live pinned memory, which the kernel accesses as volatile.

@@ -1,13 +1,16 @@
 //! Builds `gpu-bundle/`: the tests, examples and benchmark, for a machine that has no Rust.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::shell;
 
+const FEATURES: &str =
+    "--features=cudrive/decompress,cudrive/demangle,cudrive/dlpack,cudrive/nvrtc";
 const MOST_BYTES: u64 = 40 << 20;
 
 pub fn build() -> Result<()> {
@@ -15,12 +18,22 @@ pub fn build() -> Result<()> {
     if bundle.exists() {
         fs::remove_dir_all(&bundle)?;
     }
+    let cargo = |arguments: &str| {
+        let mut cargo = shell::cargo();
+        cargo
+            .args(["build", "--message-format=json-render-diagnostics"])
+            .args(arguments.split_whitespace());
+        cargo
+    };
     // The other tests use no GPU.
-    let tests =
-        ["--package=cudrive", "--package=cudrive-emulator", "--test=suite", "--test=footprint"];
-    let mut bytes = collect(&[&["--profile=bundle"], &tests[..]].concat(), &bundle.join("tests"))?;
-    bytes += collect(&["--release", "--package=cudrive", "--examples"], &bundle.join("examples"))?;
-    bytes += collect(&["--release", "--package=bench"], &bundle.join("bench"))?;
+    let tests = "--profile=bundle -p cudrive -p cudrive-emulator -p neighbours --test=suite --test=footprint --test=neighbours --lib";
+    let mut bytes = collect(cargo(tests).arg(FEATURES), &bundle)?;
+    let linked = "--profile=bundle -p cudrive --features=cuda-driver-sys --test=driver_sys";
+    bytes += collect(cargo(linked).env("CUDA_HOME", toolkit_stand_in()?), &bundle)?;
+    bytes += collect(
+        cargo("--release -p cudrive -p cudrive-cli -p bench --examples --bins").arg(FEATURES),
+        &bundle,
+    )?;
     fs::copy(shell::root().join("xtask/run.sh"), bundle.join("run.sh"))?;
     ensure!(
         bytes <= MOST_BYTES,
@@ -30,23 +43,43 @@ pub fn build() -> Result<()> {
     Ok(())
 }
 
-/// Builds with these arguments and copies the executables into `dir`. Returns their size.
-fn collect(arguments: &[&str], dir: &Path) -> Result<u64> {
-    let messages = shell::output(
-        shell::cargo().args(["build", "--message-format=json-render-diagnostics"]).args(arguments),
+/// A folder that has the emulator as its libcuda, for `cuda-driver-sys` to link against.
+fn toolkit_stand_in() -> Result<PathBuf> {
+    shell::run(shell::cargo().args(["build", "--quiet", "--package=cudrive-emulator-shared"]))?;
+    let home = shell::tool_dir("cuda-home");
+    fs::create_dir_all(home.join("lib64"))?;
+    fs::copy(
+        shell::root().join("target/debug/libcuda_emulator.so"),
+        home.join("lib64/libcuda.so"),
     )?;
-    fs::create_dir_all(dir)?;
+    Ok(home)
+}
+
+/// Runs `cargo`, and copies the programs that it builds into `bundle`. Returns their size.
+fn collect(cargo: &mut Command, bundle: &Path) -> Result<u64> {
     let mut bytes = 0;
-    for message in messages.lines() {
+    for message in shell::output(cargo)?.lines() {
         let message: Value = serde_json::from_str(message)?;
-        let Some(executable) = message["executable"].as_str() else { continue };
-        let name = message["target"]["name"].as_str().context("a target has no name")?;
+        let (name, kind) = (
+            message["target"]["name"].as_str().unwrap_or_default(),
+            message["target"]["kind"][0].as_str(),
+        );
         let in_emulator =
             message["package_id"].as_str().is_some_and(|id| id.contains("cudrive-emulator"));
-        bytes += fs::copy(
-            executable,
-            dir.join(if in_emulator { format!("emulator-{name}") } else { name.to_owned() }),
-        )?;
+        let place = match (kind, name) {
+            (Some("test"), _) if in_emulator => format!("tests/emulator-{name}"),
+            (Some("test"), _) => format!("tests/{name}"),
+            (Some("cdylib"), "torch_plugin") => format!("tests/lib{name}.so"),
+            (Some("example"), _) => format!("examples/{name}"),
+            (Some("bin"), _) => format!("bin/{name}"),
+            _ => continue,
+        };
+        // Warnings name their target too.
+        if let Some(file) = message["executable"].as_str().or(message["filenames"][0].as_str()) {
+            let place = bundle.join(place);
+            fs::create_dir_all(place.parent().context("it has no folder")?)?;
+            bytes += fs::copy(file, place)?;
+        }
     }
     Ok(bytes)
 }

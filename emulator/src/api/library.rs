@@ -172,6 +172,21 @@ impl Call {
         }
     }
 
+    pub(super) fn cuLibraryGetUnifiedFunction(
+        &mut self,
+        address: Out<*mut c_void>,
+        Handle(id): Handle,
+        Text(name): Text<'_>,
+    ) -> Status {
+        let module = self.instance(id)?.0;
+        let index = module.functions.iter().position(|function| {
+            function.is_unified && function.name.as_bytes() == name.to_bytes()
+        });
+        address.set_handle(
+            ptx::function_address(index.ok_or_else(|| fail!(CUDA_ERROR_NOT_FOUND))?) as usize
+        )
+    }
+
     fn kernels_of(&mut self, id: Id) -> Status<Vec<Id>> {
         let library = self.get::<Library>(id)?;
         library.module.clone().map(|_| library.kernels.clone())

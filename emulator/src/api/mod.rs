@@ -91,8 +91,8 @@ impl Call {
     }
 }
 
-/// What every call goes through.
-fn dispatch(function: Function, body: impl FnOnce(&mut Call) -> Status) -> CUresult {
+/// What every call goes through. It is not generic, or there would be hundreds of copies.
+fn dispatch(function: Function, body: &dyn Fn(&mut Call) -> Status) -> CUresult {
     // Before the lock, which in a forked child may be held forever.
     static PROCESS: OnceLock<u32> = OnceLock::new();
     if *PROCESS.get_or_init(std::process::id) != std::process::id() {
@@ -134,11 +134,15 @@ fn dispatch(function: Function, body: impl FnOnce(&mut Call) -> Status) -> CUres
     status
 }
 
+#[inline(never)]
+fn not_implemented() -> Status {
+    Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "the emulator does not implement {}", current_function()))
+}
+
 macro_rules! lacking {
     ($(fn $name:ident($($param:ident: $ty:ty),*);)*) => {$(
         fn $name(&mut self, $(_: $ty),*) -> Status {
-            let message = concat!("the emulator does not implement ", stringify!($name));
-            Err(Failure(CUresult::CUDA_ERROR_NOT_SUPPORTED, message.into()))
+            not_implemented()
         }
     )*};
 }
@@ -156,7 +160,7 @@ macro_rules! entry_points {
         unsafe extern "system" fn $name($($param: $ty),*) -> CUresult {
             #[allow(unused_unsafe, reason = "some functions have no parameters")]
             // SAFETY: the caller keeps the C function's contract, which is what the conversions need.
-            dispatch(Function::$name, |call| unsafe { call.$name($(FromC::from_c($param)),*) })
+            dispatch(Function::$name, &|call| unsafe { call.$name($(FromC::from_c($param)),*) })
         }
     )*};
 }

@@ -22,6 +22,8 @@ impl Call {
             Kind::Pinned => CUmemorytype::CU_MEMORYTYPE_HOST.0,
             _ => CUmemorytype::CU_MEMORYTYPE_DEVICE.0,
         });
+        let pool =
+            if let Some(Kind::Pooled(pool)) = block.map(|block| block.kind) { pool } else { 0 };
         for index in 0..count as usize {
             // SAFETY: the caller gives that many attributes, and room for each one's value.
             unsafe {
@@ -33,6 +35,9 @@ impl Call {
                     Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL => value
                         .cast::<i32>()
                         .write(block.map_or(-2, |block| block.context.device as i32)),
+                    Attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE => {
+                        value.cast::<usize>().write(pool)
+                    }
                     other => {
                         return Err(fail!(
                             CUDA_ERROR_NOT_SUPPORTED,

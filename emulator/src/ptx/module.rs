@@ -14,6 +14,7 @@ pub(crate) struct Module {
 pub(crate) struct Function {
     pub name: String,
     pub is_kernel: bool,
+    pub is_unified: bool,
     /// A kernel's lie in its parameter block, and a device function's in its frame.
     pub params: Vec<Slot>,
     pub(super) results: Vec<Slot>,

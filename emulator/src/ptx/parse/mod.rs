@@ -195,7 +195,11 @@ impl<'a> Parser<'a> {
     }
 
     fn function(&mut self, is_kernel: bool) -> Parsed<()> {
-        self.function = Function { is_kernel, ..Function::default() };
+        let is_unified = self.tokens.eat(".attribute");
+        if is_unified {
+            self.tokens.skip_through(")").and(self.tokens.expect(")"))?;
+        }
+        self.function = Function { is_kernel, is_unified, ..Function::default() };
         self.scopes.push(HashMap::new());
         self.function.results = self.signature(false)?;
         let name = self.tokens.take()?;

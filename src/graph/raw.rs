@@ -1,0 +1,99 @@
+//! Graphs and executables that other code made, or gets.
+
+use std::sync::Arc;
+
+use super::exec::Holdings;
+use super::{Graph, GraphExec, GraphId};
+use crate::context::Owned;
+use crate::driver::{Raw, lock, process};
+use crate::interop::not_owned;
+use crate::order::Access;
+use crate::sys::{CUgraph, CUgraphExec};
+use crate::{Context, KeepAlive, Result};
+
+impl Graph {
+    /// A handle to another library's graph, which it never destroys.
+    ///
+    /// # Safety
+    /// As for [`from_raw`](Self::from_raw), except that other code destroys the graph, after this handle and
+    /// its executables are gone. What is added through this handle is not run after that.
+    pub unsafe fn borrow_raw(context: &Context, raw: CUgraph) -> Self {
+        // SAFETY: as the caller promises.
+        Self::new(context, GraphId::fresh(), unsafe { Owned::borrowed(context.core(), Raw(raw)) })
+    }
+
+    /// Takes over a graph. cudrive can't see into the nodes that it has: give what they use to
+    /// [`keep_alive`](Self::keep_alive), and replay inside [`with_ptrs`](crate::Stream::with_ptrs).
+    ///
+    /// # Safety
+    /// `raw` is a live graph for `context`, which nothing else destroys, and which no other call or
+    /// handle uses meanwhile. What its nodes use stays alive.
+    pub unsafe fn from_raw(context: &Context, raw: CUgraph) -> Self {
+        // SAFETY: as the caller promises.
+        Self::new(context, GraphId::fresh(), unsafe { Owned::new(context.core(), Raw(raw)) })
+    }
+
+    /// Hands over the duty to destroy it, and what it owns. Its executables still need it for updates.
+    ///
+    /// Launches by other code are not tracked, so this first waits for the work that is queued on its memory.
+    pub fn into_raw(self) -> Result<(CUgraph, KeepAlive)> {
+        drop(self.open_root("give away")?);
+        let footprint = lock(&self.footprint).clone();
+        wait_for_conflicts(footprint.all().flat_map(|needs| needs.accesses()))?;
+        if !self.open()?.state.graph.disown() {
+            return Err(not_owned("graph"));
+        }
+        Ok((self.as_raw(), KeepAlive(Arc::new((footprint, self.root)))))
+    }
+}
+
+impl GraphExec {
+    /// A handle to another library's executable, which it never destroys.
+    ///
+    /// # Safety
+    /// As for [`from_raw`](Self::from_raw), except that other code destroys it, after this handle is gone.
+    /// If this handle updates it, other code does not launch it again.
+    pub unsafe fn borrow_raw(context: &Context, raw: CUgraphExec) -> Self {
+        // SAFETY: as the caller promises.
+        let exec = unsafe { Self::from_raw(context, raw) };
+        exec.raw.disown();
+        exec
+    }
+
+    /// Takes over an executable. cudrive knows none of its nodes or buffers, so replay it inside
+    /// [`with_ptrs`](crate::Stream::with_ptrs).
+    ///
+    /// # Safety
+    /// `raw` is a live executable of `context`, which nothing else destroys, and which no other call or
+    /// handle uses meanwhile. What it uses stays alive until its launches have finished.
+    pub unsafe fn from_raw(context: &Context, raw: CUgraphExec) -> Self {
+        // SAFETY: as the caller promises.
+        let raw = Arc::new(unsafe { Owned::new(context.core(), Raw(raw)) });
+        let (holdings, parts) = (Holdings::default(), Default::default());
+        Self {
+            raw,
+            holdings,
+            root: None,
+            parts,
+            last_launch: None,
+            launches: 0,
+            context: context.clone(),
+        }
+    }
+
+    /// Hands over the duty to destroy it, and what it owns, as [`Graph::into_raw`] does.
+    pub fn into_raw(mut self) -> Result<(CUgraphExec, KeepAlive)> {
+        process::check_usable()?;
+        wait_for_conflicts(self.holdings.ledger.accesses())?;
+        if !self.raw.disown() {
+            return Err(not_owned("executable"));
+        }
+        let owned = Arc::new((std::mem::take(&mut self.holdings), self.root.clone()));
+        self.retire(owned.clone());
+        Ok((self.as_raw(), KeepAlive(owned)))
+    }
+}
+
+fn wait_for_conflicts<'a>(accesses: impl Iterator<Item = Access<'a>>) -> Result<()> {
+    accesses.flat_map(|access| access.claim().conflicts()).try_for_each(|mark| mark.wait())
+}

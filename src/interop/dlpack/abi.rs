@@ -1,0 +1,64 @@
+//! The structs of DLPack 1's C interface.
+
+use std::ffi::c_void;
+
+use super::DataType;
+
+/// `kDLCUDA`.
+pub const DEVICE_CUDA: i32 = 2;
+/// `kDLCUDAHost`: pinned memory.
+pub const DEVICE_CUDA_HOST: i32 = 3;
+/// `kDLCUDAManaged`.
+pub const DEVICE_CUDA_MANAGED: i32 = 13;
+/// The flag of a tensor that must not be written.
+pub const FLAG_READ_ONLY: u64 = 1;
+
+/// Where a tensor's data is, and its layout.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct DLTensor {
+    /// The device's address of the data.
+    pub data: *mut c_void,
+    /// Such as [`DEVICE_CUDA`].
+    pub device_type: i32,
+    /// The device's ordinal.
+    pub device_id: i32,
+    /// The number of dimensions.
+    pub ndim: i32,
+    /// The type of an element.
+    pub dtype: DataType,
+    /// The size of each dimension.
+    pub shape: *mut i64,
+    /// The elements between neighbours in each dimension, or null if it is contiguous.
+    pub strides: *mut i64,
+    /// The bytes from `data` to the first element.
+    pub byte_offset: u64,
+}
+
+/// A tensor and its owner, as before DLPack 1.0. Python's capsule for it is named `dltensor`.
+#[derive(Debug)]
+#[repr(C)]
+pub struct DLManagedTensor {
+    /// The tensor.
+    pub dl_tensor: DLTensor,
+    /// The producer's own.
+    pub manager_ctx: *mut c_void,
+    /// The consumer calls this once, when it is done.
+    pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
+}
+
+/// A tensor and its owner. Python's capsule for it is named `dltensor_versioned`.
+#[derive(Debug)]
+#[repr(C)]
+pub struct DLManagedTensorVersioned {
+    /// The major and the minor version. Another major one may have other fields after `deleter`.
+    pub version: [u32; 2],
+    /// The producer's own.
+    pub manager_ctx: *mut c_void,
+    /// The consumer calls this once, when it is done.
+    pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
+    /// Such as [`FLAG_READ_ONLY`].
+    pub flags: u64,
+    /// The tensor.
+    pub dl_tensor: DLTensor,
+}

@@ -1,0 +1,183 @@
+//! Tensors to and from the C structs.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use super::abi::*;
+use super::{Layout, Tensor};
+use crate::error::error;
+use crate::{Deleter, DevicePtr, DeviceSpan, Exported, Result, Stream};
+
+const VERSION: [u32; 2] = [1, 0];
+
+/// What a consumer's pointer points to.
+#[repr(C)]
+struct Handed<M> {
+    managed: M,
+    _layout: Layout,
+    _memory: Exported<u8>,
+}
+
+/// # Safety
+/// `managed` came from `hand_over`, and this is the only call for it.
+unsafe extern "C" fn delete<M>(managed: *mut M) {
+    // SAFETY: as the caller promises, and it is the first field of its box.
+    drop(unsafe { Box::from_raw(managed.cast::<Handed<M>>()) });
+}
+
+/// # Safety
+/// `deleter` may be called once with `managed`, from any thread.
+unsafe fn owner<M: 'static>(
+    managed: NonNull<M>,
+    deleter: Option<unsafe extern "C" fn(*mut M)>,
+) -> Deleter {
+    let address = managed.as_ptr().expose_provenance();
+    Deleter::new(move || {
+        deleter
+            .into_iter()
+            // SAFETY: as the caller promises.
+            .for_each(|deleter| unsafe { deleter(std::ptr::with_exposed_provenance_mut(address)) })
+    })
+}
+
+impl Tensor {
+    /// Takes over a producer's tensor, with no copy. The producer has made it ready on `stream`: give it
+    /// [`stream_code`](super::stream_code). Its deleter runs once, as [`Stream::import`] drops an owner,
+    /// also after an error.
+    ///
+    /// # Safety
+    /// `managed` is valid by DLPack's rules, and the caller gives it up. Other code's uses of the data are
+    /// kept in order, as for `Stream::import`.
+    pub unsafe fn from_versioned(
+        stream: &Stream,
+        managed: NonNull<DLManagedTensorVersioned>,
+    ) -> Result<Self> {
+        let fields = managed.as_ptr();
+        // SAFETY: as the caller promises. Every version has the first fields, and this one the rest.
+        unsafe {
+            let (owner, [major, minor]) = (owner(managed, (*fields).deleter), (*fields).version);
+            if major != VERSION[0] {
+                return Err(error!(
+                    Unsupported,
+                    "the tensor is of DLPack {major}.{minor}, and cudrive knows version 1"
+                ));
+            }
+            Self::import(stream, (*fields).dl_tensor, (*fields).flags & FLAG_READ_ONLY != 0, owner)
+        }
+    }
+
+    /// As [`from_versioned`](Self::from_versioned), for the older struct.
+    ///
+    /// # Safety
+    /// As for `from_versioned`.
+    pub unsafe fn from_legacy(stream: &Stream, managed: NonNull<DLManagedTensor>) -> Result<Self> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let DLManagedTensor { dl_tensor, deleter, .. } = managed.read();
+            Self::import(stream, dl_tensor, false, owner(managed, deleter))
+        }
+    }
+
+    /// # Safety
+    /// `tensor` is valid while `owner` lives.
+    unsafe fn import(
+        stream: &Stream,
+        tensor: DLTensor,
+        is_read_only: bool,
+        owner: Deleter,
+    ) -> Result<Self> {
+        let DLTensor { device_type, device_id, ndim, dtype, .. } = tensor;
+        let own = stream.context().device().ordinal();
+        if ![DEVICE_CUDA, DEVICE_CUDA_HOST, DEVICE_CUDA_MANAGED].contains(&device_type) {
+            return Err(error!(
+                Unsupported,
+                "the tensor is on a device of DLPack's type {device_type}, which is not CUDA"
+            ));
+        } else if device_type == DEVICE_CUDA && device_id as usize != own {
+            return Err(error!(
+                WrongContext,
+                "the tensor is on GPU {device_id}, and the stream on GPU {own}"
+            ));
+        } else if ndim < 0 || (ndim > 0 && tensor.shape.is_null()) {
+            return Err(error!(InvalidInput, "the tensor has no shape for its {ndim} dimensions"));
+        }
+        let read = |array: *mut i64| {
+            // SAFETY: each array is null, or has an entry for each dimension.
+            (!array.is_null()).then(|| unsafe { std::slice::from_raw_parts(array, ndim as usize) })
+        };
+        let (layout, size) = (
+            Layout::new(read(tensor.shape).unwrap_or_default(), read(tensor.strides))?,
+            dtype.bytes()?,
+        );
+        let first = (tensor.data as u64).wrapping_add(tensor.byte_offset);
+        let lowest =
+            DevicePtr::from_raw(first.wrapping_sub(layout.before.saturating_mul(size) as u64));
+        let span = DeviceSpan::new(lowest, layout.span.saturating_mul(size));
+        // SAFETY: as the caller promises.
+        let storage = unsafe {
+            if is_read_only {
+                stream.import_read_only(span, owner)
+            } else {
+                stream.import(span, owner)
+            }
+        }?;
+        Ok(Self { storage, dtype, offset: layout.before, layout })
+    }
+
+    /// Shares it with a consumer that will use it on `stream`, with no copy: see [`Stream::export`].
+    /// The consumer must call the result's deleter once, and the memory lives until then.
+    pub fn to_versioned(&self, stream: &Stream) -> Result<NonNull<DLManagedTensorVersioned>> {
+        let flags = if self.is_read_only() { FLAG_READ_ONLY } else { 0 };
+        let manager_ctx = std::ptr::null_mut();
+        self.hand_over(stream, |dl_tensor| DLManagedTensorVersioned {
+            version: VERSION,
+            manager_ctx,
+            deleter: Some(delete),
+            flags,
+            dl_tensor,
+        })
+    }
+
+    /// As [`to_versioned`](Self::to_versioned), in the older struct. That can't say that a tensor is read-only.
+    pub fn to_legacy(&self, stream: &Stream) -> Result<NonNull<DLManagedTensor>> {
+        if self.is_read_only() {
+            return Err(error!(
+                ReadOnly,
+                "the tensor is read-only, which only the versioned struct can say"
+            ));
+        }
+        self.hand_over(stream, |dl_tensor| DLManagedTensor {
+            dl_tensor,
+            manager_ctx: std::ptr::null_mut(),
+            deleter: Some(delete),
+        })
+    }
+
+    fn hand_over<M>(
+        &self,
+        stream: &Stream,
+        wrap: impl FnOnce(DLTensor) -> M,
+    ) -> Result<NonNull<M>> {
+        let memory = match self.is_read_only() {
+            true => stream.export(&self.storage),
+            false => stream.export_mut(&mut self.storage.shared_mut()),
+        }?;
+        let (mut layout, first) = (
+            self.layout.clone(),
+            memory.as_span().ptr().wrapping_add(self.offset * self.dtype.bytes()?),
+        );
+        let managed = wrap(DLTensor {
+            // Some consumers ignore a byte offset.
+            data: first.as_raw() as *mut c_void,
+            device_type: DEVICE_CUDA,
+            device_id: self.storage.context().device().ordinal() as i32,
+            ndim: layout.shape.len() as i32,
+            dtype: self.dtype,
+            shape: layout.shape.as_mut_ptr(),
+            strides: layout.strides.as_mut_ptr(),
+            byte_offset: 0,
+        });
+        Ok(NonNull::from(Box::leak(Box::new(Handed { managed, _layout: layout, _memory: memory })))
+            .cast())
+    }
+}

@@ -1,0 +1,56 @@
+//! Shapes and strides, and the memory that they reach.
+
+use crate::Result;
+use crate::error::error;
+
+#[derive(Clone, Debug)]
+pub(super) struct Layout {
+    pub shape: Vec<i64>,
+    pub strides: Vec<i64>,
+    /// The elements before the first one that negative strides reach.
+    pub before: usize,
+    /// The elements from the lowest to the highest, or zero if there are none.
+    pub span: usize,
+}
+
+/// The strides of a tensor whose last dimension is the densest.
+fn contiguous(shape: &[i64]) -> Option<Vec<i64>> {
+    let (mut strides, mut next) = (vec![0; shape.len()], Some(1i64));
+    for (stride, &size) in strides.iter_mut().zip(shape).rev() {
+        *stride = next?;
+        next = stride.checked_mul(size.max(1));
+    }
+    Some(strides)
+}
+
+impl Layout {
+    /// With no strides, it is contiguous.
+    pub fn new(shape: &[i64], strides: Option<&[i64]>) -> Result<Self> {
+        let measure = || {
+            let strides =
+                strides.map_or_else(|| contiguous(shape), |given| Some(given.to_vec()))?;
+            let (mut before, mut span) = (0usize, 1usize);
+            if strides.len() != shape.len() || shape.iter().any(|&size| size < 0) {
+                return None;
+            } else if shape.contains(&0) {
+                return Some(Self { shape: shape.to_vec(), strides, before, span: 0 });
+            }
+            for (&size, &stride) in shape.iter().zip(&strides) {
+                let reach = (size as usize - 1).checked_mul(stride.unsigned_abs() as usize)?;
+                span = span.checked_add(reach)?;
+                before += if stride < 0 { reach } else { 0 };
+            }
+            Some(Self { shape: shape.to_vec(), strides, before, span })
+        };
+        measure().ok_or_else(|| {
+            error!(InvalidInput, "no tensor has the shape {shape:?} and the strides {strides:?}")
+        })
+    }
+
+    pub fn is_contiguous(&self) -> bool {
+        let matches = |dense: Vec<i64>| {
+            (0..dense.len()).all(|axis| self.shape[axis] == 1 || self.strides[axis] == dense[axis])
+        };
+        self.span == 0 || contiguous(&self.shape).is_some_and(matches)
+    }
+}

@@ -1,0 +1,170 @@
+//! Exchanging tensors with PyTorch, CuPy, JAX and others through DLPack, with no copy.
+//!
+//! ```
+//! use cudrive::dlpack::{DataType, Tensor};
+//!
+//! # cudrive_emulator::install_if_no_gpu()?;
+//! # let ctx = cudrive::Context::new(0)?;
+//! let (producer, consumer) = (ctx.create_stream()?, ctx.create_stream()?);
+//! let tensor = Tensor::new(producer.upload(&[1.0f32, 2.0, 3.0, 4.0])?, DataType::F32, &[2, 2])?;
+//! let managed = tensor.to_versioned(&consumer)?;
+//! drop(tensor);
+//!
+//! // SAFETY: the struct is valid, and was made ready on this stream.
+//! let tensor = unsafe { Tensor::from_versioned(&consumer, managed)? };
+//! assert_eq!(tensor.shape(), [2, 2]);
+//! assert_eq!(consumer.download(&tensor.view::<f32>()?)?, [1.0, 2.0, 3.0, 4.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub mod abi;
+mod dtype;
+mod exchange;
+mod layout;
+
+use bytemuck::Pod;
+
+pub use self::dtype::DataType;
+use self::layout::Layout;
+use crate::error::error;
+use crate::{DeviceSlice, DeviceView, DeviceViewMut, Result, Stream};
+
+/// Device memory with a type, a shape and strides.
+#[derive(Debug)]
+pub struct Tensor {
+    storage: DeviceSlice<u8>,
+    dtype: DataType,
+    layout: Layout,
+    offset: usize,
+}
+
+/// The `stream` argument of Python's `__dlpack__`, which makes the producer hand over on `stream`.
+pub fn stream_code(stream: &Stream) -> i64 {
+    // DLPack took the driver's number for the legacy stream.
+    stream.as_raw().expose_provenance() as i64
+}
+
+impl Tensor {
+    /// A contiguous tensor over the start of `buffer`. Its type must be as large as `T`.
+    pub fn new<T: Pod>(buffer: DeviceSlice<T>, dtype: DataType, shape: &[i64]) -> Result<Self> {
+        Self::over(buffer, dtype, Layout::new(shape, None)?, 0)
+    }
+
+    /// A tensor whose first element is `buffer[offset]`, with strides that count elements.
+    pub fn with_strides<T: Pod>(
+        buffer: DeviceSlice<T>,
+        dtype: DataType,
+        shape: &[i64],
+        strides: &[i64],
+        offset: usize,
+    ) -> Result<Self> {
+        Self::over(buffer, dtype, Layout::new(shape, Some(strides))?, offset)
+    }
+
+    fn over<T: Pod>(
+        buffer: DeviceSlice<T>,
+        dtype: DataType,
+        layout: Layout,
+        offset: usize,
+    ) -> Result<Self> {
+        check_size::<T>(dtype)?;
+        let (end, len) = (
+            offset.checked_sub(layout.before).and_then(|start| start.checked_add(layout.span)),
+            buffer.len(),
+        );
+        if end.is_none_or(|end| end > len) {
+            let Layout { shape, strides, .. } = layout;
+            return Err(error!(
+                InvalidInput,
+                "the shape {shape:?} with the strides {strides:?}, from element {offset}, is not within {len} elements"
+            ));
+        }
+        Ok(Self { storage: buffer.into_cast().map_err(|(error, _)| error)?, dtype, layout, offset })
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> DataType {
+        self.dtype
+    }
+
+    /// The size of each dimension.
+    pub fn shape(&self) -> &[i64] {
+        &self.layout.shape
+    }
+
+    /// The elements between neighbours in each dimension.
+    pub fn strides(&self) -> &[i64] {
+        &self.layout.strides
+    }
+
+    /// Where its first element is in a [`view`](Self::view).
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// Whether its elements follow one another, with the last dimension the densest.
+    pub fn is_contiguous(&self) -> bool {
+        self.layout.is_contiguous()
+    }
+
+    /// Whether its producer forbids writing it.
+    pub fn is_read_only(&self) -> bool {
+        self.storage.is_read_only()
+    }
+
+    /// The stream that it was made or imported on.
+    pub fn stream(&self) -> &Stream {
+        self.storage.stream()
+    }
+
+    /// The memory that it lies in. Only the size of `T` is checked, so look at [`dtype`](Self::dtype) first.
+    pub fn view<T: Pod>(&self) -> Result<DeviceView<'_, T>> {
+        check_size::<T>(self.dtype).and_then(|()| self.storage.cast())
+    }
+
+    /// As [`view`](Self::view), for work that writes.
+    pub fn view_mut<T: Pod>(&mut self) -> Result<DeviceViewMut<'_, T>> {
+        if self.is_read_only() {
+            return Err(error!(ReadOnly, "the tensor is read-only"));
+        }
+        check_size::<T>(self.dtype).and_then(|()| self.storage.cast_mut())
+    }
+
+    /// The memory that it lies in, as bytes.
+    pub fn into_storage(self) -> DeviceSlice<u8> {
+        self.storage
+    }
+
+    /// The stream that a consumer means by the `stream` argument of `__dlpack__`. For -1, which asks for
+    /// no hand-over, it is the tensor's own.
+    ///
+    /// # Safety
+    /// A number above 2 is a stream that keeps the contract of [`Stream::borrow_raw`]. What is exported
+    /// on it holds a clone until its deleter runs.
+    pub unsafe fn consumer_stream(&self, code: Option<i64>) -> Result<Stream> {
+        match code {
+            Some(-1) => Ok(self.stream().clone()),
+            // Each thread's own stream, which is 2, is in order with the legacy one.
+            None | Some(1 | 2) => self.storage.context().legacy_stream(),
+            // SAFETY: as the caller promises.
+            Some(raw @ 3..) => unsafe {
+                Stream::borrow_raw(
+                    self.storage.context(),
+                    std::ptr::with_exposed_provenance_mut(raw as usize),
+                )
+            },
+            Some(other) => {
+                Err(error!(InvalidInput, "DLPack allows no stream {other}: the legacy stream is 1"))
+            }
+        }
+    }
+}
+
+fn check_size<T>(dtype: DataType) -> Result<()> {
+    match dtype.bytes()? == size_of::<T>() {
+        true => Ok(()),
+        false => {
+            Err(error!(InvalidInput, "{} is not as large as {dtype:?}", std::any::type_name::<T>()))
+        }
+    }
+}

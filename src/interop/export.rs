@@ -1,0 +1,86 @@
+//! Letting other code use what cudrive owns.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::driver::release::release;
+use crate::memory::Allocation;
+use crate::order::{Access, Capturable, Extent, Kept, Work};
+use crate::{AsView, AsViewMut, DeviceSpan, DeviceView, Result, Stream};
+
+/// Keeps memory alive while other code uses it on a stream: see [`Stream::export`].
+#[must_use = "the memory is kept only while this lives"]
+pub struct Exported<T> {
+    span: DeviceSpan<T>,
+    allocation: Arc<Allocation>,
+    extent: Extent,
+    stream: Stream,
+}
+
+/// Owns what a graph that was given away uses. Drop it after that graph and its launches are gone.
+#[must_use = "the graph's buffers and code may be freed when this is dropped"]
+pub struct KeepAlive(#[allow(dead_code, reason = "it is only held")] pub(crate) Kept);
+
+impl Stream {
+    /// Hands `buffer` to code that reads it on this stream, for longer than [`with_ptrs`](Self::with_ptrs)
+    /// lasts. The stream waits for earlier writes, and the result keeps the memory alive.
+    ///
+    /// When the result is dropped, the work that is queued on this stream by then counts as a use: later
+    /// uses and the free follow it. Until then, only work on this stream is in order with the other code's.
+    pub fn export<T: Pod>(&self, buffer: &impl AsView<T>) -> Result<Exported<T>> {
+        self.export_view(buffer.as_view(), false)
+    }
+
+    /// As [`export`](Self::export), for code that may write it.
+    pub fn export_mut<T: Pod>(&self, buffer: &mut impl AsViewMut<T>) -> Result<Exported<T>> {
+        self.export_view(buffer.as_view(), true)
+    }
+
+    fn export_view<T: Pod>(&self, view: DeviceView<'_, T>, writes: bool) -> Result<Exported<T>> {
+        let access = view.access(writes);
+        drop(self.timeline().turn(Work("export a buffer", Capturable::Always), [access])?);
+        Ok(Exported {
+            span: view.as_span(),
+            allocation: access.allocation.clone(),
+            extent: access.extent,
+            stream: self.clone(),
+        })
+    }
+}
+
+impl<T> Exported<T> {
+    /// The address and length, valid while this lives.
+    pub fn as_span(&self) -> DeviceSpan<T> {
+        self.span
+    }
+
+    /// Whether the other code may only read.
+    pub fn is_read_only(&self) -> bool {
+        !self.extent.writes
+    }
+}
+
+impl<T> Drop for Exported<T> {
+    fn drop(&mut self) {
+        let (allocation, extent, stream) =
+            (self.allocation.clone(), self.extent, self.stream.clone());
+        release(move || {
+            Access { allocation: &allocation, extent }.claim().stamp_queued_work(stream.timeline());
+            Ok(())
+        });
+    }
+}
+
+impl<T> fmt::Debug for Exported<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Exported").field("span", &self.span).field("stream", &self.stream).finish()
+    }
+}
+
+impl fmt::Debug for KeepAlive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeepAlive").finish_non_exhaustive()
+    }
+}

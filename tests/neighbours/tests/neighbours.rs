@@ -1,0 +1,186 @@
+//! cudrive beside the libraries that its users have too. They all need a GPU.
+
+use std::process::Command;
+
+use cudarc::cublas::result as blas;
+use cudarc::cublas::sys::cublasOperation_t::CUBLAS_OP_N;
+use cudarc::driver::{CudaContext, DevicePtr as _, PushKernelArg};
+use cudarc::nccl::result as nccl;
+use cudarc::nccl::sys::{ncclDataType_t, ncclRedOp_t};
+use cudrive::{Context, DevicePtr, DeviceSlice, DeviceSpan, Kernel, LaunchConfig, Stream};
+use test_harness::{Outcome, isolated};
+
+const VECTOR: &str = include_str!("../../../kernels/vector.ptx");
+
+/// Keeps `stream` busy, so that work which is out of order shows.
+fn stall(stream: &Stream, spin: &Kernel) -> Outcome {
+    // SAFETY: it touches no memory.
+    Ok(unsafe { stream.launch(spin, LaunchConfig::new(1, 1), (50_000u32,)) }?)
+}
+
+fn open() -> Outcome<(Context, Stream, Stream, Kernel)> {
+    let ctx = Context::new(0)?;
+    let spin = ctx.load_library(include_str!("../../../kernels/testing.ptx"))?.kernel("spin")?;
+    Ok((ctx.clone(), ctx.create_stream()?, ctx.create_stream()?, spin))
+}
+
+#[test]
+#[ignore = "needs a GPU and cuBLAS"]
+fn cublas_multiplies_our_matrices_eagerly_and_in_a_capture() {
+    isolated(|| {
+        let (ctx, stream, other, spin) = open()?;
+        let _current = ctx.enter()?;
+        let (handle, mut workspace) = (blas::create_handle()?, stream.alloc::<u8>(32 << 20)?);
+        // SAFETY: all three are live. With a workspace, cuBLAS allocates nothing during a capture.
+        unsafe {
+            blas::set_stream(handle, stream.as_raw().cast())?;
+            cudarc::cublas::sys::cublasSetWorkspace_v2(
+                handle,
+                workspace.as_ptr().as_raw() as _,
+                workspace.len(),
+            )
+            .result()?;
+        }
+        let (mut a, b, mut c) = (
+            stream.zeros::<f32>(4)?,
+            stream.upload(&[1f32, 2.0, 3.0, 4.0])?,
+            stream.zeros::<f32>(4)?,
+        );
+        let mut multiply =
+            |a: &DeviceSlice<f32>, b: &DeviceSlice<f32>, c: &mut DeviceSlice<f32>| -> Outcome {
+                Ok(stream.with_ptrs((a, b, c, &mut workspace), |(a, b, c, _)| {
+                    // SAFETY: each matrix is 2 by 2.
+                    unsafe {
+                        blas::sgemm(
+                            handle,
+                            CUBLAS_OP_N,
+                            CUBLAS_OP_N,
+                            2,
+                            2,
+                            2,
+                            &1.0,
+                            a.as_raw() as _,
+                            2,
+                            b.as_raw() as _,
+                            2,
+                            &0.0,
+                            c.as_raw() as _,
+                            2,
+                        )
+                    }
+                })??)
+            };
+        multiply(&a, &b, &mut c)?;
+        stall(&other, &spin)?;
+        other.upload_into(&[1.0, 0.0, 1.0, 2.0], &mut a)?;
+        multiply(&a, &b, &mut c)?;
+        assert_eq!(other.download(&c)?, [3.0, 4.0, 7.0, 8.0]);
+
+        let mut exec = stream.capture(|| multiply(&a, &b, &mut c))?.instantiate()?;
+        drop(b);
+        let _newer = stream.zeros::<f32>(4)?;
+        other.fill(&mut a, 10.0)?;
+        // SAFETY: the product is right for any values, and the handle is live.
+        unsafe { exec.launch(&stream)? };
+        assert_eq!(other.download(&c)?, [30.0, 30.0, 70.0, 70.0]);
+        // SAFETY: its work has finished.
+        Ok(unsafe { blas::destroy_handle(handle) }?)
+    });
+}
+
+/// With one rank, the sum is that rank's own values.
+#[test]
+#[ignore = "needs a GPU and NCCL"]
+fn nccl_reduces_our_buffers_on_our_stream() {
+    isolated(|| {
+        let ((_ctx, stream, other, spin), mut comm) = (open()?, std::ptr::null_mut());
+        let check = |status: Result<_, nccl::NcclError>| {
+            status.map(drop).map_err(|error| format!("{:?}", error.0))
+        };
+        // SAFETY: there is room for one communicator, on device 0.
+        check(unsafe { nccl::comm_init_all(&mut comm, 1, &0) })?;
+        let (mut values, mut sums) = (other.zeros::<f32>(1000)?, other.zeros::<f32>(1000)?);
+        stall(&other, &spin)?;
+        other.fill(&mut values, 2.5)?;
+        check(stream.with_ptrs((&values, &mut sums), |(values, sums)| {
+            let (kind, sum) = (ncclDataType_t::ncclFloat32, ncclRedOp_t::ncclSum);
+            // SAFETY: both have 1000 floats.
+            unsafe {
+                nccl::all_reduce(
+                    values.as_raw() as _,
+                    sums.as_raw() as _,
+                    1000,
+                    kind,
+                    sum,
+                    comm,
+                    stream.as_raw().cast(),
+                )
+            }
+        })?)?;
+        drop(values);
+        assert_eq!(other.download(&sums)?, [2.5; 1000]);
+        // SAFETY: its work has finished.
+        Ok(check(unsafe { nccl::comm_destroy(comm) })?)
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU, and Python with PyTorch"]
+fn a_pytorch_tensor_comes_is_changed_and_goes_back_eagerly_and_in_its_graph() {
+    isolated(|| {
+        let plugin = std::env::current_exe()?.with_file_name("libtorch_plugin.so");
+        let output = Command::new("timeout")
+            .args(["200", "python3", "-c", include_str!("torch_plugin.py")])
+            .arg(plugin)
+            .output()?;
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        assert!(output.status.success() && stdout.contains("passed"), "{stdout}\n{stderr}");
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cudarc_shares_a_context_a_stream_a_buffer_and_a_function() {
+    isolated(|| {
+        let their_ctx = CudaContext::new(0)?;
+        let (their_stream, their_saxpy) = (
+            their_ctx.new_stream()?,
+            their_ctx.load_module(VECTOR.into())?.load_function("saxpy")?,
+        );
+        let their_x = their_stream.clone_htod(&[1f32, 2.0])?;
+        let span =
+            DeviceSpan::<f32>::new(DevicePtr::from_raw(their_x.device_ptr(&their_stream).0), 2);
+        // SAFETY: cudarc's objects outlive ours, all work is on one stream, and saxpy has 2 floats of each buffer.
+        unsafe {
+            let ctx = Context::borrow_raw(their_ctx.cu_ctx().cast())?;
+            assert_eq!(ctx, Context::new(0)?);
+            let stream = Stream::borrow_raw(&ctx, their_stream.cu_stream().cast())?;
+            let (x, mut y) = (stream.import(span, their_x)?, stream.upload(&[10f32, 20.0])?);
+            let saxpy = Kernel::borrow_raw(&ctx, their_saxpy.cu_function().cast())?;
+            stream.launch(&saxpy, LaunchConfig::new(1, 2), (2f32, &x, &mut y, 2u32))?;
+            stream.with_ptrs((&x, &mut y), |(x, y)| {
+                let (x, y, config) =
+                    (x.as_raw(), y.as_raw(), cudarc::driver::LaunchConfig::for_num_elems(2));
+                their_stream
+                    .launch_builder(&their_saxpy)
+                    .arg(&1f32)
+                    .arg(&x)
+                    .arg(&y)
+                    .arg(&2u32)
+                    .launch(config)
+            })??;
+
+            let given = y.into_raw().map_err(|(error, _)| error)?;
+            let their_y = their_stream.upgrade_device_ptr::<f32>(given.ptr().as_raw(), given.len());
+            assert_eq!(their_stream.clone_dtoh(&their_y)?, [13.0, 26.0]);
+            let back = DeviceSlice::<f32>::from_raw(
+                &stream,
+                DeviceSpan::new(DevicePtr::from_raw(their_y.leak()), 2),
+            )?;
+            assert_eq!(stream.download(&back)?, [13.0, 26.0]);
+        }
+        Ok(their_ctx.check_err()?)
+    });
+}
