@@ -23,6 +23,8 @@ bitflags::bitflags! {
         const TIMING = 1;
         /// A thread that waits for it sleeps instead of spinning.
         const BLOCKING_SYNC = 2;
+        /// Other processes can open it. It can't take the time too.
+        const INTERPROCESS = 4;
     }
 }
 
@@ -72,6 +74,11 @@ impl Context {
         }
         if flags.contains(EventFlags::BLOCKING_SYNC) {
             raw_flags |= CUevent_flags::CU_EVENT_BLOCKING_SYNC.0;
+        }
+        if flags.contains(EventFlags::INTERPROCESS | EventFlags::TIMING) {
+            return Err(error!(InvalidInput, "an event for other processes cannot take the time"));
+        } else if flags.contains(EventFlags::INTERPROCESS) {
+            raw_flags |= CUevent_flags::CU_EVENT_INTERPROCESS.0;
         }
         let raw = create_event(self.core(), raw_flags)?;
         Ok(Event::new(self, raw, flags))

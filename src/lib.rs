@@ -27,6 +27,7 @@
 //! | Use it | [`Context`] |
 //! | Queue work and wait for it | [`Stream`], [`Event`] |
 //! | Hold data | [`DeviceSlice`], [`PinnedSlice`], and views of them |
+//! | Hold it in other ways | [`MemoryPool`], [`ManagedSlice`], [`GrowableSlice`], [`Array`] |
 //! | Load code and read its parameters | [`Library`], [`Kernel`] |
 //! | Read code with no driver | [`ImageInfo`] |
 //! | Run it | [`Stream::launch`], [`KernelArg`], [`TypedKernel`] |
@@ -55,13 +56,14 @@ mod memory;
 pub mod nvrtc;
 mod order;
 mod stream;
+mod texture;
 
 /// The traits that buffer elements and by-value arguments implement.
 pub use bytemuck;
 /// The raw driver API.
 pub use cudrive_sys as sys;
 
-pub use crate::context::{Context, ContextGuard, MemoryInfo};
+pub use crate::context::{Context, ContextFlags, ContextGuard, Limit, MemoryInfo};
 pub use crate::device::{Device, DeviceAttribute, Uuid, is_available};
 pub use crate::driver::release::set_error_handler;
 pub use crate::driver::{Version, driver_version};
@@ -76,19 +78,23 @@ pub use crate::image::{GlobalInfo, GlobalKind, ImageFormat, ImageInfo, KernelInf
 pub use crate::interop::dlpack;
 #[cfg(feature = "cuda-driver-sys")]
 pub use crate::interop::driver_sys;
+#[cfg(unix)]
+pub use crate::interop::ipc;
 pub use crate::interop::{Deleter, Exported, KeepAlive};
 pub use crate::launch::{
     Arg, ArgFor, Args, ArgsFor, Dim3, In, KernelArg, KernelSignature, LaunchArgs, LaunchConfig,
-    Out, TypedKernel,
+    Out, TensorElement, TensorMap, TensorMapOptions, TypedKernel,
 };
 pub use crate::library::{
     BlockSize, CacheConfig, Global, JitOptions, Kernel, KernelAttribute, Library, Param, ParamKind,
 };
 pub use crate::memory::{
-    AsView, AsViewMut, Buffers, Chunks, ChunksMut, DevicePtr, DeviceSlice, DeviceSpan, DeviceView,
-    DeviceViewMut, PinnedReadGuard, PinnedSlice, PinnedWriteGuard, PoolStats,
+    AddressRange, Advice, AsView, AsViewMut, Buffers, Chunks, ChunksMut, DevicePtr, DeviceSlice,
+    DeviceSpan, DeviceView, DeviceViewMut, GrowableSlice, Location, ManagedSlice, MemoryPool,
+    PhysicalMemory, PinnedSlice, PoolOptions, PoolStats, ReadGuard, Until, Word, WriteGuard,
 };
-pub use crate::stream::{Completion, Stream, StreamOptions};
+pub use crate::stream::{Completion, GreenContext, Stream, StreamOptions};
+pub use crate::texture::{AddressMode, Array, Surface, Texel, Texture, TextureOptions};
 
 #[cfg(doctest)]
 #[doc = include_str!("../tests/misuse.md")]

@@ -8,6 +8,10 @@ macro_rules! for_each_buffer {
             &mut $crate::DeviceSlice<T>: true,
             &$crate::PinnedSlice<T>: false,
             &mut $crate::PinnedSlice<T>: true,
+            &$crate::ManagedSlice<T>: false,
+            &mut $crate::ManagedSlice<T>: true,
+            &$crate::GrowableSlice<T>: false,
+            &mut $crate::GrowableSlice<T>: true,
             &$crate::Global<T>: false,
             &mut $crate::Global<T>: true,
             $crate::DeviceView<'_, T>: false,
@@ -15,6 +19,28 @@ macro_rules! for_each_buffer {
             $crate::DeviceViewMut<'_, T>: true,
             &$crate::DeviceViewMut<'_, T>: false,
             &mut $crate::DeviceViewMut<'_, T>: true,
+        }
+    };
+}
+
+/// Makes a buffer of a struct that has an `allocation` and the `len` of its elements.
+macro_rules! buffer_type {
+    ($name:ident) => {
+        impl<T> $crate::sealed::Sealed for $name<T> {}
+
+        impl<T: bytemuck::Pod> $crate::AsView<T> for $name<T> {
+            #[inline]
+            fn as_view(&self) -> $crate::DeviceView<'_, T> {
+                $crate::DeviceView::whole(&self.allocation, self.len)
+            }
+        }
+
+        impl<T: bytemuck::Pod> $crate::AsViewMut<T> for $name<T> {}
+
+        impl<T: bytemuck::Pod> std::fmt::Debug for $name<T> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                $crate::AsView::as_view(self).debug(stringify!($name), f)
+            }
         }
     };
 }

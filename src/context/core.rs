@@ -1,10 +1,12 @@
 //! The part of a context that the crate's own objects hold on to.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use crate::driver::release::{insist, release, report};
 use crate::driver::{self, Raw, Relaxed, call, lock, out};
 use crate::error::error;
+use crate::memory::Grants;
 use crate::order::Retired;
 use crate::sys::{
     CUcontext, CUctx_st, CUevent_flags, CUevent_st, CUstream, CUstream_flags, CUstream_st, Driver,
@@ -19,6 +21,10 @@ pub(crate) struct ContextCore {
     pub driver: &'static Driver,
     pub device: Device,
     pub retired: Retired,
+    /// Never used twice, unlike the driver's handles.
+    pub id: u64,
+    /// The contexts that have peer access to this one.
+    pub peers: Grants,
     raw: Raw<CUctx_st>,
     tenure: Mutex<Tenure>,
     idle: Idle,
@@ -65,8 +71,11 @@ impl ContextCore {
     /// # Safety
     /// `raw` is a context on `device`, and lasts until `tenure` is ended, which this also does on failure.
     pub unsafe fn new(device: Device, raw: CUcontext, tenure: Tenure) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let driver = crate::sys::driver().expect("there is a device");
         let mut core = Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            peers: Grants::default(),
             tenure: Mutex::new(tenure),
             driver,
             device,
@@ -151,7 +160,8 @@ impl ContextCore {
         lock(&self.activity).captures -= 1;
     }
 
-    pub fn synchronize(&self) -> Result<()> {
+    /// Runs a call that may wait for the whole context, in that context.
+    pub fn while_none_captured(&self, wait: impl FnOnce(&Driver) -> Result<()>) -> Result<()> {
         let cu = self.enter_relaxed()?;
         let mut activity = lock(&self.activity);
         if activity.captures > 0 {
@@ -163,8 +173,7 @@ impl ContextCore {
         }
         activity.waits += 1;
         drop(activity);
-        // SAFETY: the context is current.
-        let result = unsafe { call!(cu, cuCtxSynchronize()) };
+        let result = wait(&cu);
         lock(&self.activity).waits -= 1;
         self.waits_ended.notify_all();
         result

@@ -3,6 +3,7 @@
 mod core;
 mod current;
 mod owned;
+mod settings;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -12,11 +13,12 @@ pub(crate) use self::core::{ContextCore, Tenure};
 pub use self::current::ContextGuard;
 pub(crate) use self::current::Current;
 pub(crate) use self::owned::{Destroy, Owned};
+pub use self::settings::{ContextFlags, Limit};
 use crate::driver::release::{release, run_put_off};
 use crate::driver::{call, lock, process};
 use crate::memory::{Pool, Staging};
 use crate::stream::StreamRegistry;
-use crate::sys::CUcontext;
+use crate::sys::{CUcontext, Driver};
 use crate::{Device, Result};
 
 /// The driver's state for one GPU. It is usually the device's primary context, which the CUDA runtime, cuBLAS and PyTorch use too.
@@ -49,7 +51,7 @@ impl Context {
         }
         run_put_off();
         ContextCore::retain_primary(device)
-            .and_then(Self::register)
+            .and_then(Self::share_state)
             .map_err(|e| e.doing(format_args!("cannot open GPU {ordinal}")))
     }
 
@@ -62,7 +64,7 @@ impl Context {
     }
 
     /// Gives the handle that another thread made meanwhile, if there is one.
-    pub(crate) fn register(core: ContextCore) -> Result<Self> {
+    pub(crate) fn share_state(core: ContextCore) -> Result<Self> {
         let (raw, core) = (core.raw().addr(), Arc::new(core));
         let pool = Pool::create_if_supported(&core)?;
         let (staging, streams) = (Staging::default(), StreamRegistry::default());
@@ -93,10 +95,18 @@ impl Context {
     /// Waits for all of its work, other libraries' too. Refused while a stream is being captured.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.0.streams.check_none_captured()?;
-        self.core().synchronize()?;
+        // SAFETY: the context is current.
+        self.while_none_captured(|cu| unsafe { call!(cu, cuCtxSynchronize()) })?;
         self.core().release_finished();
         Ok(())
+    }
+
+    pub(crate) fn while_none_captured(
+        &self,
+        wait: impl FnOnce(&Driver) -> Result<()>,
+    ) -> Result<()> {
+        self.0.streams.check_none_captured()?;
+        self.core().while_none_captured(wait)
     }
 
     /// How much of the device's memory is free. Memory that the pool keeps counts as used.

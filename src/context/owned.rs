@@ -127,8 +127,8 @@ macro_rules! destroyed_by {
     ($($object:ident => $function:ident,)*) => {$(
         impl Destroy for Raw<sys::$object> {
             unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
-                // SAFETY: the handle is live, and the header lets each of these objects be destroyed
-                // while queued work or live blocks still use it.
+                // SAFETY: the handle is live. The owner of an array or a green context has outlasted its
+                // uses, and the header lets the others go while queued work or live blocks still use them.
                 unsafe { call!(context.driver, $function(self.0)) }
             }
         }
@@ -136,9 +136,11 @@ macro_rules! destroyed_by {
 }
 
 destroyed_by! {
+    CUarray_st => cuArrayDestroy,
     CUevent_st => cuEventDestroy_v2,
     CUgraph_st => cuGraphDestroy,
     CUgraphExec_st => cuGraphExecDestroy,
+    CUgreenCtx_st => cuGreenCtxDestroy,
     CUmemPoolHandle_st => cuMemPoolDestroy,
     CUstream_st => cuStreamDestroy_v2,
 }

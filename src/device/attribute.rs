@@ -78,5 +78,11 @@ open_enum! {
         CLUSTER_LAUNCH = CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH,
         /// Whether it has tensor maps.
         TENSOR_MAP_ACCESS_SUPPORTED = CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED,
+        /// The bytes that the address of a texture's buffer is a multiple of.
+        TEXTURE_ALIGNMENT = CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT,
+        /// The most bytes of L2 cache that can be set aside for what persists.
+        MAX_PERSISTING_L2_CACHE_SIZE = CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE,
+        /// The largest buffer that a stream can have persist.
+        MAX_ACCESS_POLICY_WINDOW_SIZE = CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE,
     }
 }

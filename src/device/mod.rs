@@ -112,6 +112,16 @@ impl Device {
             .map_err(|error| error.doing(format_args!("cannot read {attribute:?}")))
     }
 
+    /// Whether its kernels could address `peer`'s memory: see [`Context::enable_peer_access`](crate::Context::enable_peer_access).
+    #[doc(alias = "cuDeviceCanAccessPeer")]
+    pub fn can_access_peer(self, peer: Self) -> Result<bool> {
+        let driver = driver::get()?;
+        // SAFETY: the pointer is to a live integer.
+        Ok(self != peer
+            && out(|can| unsafe { call!(driver, cuDeviceCanAccessPeer(can, self.raw, peer.raw)) })?
+                != 0)
+    }
+
     /// The GPU that has this handle.
     pub fn from_raw(raw: CUdevice) -> Result<Self> {
         let found = Self::all()?.into_iter().find(|device| device.raw == raw);

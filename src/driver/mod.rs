@@ -61,13 +61,7 @@ pub(crate) fn get() -> Result<&'static Driver> {
     process::check_usable()?;
     let driver = load()?;
     if !READY.load(Ordering::Acquire) {
-        let (found, oldest) = (driver_version()?, Version::new(12, 0));
-        if found < oldest {
-            return Err(error!(
-                DriverTooOld,
-                "cudrive needs a driver for CUDA {oldest}, and the one installed is for {found}: update it"
-            ));
-        }
+        require(Version::new(12, 0), "cudrive")?;
         process::watch_for_fork();
         // SAFETY: no pointers are involved, and any thread may repeat the call.
         unsafe { call!(driver, cuInit(0)) }.map_err(|e| e.doing("cannot start the CUDA driver"))?;
@@ -95,6 +89,17 @@ pub fn driver_version() -> Result<Version> {
     // SAFETY: the pointer is to a live integer.
     let version: c_int = out(|version| unsafe { call!(driver, cuDriverGetVersion(version)) })?;
     Ok(Version::from_raw(version.unsigned_abs()))
+}
+
+/// For a feature that came with no new function, so that only the version tells.
+pub(crate) fn require(needed: Version, feature: &str) -> Result<()> {
+    match driver_version()? {
+        found if found < needed => Err(error!(
+            DriverTooOld,
+            "{feature} needs a driver for CUDA {needed}, and the one installed is for {found}: update it"
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// A CUDA version or a compute capability, ordered as numbers are.

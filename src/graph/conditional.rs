@@ -93,13 +93,8 @@ impl Graph {
         if condition.graph != self.part.id {
             return Err(error!(InvalidInput, "the condition belongs to another graph"));
         }
-        // These came with no new function, so only the version tells.
-        let (found, needed) = (crate::driver_version()?, Version::new(12, 8));
-        if (kind == SWITCH || size > 1) && found < needed {
-            return Err(error!(
-                DriverTooOld,
-                "else and switch need a driver for CUDA {needed}, and the one installed is for {found}: update it"
-            ));
+        if kind == SWITCH || size > 1 {
+            crate::driver::require(Version::new(12, 8), "an else or a switch")?;
         }
         let mut params = CUgraphNodeParams {
             type_: CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL,

@@ -26,7 +26,7 @@ impl Context {
         match primary.filter(|primary| primary.as_raw() == raw) {
             Some(primary) => Ok(primary),
             // SAFETY: as the caller promises.
-            None => Self::register(unsafe { ContextCore::new(device, raw, Tenure::Borrowed) }?),
+            None => Self::share_state(unsafe { ContextCore::new(device, raw, Tenure::Borrowed) }?),
         }
     }
 

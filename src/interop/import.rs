@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use crate::driver::call;
 use crate::driver::release::UserValue;
 use crate::error::error;
-use crate::memory::Allocation;
+use crate::memory::{Allocation, Reach};
 use crate::order::Kept;
 use crate::sys::{CUmemoryPool, CUmemorytype, CUpointer_attribute as Attribute};
 use crate::{DeviceSlice, DeviceSpan, Result, Stream};
@@ -164,7 +164,7 @@ impl<T: Pod> DeviceSlice<T> {
             }
             // SAFETY: as the caller promises.
             (address, bytes, true) => unsafe {
-                Allocation::pooled(address, bytes, stream.timeline())
+                Allocation::pooled(address, bytes, stream.timeline(), Reach::Nobody)
             },
             // SAFETY: as the caller promises.
             (address, bytes, false) => unsafe {

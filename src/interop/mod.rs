@@ -7,6 +7,8 @@ pub mod dlpack;
 pub mod driver_sys;
 mod export;
 mod import;
+#[cfg(unix)]
+pub mod ipc;
 
 pub use self::export::{Exported, KeepAlive};
 pub use self::import::Deleter;

@@ -8,7 +8,8 @@ use std::marker::PhantomData;
 use bytemuck::{NoUninit, Pod};
 
 use crate::ParamKind;
-use crate::order::Access;
+use crate::context::ContextCore;
+use crate::order::{Access, Kept};
 use crate::{AsView, AsViewMut, DeviceView, DeviceViewMut};
 
 /// Something that can be passed to a kernel.
@@ -47,7 +48,17 @@ enum Value<'a> {
         address: u64,
         access: Option<Access<'a>>,
     },
+    /// Bytes through which the kernel reaches memory.
+    Description {
+        start: *const u8,
+        size: usize,
+        access: Access<'a>,
+        object: Option<Object<'a>>,
+    },
 }
+
+/// A driver object that a graph must own, and the only context in which it means anything.
+type Object<'a> = (&'a Kept, &'a ContextCore);
 
 impl<'a> Arg<'a> {
     /// A null pointer.
@@ -99,11 +110,30 @@ impl<'a> Arg<'a> {
         Self(Value::Bytes { start, size, kind, borrow: PhantomData })
     }
 
+    pub(crate) fn describing<T>(
+        value: &'a T,
+        access: Access<'a>,
+        object: Option<Object<'a>>,
+    ) -> Self {
+        Self(Value::Description {
+            start: std::ptr::from_ref(value).cast(),
+            size: size_of::<T>(),
+            access,
+            object,
+        })
+    }
+
+    #[inline]
+    pub(super) fn object(&self) -> Option<Object<'a>> {
+        if let Value::Description { object, .. } = self.0 { object } else { None }
+    }
+
     #[inline]
     pub(super) fn shape(&self) -> Shape {
         match self.0 {
             Value::Bytes { size, kind, .. } => Shape { size, kind, is_pointer: false },
             Value::Pointer { .. } => Shape::POINTER,
+            Value::Description { size, .. } => Shape::opaque(size),
         }
     }
 
@@ -112,6 +142,7 @@ impl<'a> Arg<'a> {
         match self.0 {
             Value::Bytes { .. } => None,
             Value::Pointer { access, .. } => access,
+            Value::Description { access, .. } => Some(access),
         }
     }
 
@@ -119,7 +150,9 @@ impl<'a> Arg<'a> {
     #[inline]
     pub(super) fn as_param(&self) -> *mut c_void {
         match &self.0 {
-            Value::Bytes { start, .. } => start.cast_mut().cast(),
+            Value::Bytes { start, .. } | Value::Description { start, .. } => {
+                start.cast_mut().cast()
+            }
             Value::Pointer { address, .. } => std::ptr::from_ref(address).cast_mut().cast(),
         }
     }
@@ -136,6 +169,11 @@ pub(super) struct Shape {
 impl Shape {
     pub const POINTER: Self =
         Self { size: size_of::<u64>(), kind: ParamKind::Integer, is_pointer: true };
+
+    #[inline]
+    pub fn opaque(size: usize) -> Self {
+        Self { size, kind: ParamKind::Unknown, is_pointer: false }
+    }
 
     #[inline]
     pub fn of<T: 'static>() -> Self {
@@ -181,7 +219,7 @@ impl<'a, T: Pod> From<DeviceView<'a, T>> for Arg<'a> {
 
 impl<'a, T: Pod> From<DeviceViewMut<'a, T>> for Arg<'a> {
     fn from(view: DeviceViewMut<'a, T>) -> Self {
-        Self::pointer(view.into_access())
+        Self::pointer(view.into_view().access(true))
     }
 }
 

@@ -39,7 +39,8 @@ pub(super) fn shapes(params: &[Param], args: impl ExactSizeIterator<Item = Shape
 #[inline]
 pub(super) fn reachable(context: &Context, args: &[Arg<'_>]) -> Result<()> {
     let mut accesses = args.iter().filter_map(Arg::access);
-    match accesses.all(|access| access.allocation.is_native_to(context.core())) {
+    let has_object = args.iter().any(|arg| arg.object().is_some());
+    match !has_object && accesses.all(|access| access.allocation.is_native_to(context.core())) {
         true => Ok(()),
         false => each_reachable(context, args),
     }
@@ -49,6 +50,9 @@ pub(super) fn reachable(context: &Context, args: &[Arg<'_>]) -> Result<()> {
 fn each_reachable(context: &Context, args: &[Arg<'_>]) -> Result<()> {
     for (index, access) in args.iter().enumerate().filter_map(|(i, arg)| Some((i, arg.access()?))) {
         access.allocation.check_reachable(context.core(), format_args!("argument {index}"))?;
+        args[index].object().map_or(Ok(()), |(_, own)| {
+            own.check_same(context.core(), format_args!("argument {index}"))
+        })?;
     }
     Ok(())
 }

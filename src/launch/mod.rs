@@ -6,6 +6,7 @@ mod attributes;
 mod check;
 mod config;
 mod node;
+mod tensor_map;
 mod typed;
 
 use std::ffi::c_void;
@@ -15,6 +16,7 @@ pub use self::args::{Args, LaunchArgs};
 pub(crate) use self::attributes::Attributes;
 pub use self::config::{Dim3, LaunchConfig};
 pub(crate) use self::node::with_node_params;
+pub use self::tensor_map::{TensorElement, TensorMap, TensorMapOptions};
 pub use self::typed::{ArgFor, ArgsFor, In, KernelSignature, Out, TypedKernel};
 use crate::driver::call;
 use crate::order::{Capturable, KernelUse, Work};
@@ -86,6 +88,9 @@ impl Stream {
         let accesses = args.iter().filter_map(Arg::access);
         let turn = self.timeline().turn(Work("launch", Capturable::Always), accesses)?;
         turn.keep_if_captured(|| kernel.code());
+        args.iter()
+            .filter_map(Arg::object)
+            .for_each(|(object, _)| turn.keep_if_captured(|| object.clone()));
         let (stream, params, no_extra) = (turn.stream(), params.as_mut_ptr(), std::ptr::null_mut());
         // SAFETY: the handles are live, the driver copies the arguments before it returns, and the
         // turn orders the buffers. The caller vouches for the rest.

@@ -38,6 +38,8 @@ pub(crate) fn with_node_params<R>(
             ..Default::default()
         };
         let mut needs = Needs::of(args.iter().filter_map(Arg::access)).checked()?;
+        needs.objects =
+            args.iter().filter_map(Arg::object).map(|(object, _)| object.clone()).collect();
         needs.kernel = Some(KernelUse::new(kernel, config));
         action(Some((&params, needs)))
             .map_err(|error| check::explain(error, context, params.func, config))

@@ -17,7 +17,9 @@ pub struct In<T>(PhantomData<T>);
 #[derive(Debug)]
 pub struct Out<T>(PhantomData<T>);
 
-/// A tuple of up to 24 parameter types, each [`In`], [`Out`] or a [`NoUninit`] type that is passed by value.
+/// A tuple of up to 24 parameter types, each [`In`], [`Out`], a [`NoUninit`] type that is passed by value,
+/// or a [`Texture`](crate::Texture), [`Surface`](crate::Surface), [`TensorMap`](crate::TensorMap) or
+/// [`Condition`](crate::Condition).
 pub trait KernelSignature: private::Shapes {}
 
 impl<S: private::Shapes> KernelSignature for S {}
@@ -152,6 +154,26 @@ impl<T: Pod> HasShape for Out<T> {
         Of(Shape::POINTER)
     }
 }
+
+macro_rules! descriptions {
+    ($($name:ident: $raw:ident),*) => {$(
+        impl HasShape for crate::$name {
+            fn shape() -> Of {
+                Of(Shape::opaque(size_of::<crate::sys::$raw>()))
+            }
+        }
+    )*};
+}
+
+descriptions!(Surface: CUsurfObject, TensorMap: CUtensorMap, Texture: CUtexObject);
+
+impl HasShape for crate::Condition {
+    fn shape() -> Of {
+        Of(Shape::of::<crate::sys::CUgraphConditionalHandle>())
+    }
+}
+
+impl ArgFor<crate::Condition> for crate::Condition {}
 
 impl<T: NoUninit> ArgFor<T> for T {}
 

@@ -1,6 +1,5 @@
 //! A library's variables.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -9,8 +8,7 @@ use bytemuck::Pod;
 use super::{Library, suggest};
 use crate::driver::{call, lock, process};
 use crate::memory::Allocation;
-use crate::sealed::Sealed;
-use crate::{AsView, AsViewMut, DeviceView, ErrorKind, Result};
+use crate::{DeviceView, ErrorKind, Result};
 
 /// A `__device__`, `__constant__` or `__managed__` variable, as elements of `T`. It is a buffer like
 /// any other, and keeps its library loaded.
@@ -103,19 +101,4 @@ impl<T> Global<T> {
     }
 }
 
-impl<T> Sealed for Global<T> {}
-
-impl<T: Pod> AsView<T> for Global<T> {
-    #[inline]
-    fn as_view(&self) -> DeviceView<'_, T> {
-        DeviceView::whole(&self.allocation, self.len)
-    }
-}
-
-impl<T: Pod> AsViewMut<T> for Global<T> {}
-
-impl<T: Pod> fmt::Debug for Global<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.as_view().debug("Global", f)
-    }
-}
+buffer_type!(Global);

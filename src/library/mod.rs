@@ -132,6 +132,14 @@ impl Library {
         });
         found
             .map(|address: *mut _| DevicePtr::from_raw(address.addr() as u64))
+            // That is the driver's answer for a library that has none at all.
+            .map_err(|error| {
+                if error.kind() == ErrorKind::InvalidInput {
+                    error.with_kind(ErrorKind::NotFound)
+                } else {
+                    error
+                }
+            })
             .map_err(|error| error.doing(format_args!("cannot find the unified function {name:?}")))
     }
 

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::allocation::byte_count;
 use super::block::Block;
-use super::{Allocation, AsView, DeviceSlice, Pool};
+use super::{Allocation, AsView, DeviceSlice, MemoryPool, Pool};
 use crate::driver::{lock, process};
 use crate::order::{Access, Capturable, Recording, Scratch, Turn, Work};
 use crate::{Context, Error, ErrorKind, Result, Stream};
@@ -21,6 +21,12 @@ impl Stream {
     #[doc(alias = "cuMemAllocAsync", alias = "cuMemAllocFromPoolAsync")]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceSlice<T>> {
         self.alloc_from(self.context().0.pool.as_ref(), len)
+    }
+
+    /// As [`alloc`](Self::alloc), from `pool`.
+    pub fn alloc_in<T: Pod>(&self, pool: &MemoryPool, len: usize) -> Result<DeviceSlice<T>> {
+        pool.context().core().check_same(self.context().core(), "the pool")?;
+        self.alloc_from(Some(&pool.pool), len)
     }
 
     /// Allocates `len` elements outside any pool. Their values are unspecified.
@@ -77,7 +83,8 @@ impl Stream {
         let Some(pool) = pool else { return self.allocate_plain(bytes) };
         let address = pool.allocate(turn, bytes)?;
         // SAFETY: the block was just allocated, in this context.
-        let allocation = Arc::new(unsafe { Allocation::pooled(address, bytes, self.timeline()) });
+        let allocation =
+            Arc::new(unsafe { Allocation::pooled(address, bytes, self.timeline(), pool.reach()) });
         allocation.tracker.stamp_first_write(turn);
         Ok(allocation)
     }
@@ -96,8 +103,9 @@ impl Stream {
         pool: Option<&Pool>,
         bytes: usize,
     ) -> Result<Arc<Allocation>> {
-        // Plain memory that was asked for by name is not swapped with pool memory.
-        let reusable = pool.is_some() == self.context().has_pools();
+        // Memory that was asked for by kind is not swapped with the usual kind.
+        let reusable =
+            pool.map(std::ptr::from_ref) == self.context().0.pool.as_ref().map(std::ptr::from_ref);
         let scratch = reusable.then(|| recording.scratch_of(self.timeline()));
         let reused = scratch.as_ref().and_then(|scratch| take_best_fit(recording, scratch, bytes));
         let fresh = || -> Result<Arc<Allocation>> {
@@ -110,8 +118,7 @@ impl Stream {
         };
         let allocation = reused.map_or_else(fresh, Ok)?;
         // The graph owns it, and its next user follows the last, even if neither declares it.
-        let extent = allocation.tracker.whole(true).extent;
-        drop(self.timeline().turn(ALLOCATE, [Access { allocation: &allocation, extent }])?);
+        drop(self.timeline().turn(ALLOCATE, [Access::whole(&allocation, true)])?);
         Ok(allocation)
     }
 }
@@ -142,7 +149,7 @@ pub(super) fn offer_for_reuse(allocation: &Arc<Allocation>) {
 impl Context {
     /// Runs `allocate`, after releasing what it can; if memory runs out, waits for more and retries.
     #[inline]
-    pub(super) fn make_room_for<R>(
+    pub(crate) fn make_room_for<R>(
         &self,
         bytes: usize,
         memory: &str,

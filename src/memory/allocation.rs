@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use super::Reach;
 use super::block::{ALIGNMENT, Block, Kind};
 use crate::context::{ContextCore, Owned};
 use crate::driver::release::{release, report};
@@ -16,6 +17,9 @@ pub(crate) struct Allocation {
     pub tracker: Tracker,
     pub is_read_only: bool,
     address: u64,
+    /// Where guards find it, or zero if the host can't reach it.
+    pub host_address: u64,
+    reach: Reach,
     /// The context whose streams can always address it, or null if all can.
     native_to: Raw<CUctx_st>,
     backing: Backing,
@@ -35,12 +39,12 @@ enum Backing {
 
 impl Backing {
     #[inline]
-    fn confined_to<'a>(&'a self, tracker: &'a Tracker) -> Option<&'a ContextCore> {
+    fn context<'a>(&'a self, tracker: &'a Tracker) -> Option<&'a ContextCore> {
         match self {
+            Self::None => None,
             Self::Pooled => tracker.home.as_ref().map(|home| &*home.context),
-            Self::Block(block) if block.kind != Kind::Pinned => Some(block.context()),
+            Self::Block(block) => Some(block.context()),
             Self::Foreign(context, _) => Some(context),
-            _ => None,
         }
     }
 }
@@ -63,7 +67,7 @@ pub(crate) fn byte_count<T>(len: usize) -> Result<usize> {
 
 impl Allocation {
     pub fn empty() -> Self {
-        Self::new(0, Backing::None, Tracker::new(0, None))
+        Self::new(0, Backing::None, Reach::Everyone, Tracker::new(0, None))
     }
 
     /// `home` is the stream whose undeclared work the free follows too.
@@ -72,14 +76,19 @@ impl Allocation {
         bytes: usize,
         home: Option<&Arc<Timeline>>,
     ) -> Self {
-        Self::new(block.address, Backing::Block(block), Tracker::new(bytes, home.cloned()))
+        Self::new(
+            block.address,
+            Backing::Block(block),
+            Reach::Peers,
+            Tracker::new(bytes, home.cloned()),
+        )
     }
 
     /// # Safety
     /// The block is from a pool of `home`'s context, and nothing else frees it.
     #[inline]
-    pub unsafe fn pooled(address: u64, bytes: usize, home: &Arc<Timeline>) -> Self {
-        Self::new(address, Backing::Pooled, Tracker::new(bytes, Some(home.clone())))
+    pub unsafe fn pooled(address: u64, bytes: usize, home: &Arc<Timeline>, reach: Reach) -> Self {
+        Self::new(address, Backing::Pooled, reach, Tracker::new(bytes, Some(home.clone())))
     }
 
     /// # Safety
@@ -107,15 +116,39 @@ impl Allocation {
         Self::new(
             address,
             Backing::Foreign(context.clone(), owner),
+            Reach::Nobody,
             Tracker::new(bytes, home.cloned()),
         )
     }
 
     #[inline]
-    fn new(address: u64, backing: Backing, tracker: Tracker) -> Self {
+    fn new(address: u64, backing: Backing, reach: Reach, tracker: Tracker) -> Self {
         let native_to =
-            Raw(backing.confined_to(&tracker).map_or(std::ptr::null_mut(), ContextCore::raw));
-        Self { tracker, is_read_only: false, address, native_to, backing, scratch: Weak::new() }
+            Raw(backing.context(&tracker).map_or(std::ptr::null_mut(), ContextCore::raw));
+        Self {
+            tracker,
+            is_read_only: false,
+            address,
+            host_address: 0,
+            reach,
+            native_to,
+            backing,
+            scratch: Weak::new(),
+        }
+    }
+
+    /// For memory that the host reaches too, at an address that may differ from the device's.
+    pub(super) fn on_host(mut self, host: u64, device: u64) -> Self {
+        (self.host_address, self.address) = (host, device);
+        self
+    }
+
+    pub(super) fn reachable_by(mut self, reach: Reach) -> Self {
+        if matches!(reach, Reach::Everyone) {
+            self.native_to = Raw::default();
+        }
+        self.reach = reach;
+        self
     }
 
     #[inline]
@@ -127,14 +160,19 @@ impl Allocation {
         self.tracker.whole(false).extent.end
     }
 
-    /// Whether the host reaches it too, through guards.
-    pub fn is_pinned(&self) -> bool {
-        matches!(&self.backing, Backing::Block(block) if block.kind == Kind::Pinned)
+    pub fn is_on_host(&self) -> bool {
+        self.host_address != 0
     }
 
-    /// The context whose streams alone can address it, if there is such a limit.
-    pub fn confined_to(&self) -> Option<&ContextCore> {
-        self.backing.confined_to(&self.tracker)
+    /// Whether it is device memory from `cuMemAlloc`.
+    #[cfg(unix)]
+    pub fn is_plain(&self) -> bool {
+        matches!(&self.backing, Backing::Block(block) if block.kind == Kind::Plain)
+    }
+
+    /// The context that it is device memory of.
+    pub fn device_context(&self) -> Option<&ContextCore> {
+        self.backing.context(&self.tracker).filter(|_| !self.is_on_host())
     }
 
     #[inline]
@@ -143,11 +181,23 @@ impl Allocation {
     }
 
     #[inline]
+    pub fn is_reachable(&self, user: &ContextCore) -> bool {
+        self.is_native_to(user)
+            || match &self.reach {
+                Reach::Peers => {
+                    self.backing.context(&self.tracker).is_some_and(|own| own.peers.has(user))
+                }
+                Reach::Granted(grants) => grants.has(user),
+                Reach::Everyone | Reach::Nobody => false,
+            }
+    }
+
+    #[inline]
     pub fn check_reachable(&self, user: &ContextCore, what: impl std::fmt::Display) -> Result<()> {
-        if self.is_native_to(user) {
+        if self.is_reachable(user) {
             return Ok(());
         }
-        self.confined_to().map_or(Ok(()), |own| own.check_same(user, what))
+        self.backing.context(&self.tracker).map_or(Ok(()), |own| own.check_same(user, what))
     }
 
     /// Blocks until its uses so far have finished.

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::context::{ContextCore, Destroy, Owned};
 use crate::driver::{call, out};
 use crate::error::error;
-use crate::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
+use crate::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUmemAttach_flags};
 
 /// What the driver aligns every allocation to.
 pub(super) const ALIGNMENT: usize = 256;
@@ -22,8 +22,9 @@ pub(super) struct Block {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     Pool,
+    /// Managed memory too, which is freed the same way.
     Plain,
-    /// Host memory that has the same address on the host and on every device.
+    /// Host memory, whose address is the host's.
     Pinned,
     /// Ordinary host memory, for staging when no pinned memory is to be had.
     Heap(Layout),
@@ -38,9 +39,20 @@ impl Block {
         Ok(unsafe { Owned::new(context, Self { address, kind: Kind::Plain }) })
     }
 
-    pub fn pinned(context: &Arc<ContextCore>, bytes: usize) -> Result<Owned<Self>> {
-        let (cu, flags) =
-            (context.enter_relaxed()?, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    pub fn managed(context: &Arc<ContextCore>, bytes: usize) -> Result<Owned<Self>> {
+        let (cu, flags) = (context.enter_relaxed()?, CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0);
+        // SAFETY: the pointer is to a live integer.
+        let address =
+            out(|address| unsafe { call!(cu, cuMemAllocManaged(address, bytes, flags)) })?;
+        // SAFETY: it was just allocated in this context.
+        Ok(unsafe { Owned::new(context, Self { address, kind: Kind::Plain }) })
+    }
+
+    pub fn pinned(context: &Arc<ContextCore>, bytes: usize, flags: u32) -> Result<Owned<Self>> {
+        let (cu, flags) = (
+            context.enter_relaxed()?,
+            flags | CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP,
+        );
         // SAFETY: the pointer is to a live pointer.
         let start: *mut c_void =
             out(|start| unsafe { call!(cu, cuMemHostAlloc(start, bytes, flags)) })?;

@@ -29,11 +29,14 @@ impl Stream {
             return Ok(());
         }
         let own = self.context().core();
-        if let (Some(sender), Some(receiver)) =
-            (source.allocation.confined_to(), destination.allocation.confined_to())
-            && (sender.raw() != own.raw() || receiver.raw() != own.raw())
+        if !(source.allocation.is_reachable(own) && destination.allocation.is_reachable(own))
+            && let (Some(sender), Some(receiver)) =
+                (source.allocation.device_context(), destination.allocation.device_context())
         {
-            let work = Work("copy between GPUs", Capturable::Never("copy before or after it"));
+            let work = Work(
+                "copy between GPUs",
+                Capturable::Never("enable peer access, or copy before or after it"),
+            );
             let turn = self.timeline().turn(work, [source, destination])?;
             let (sender, receiver) = (sender.raw(), receiver.raw());
             // SAFETY: both ranges lie in live allocations of those contexts, tracked by the turn.
@@ -59,13 +62,18 @@ pub(crate) fn check_copy<'a, T: Pod>(
 ) -> Result<(Access<'a>, Access<'a>)> {
     check_lengths(source.len(), destination.len())?;
     let (source, destination) = (source.access(false), destination.access(true));
+    check_apart(source, destination).map(|()| (source, destination))
+}
+
+#[inline]
+pub(crate) fn check_apart(source: Access<'_>, destination: Access<'_>) -> Result<()> {
     if source.key() == destination.key() && source.extent.conflicts(destination.extent) {
         return Err(error!(InvalidInput, "the source and the destination of a copy overlap"));
     }
-    Ok((source, destination))
+    Ok(())
 }
 
-pub(super) fn check_lengths(source: usize, destination: usize) -> Result<()> {
+pub(crate) fn check_lengths(source: usize, destination: usize) -> Result<()> {
     if source == destination {
         return Ok(());
     }

@@ -1,8 +1,6 @@
 //! Host memory that the device can use while the host goes on.
 
-use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut, RangeBounds};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -11,15 +9,16 @@ use bytemuck::Pod;
 use super::allocation::byte_count;
 use super::block::{Block, Kind, host_ptr};
 use super::slice::check_can_be_given_away;
-use super::{Allocation, AsView, AsViewMut, DeviceView};
-use crate::context::Owned;
-use crate::driver::process;
-use crate::order::refuse_if_captured;
-use crate::sealed::Sealed;
-use crate::stream::await_marks;
-use crate::{Context, Result};
+use super::{Allocation, Reach};
+use crate::context::{ContextCore, Destroy, Owned};
+use crate::driver::release::{insist, report};
+use crate::driver::{call, out};
+use crate::sys::{
+    CU_MEMHOSTALLOC_WRITECOMBINED, CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE,
+};
+use crate::{Context, Error, Result};
 
-/// Elements in page-locked host memory.
+/// Elements in page-locked host memory, which is mapped into the device's addresses.
 ///
 /// To the device it is a buffer like any other: [`Stream::copy`](crate::Stream::copy) moves it or
 /// its views at the link's full speed without blocking, and kernels can take it. The host gets at
@@ -35,29 +34,36 @@ pub struct PinnedSlice<T> {
     element: PhantomData<T>,
 }
 
-/// Lets the host read pinned memory. Meanwhile the device may read it, but not write.
-pub struct PinnedReadGuard<'a, T: Pod>(Guard<'a, T>);
+buffer_type!(PinnedSlice);
 
-/// Lets the host write pinned memory. Meanwhile the device can't use it.
-pub struct PinnedWriteGuard<'a, T: Pod>(Guard<'a, T>);
+/// A vector that stays where it is for as long as the driver has it pinned.
+struct Registered<T> {
+    start: u64,
+    /// It is leaked if unpinning fails, since the driver may still have it.
+    elements: std::sync::Mutex<std::mem::ManuallyDrop<Vec<T>>>,
+}
 
-struct Guard<'a, T: Pod> {
-    view: DeviceView<'a, T>,
-    writes: bool,
+impl<T: Send + 'static> Destroy for Registered<T> {
+    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+        // SAFETY: this is the start that was registered, and its owner has outlasted its uses.
+        unsafe { call!(context.driver, cuMemHostUnregister(host_ptr(self.start).cast())) }?;
+        drop(std::mem::take(&mut **crate::driver::lock(&self.elements)));
+        Ok(())
+    }
 }
 
 impl Context {
     /// Allocates `len` elements of pinned host memory, whose bytes are all zero.
     #[doc(alias = "cuMemHostAlloc", alias = "cuMemAllocHost")]
     pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<PinnedSlice<T>> {
-        let bytes = byte_count::<T>(len)?;
-        let pin = || self.make_room_for(bytes, "pinned", || Block::pinned(self.core(), bytes));
-        let block = (bytes > 0).then(pin).transpose()?;
-        if let Some(block) = &block {
-            // SAFETY: the block has that many bytes, and nothing else knows of it yet.
-            unsafe { host_ptr(block.address).write_bytes(0, bytes) };
-        }
-        Ok(PinnedSlice::new(self, block, bytes, len))
+        self.pin(len, 0)
+    }
+
+    /// As [`alloc_pinned`](Self::alloc_pinned), but not cached by the processor. Some systems upload from
+    /// it faster, and all read it very slowly on the host.
+    #[doc(alias = "CU_MEMHOSTALLOC_WRITECOMBINED")]
+    pub fn alloc_write_combined<T: Pod>(&self, len: usize) -> Result<PinnedSlice<T>> {
+        self.pin(len, CU_MEMHOSTALLOC_WRITECOMBINED)
     }
 
     /// Allocates a pinned copy of `source`.
@@ -66,53 +72,106 @@ impl Context {
         pinned.write()?.copy_from_slice(source);
         Ok(pinned)
     }
+
+    /// Pins `elements` where they are, with no copy. They come back with the error if that fails.
+    ///
+    /// ```
+    /// # cudrive_emulator::install_if_no_gpu()?;
+    /// # let ctx = cudrive::Context::new(0)?;
+    /// # let stream = ctx.create_stream()?;
+    /// let mut pinned = ctx.register(vec![1u8; 4096]).map_err(|(error, _)| error)?;
+    /// stream.zero(&mut pinned.slice_mut(1..))?;
+    /// assert_eq!(pinned.read()?[..2], [1, 0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "cuMemHostRegister")]
+    pub fn register<T: Pod + Send>(
+        &self,
+        mut elements: Vec<T>,
+    ) -> Result<PinnedSlice<T>, (Error, Vec<T>)> {
+        let (len, bytes, start) = (
+            elements.len(),
+            size_of_val(&elements[..]),
+            elements.as_mut_ptr().expose_provenance() as u64,
+        );
+        if bytes == 0 {
+            return Ok(PinnedSlice::new(self, Allocation::empty(), len));
+        }
+        let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+        // SAFETY: the vector has these bytes, and is kept until they are unregistered.
+        let registered = self.core().enter_relaxed().and_then(|cu| unsafe {
+            call!(cu, cuMemHostRegister_v2(host_ptr(start).cast(), bytes, flags))?;
+            self.device_address_of(start).inspect_err(|_| {
+                report(insist(|| call!(cu, cuMemHostUnregister(host_ptr(start).cast()))))
+            })
+        });
+        let address = match registered {
+            Ok(address) => address,
+            Err(error) => {
+                return Err((error.doing(format_args!("cannot pin {bytes} bytes")), elements));
+            }
+        };
+        // SAFETY: it was just registered, and the device reaches it at that address until it no longer is.
+        let allocation = unsafe {
+            let owner = Owned::new(
+                self.core(),
+                Registered { start, elements: std::mem::ManuallyDrop::new(elements).into() },
+            );
+            Allocation::foreign(self.core(), address, bytes, None, Some(Arc::new(owner)))
+        };
+        Ok(PinnedSlice::new(self, mapped(allocation, start, address), len))
+    }
+
+    fn pin<T: Pod>(&self, len: usize, flags: u32) -> Result<PinnedSlice<T>> {
+        let bytes = byte_count::<T>(len)?;
+        if bytes == 0 {
+            return Ok(PinnedSlice::new(self, Allocation::empty(), len));
+        }
+        let block =
+            self.make_room_for(bytes, "pinned", || Block::pinned(self.core(), bytes, flags))?;
+        let start = block.address;
+        // SAFETY: the block has that many bytes, and nothing else knows of it yet.
+        unsafe { host_ptr(start).write_bytes(0, bytes) };
+        let address = if flags == 0 { start } else { self.device_address_of(start)? };
+        Ok(PinnedSlice::new(
+            self,
+            mapped(Allocation::of_block(block, bytes, None), start, address),
+            len,
+        ))
+    }
+
+    fn device_address_of(&self, start: u64) -> Result<u64> {
+        let cu = self.core().enter_relaxed()?;
+        // SAFETY: the pointer is to a live integer, and the driver checks the other.
+        out(|address| unsafe {
+            call!(cu, cuMemHostGetDevicePointer_v2(address, host_ptr(start).cast(), 0))
+        })
+    }
+}
+
+/// Only an address that is the host's own is sure to hold on every device.
+fn mapped(allocation: Allocation, host: u64, device: u64) -> Allocation {
+    allocation.on_host(host, device).reachable_by(if host == device {
+        Reach::Everyone
+    } else {
+        Reach::Nobody
+    })
 }
 
 impl<T: Pod> PinnedSlice<T> {
-    /// The context that made it. Every context's streams can use it.
+    fn new(context: &Context, allocation: Allocation, len: usize) -> Self {
+        Self {
+            allocation: Arc::new(allocation),
+            context: context.clone(),
+            len,
+            element: PhantomData,
+        }
+    }
+
+    /// The context that made it. Every context's streams can use it, unless it is registered or
+    /// write-combined on a system that maps those to other addresses.
     pub fn context(&self) -> &Context {
         &self.context
-    }
-
-    /// Waits for device work that writes it, and lets the host read.
-    pub fn read(&self) -> Result<PinnedReadGuard<'_, T>> {
-        self.read_range(..)
-    }
-
-    /// As [`read`](Self::read), leaving the rest to the device.
-    pub fn read_range(&self, range: impl RangeBounds<usize>) -> Result<PinnedReadGuard<'_, T>> {
-        self.guard(range, false).map(PinnedReadGuard)
-    }
-
-    /// Waits for device work that uses it, and lets the host write.
-    pub fn write(&mut self) -> Result<PinnedWriteGuard<'_, T>> {
-        self.write_range(..)
-    }
-
-    /// As [`write`](Self::write), leaving the rest to the device.
-    pub fn write_range(
-        &mut self,
-        range: impl RangeBounds<usize>,
-    ) -> Result<PinnedWriteGuard<'_, T>> {
-        self.guard(range, true).map(PinnedWriteGuard)
-    }
-
-    /// As [`read`](Self::read), but awaits the device's work in place of blocking.
-    pub async fn read_async(&self) -> Result<PinnedReadGuard<'_, T>> {
-        self.await_conflicts(false).await?;
-        self.read()
-    }
-
-    /// As [`write`](Self::write), but awaits the device's work in place of blocking.
-    pub async fn write_async(&mut self) -> Result<PinnedWriteGuard<'_, T>> {
-        self.await_conflicts(true).await?;
-        self.write()
-    }
-
-    async fn await_conflicts(&self, writes: bool) -> Result<()> {
-        process::check_usable()?;
-        let marks = self.as_view().access(writes).claim().conflicts();
-        await_marks(&self.context, marks).await
     }
 
     /// Takes over `len` elements of pinned memory.
@@ -121,23 +180,27 @@ impl<T: Pod> PinnedSlice<T> {
     /// `start` is the start of a live allocation by `cuMemHostAlloc` in `context`, portable, mapped and
     /// not write-combined, whose first `len` elements are initialised. Nothing else uses or frees it.
     pub unsafe fn from_raw(context: &Context, start: NonNull<T>, len: usize) -> Self {
-        let (block, bytes) = (
-            Block { address: start.as_ptr().expose_provenance() as u64, kind: Kind::Pinned },
-            len * size_of::<T>(),
-        );
-        // SAFETY: as the caller promises. What `into_raw` gives for no bytes was never allocated.
-        let block =
-            (start != NonNull::dangling()).then(|| unsafe { Owned::new(context.core(), block) });
-        Self::new(context, block, bytes, len)
+        // What `into_raw` gives for no bytes was never allocated.
+        if start == NonNull::dangling() {
+            return Self::new(context, Allocation::empty(), len);
+        }
+        let address = start.as_ptr().expose_provenance() as u64;
+        // SAFETY: as the caller promises.
+        let block = unsafe { Owned::new(context.core(), Block { address, kind: Kind::Pinned }) };
+        Self::new(
+            context,
+            mapped(Allocation::of_block(block, len * size_of::<T>(), None), address, address),
+            len,
+        )
     }
 
     /// Waits for its uses, and hands over the duty to free it, by `cuMemFreeHost` or
     /// [`from_raw`](Self::from_raw). With no bytes, the pointer is dangling. It is valid while its context lives.
     ///
-    /// If a graph or an export shares it, it comes back with the error.
-    pub fn into_raw(mut self) -> Result<NonNull<[T]>, (crate::Error, Self)> {
+    /// If it is registered, or a graph or an export shares it, it comes back with the error.
+    pub fn into_raw(mut self) -> Result<NonNull<[T]>, (Error, Self)> {
         match check_can_be_given_away(&self.allocation, &self.context)
-            .and_then(|()| Ok(self.write()?.0.elements()))
+            .and_then(|()| Ok(self.write()?.elements()))
         {
             Ok(elements) => {
                 Arc::into_inner(self.allocation)
@@ -147,101 +210,5 @@ impl<T: Pod> PinnedSlice<T> {
             }
             Err(error) => Err((error, self)),
         }
-    }
-
-    fn new(context: &Context, block: Option<Owned<Block>>, bytes: usize, len: usize) -> Self {
-        let allocation =
-            block.map_or_else(Allocation::empty, |block| Allocation::of_block(block, bytes, None));
-        Self {
-            allocation: Arc::new(allocation),
-            context: context.clone(),
-            len,
-            element: PhantomData,
-        }
-    }
-
-    fn guard(&self, range: impl RangeBounds<usize>, writes: bool) -> Result<Guard<'_, T>> {
-        let view = self.try_slice(range)?;
-        let access = view.access(writes);
-        process::check_usable()?;
-        refuse_if_captured("access pinned memory", [access].into_iter())?;
-        let guard = Guard { view, writes };
-        access.claim().add_host_guard()?;
-        self.context.core().release_finished();
-        Ok(guard)
-    }
-}
-
-impl<T: Pod> Guard<'_, T> {
-    fn elements(&self) -> NonNull<[T]> {
-        let start = NonNull::new(host_ptr(self.view.as_ptr().as_raw()).cast());
-        NonNull::slice_from_raw_parts(start.unwrap_or(NonNull::dangling()), self.view.len())
-    }
-
-    fn as_slice(&self) -> &[T] {
-        // SAFETY: the elements are aligned and were zeroed, and any bytes are a `T`. The device's
-        // writes have finished, and the tracker refuses new ones while this guard is registered.
-        unsafe { self.elements().as_ref() }
-    }
-}
-
-impl<T: Pod> Drop for Guard<'_, T> {
-    fn drop(&mut self) {
-        if !process::is_forked() {
-            self.view.access(self.writes).claim().remove_host_guard();
-        }
-    }
-}
-
-impl<T: Pod> Deref for PinnedReadGuard<'_, T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        self.0.as_slice()
-    }
-}
-
-impl<T: Pod> Deref for PinnedWriteGuard<'_, T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        self.0.as_slice()
-    }
-}
-
-impl<T: Pod> DerefMut for PinnedWriteGuard<'_, T> {
-    fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as in `as_slice`. This guard also keeps device reads off, and it borrows the
-        // slice mutably, so no other guard exists.
-        unsafe { self.0.elements().as_mut() }
-    }
-}
-
-impl<T> Sealed for PinnedSlice<T> {}
-
-impl<T: Pod> AsView<T> for PinnedSlice<T> {
-    #[inline]
-    fn as_view(&self) -> DeviceView<'_, T> {
-        DeviceView::whole(&self.allocation, self.len)
-    }
-}
-
-impl<T: Pod> AsViewMut<T> for PinnedSlice<T> {}
-
-impl<T: Pod> fmt::Debug for PinnedSlice<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.as_view().debug("PinnedSlice", f)
-    }
-}
-
-impl<T: Pod + fmt::Debug> fmt::Debug for PinnedReadGuard<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self[..].fmt(f)
-    }
-}
-
-impl<T: Pod + fmt::Debug> fmt::Debug for PinnedWriteGuard<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self[..].fmt(f)
     }
 }

@@ -1,18 +1,55 @@
-//! Each context's own pool, which keeps freed memory for the next allocation.
+//! Pools, which keep freed memory for the next allocation.
 
+use std::fmt;
 use std::sync::Arc;
 
+use super::reach::{Grants, Reach, full_access, location};
 use crate::context::{ContextCore, Owned};
-use crate::driver::{Raw, call, out};
+use crate::driver::{self, Raw, call, out};
+use crate::error::error;
+use crate::interop::not_owned;
 use crate::order::Turn;
 use crate::sys::{
-    CUmemAllocationType, CUmemLocationType, CUmemPool_attribute, CUmemPoolHandle_st, CUmemPoolProps,
+    CUmemAllocationHandleType, CUmemAllocationType, CUmemPool_attribute as Attribute,
+    CUmemPoolHandle_st, CUmemPoolProps, CUmemoryPool,
 };
-use crate::{Context, DeviceAttribute, Result};
+use crate::{Context, Device, DeviceAttribute, Result, Version};
 
-pub(crate) struct Pool(Owned<Raw<CUmemPoolHandle_st>>);
+pub(crate) struct Pool {
+    pub raw: Owned<Raw<CUmemPoolHandle_st>>,
+    /// None for a context's own pool, which its peers can reach.
+    pub grants: Option<Arc<Grants>>,
+}
 
-/// The state of a context's pool, in bytes.
+/// A pool of the user's own, beside the one that each context has. It is cheap to clone, and its buffers
+/// outlive it.
+///
+/// ```
+/// # cudrive_emulator::install_if_no_gpu()?;
+/// # let ctx = cudrive::Context::new(0)?;
+/// # let stream = ctx.create_stream()?;
+/// let pool = ctx.create_pool(&cudrive::PoolOptions::new().retain(64 << 20).limit(1 << 30))?;
+/// let buffer = stream.alloc_in::<f32>(&pool, 1000)?;
+/// assert_eq!(pool.stats()?.used, 4000);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[doc(alias = "CUmemoryPool")]
+pub struct MemoryPool {
+    pub(crate) pool: Arc<Pool>,
+    context: Context,
+}
+
+/// Settings for [`Context::create_pool`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct PoolOptions {
+    retained: Option<usize>,
+    limit: Option<usize>,
+    is_shareable: bool,
+}
+
+/// The state of a pool, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PoolStats {
@@ -26,45 +63,135 @@ pub struct PoolStats {
     pub peak_reserved: usize,
 }
 
+impl PoolOptions {
+    /// The defaults: it keeps all that is freed, and has no limit.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// At each wait, it gives unused memory back to the device until it holds `bytes`.
+    pub fn retain(mut self, bytes: usize) -> Self {
+        self.retained = Some(bytes);
+        self
+    }
+
+    /// An allocation that needs it to hold more than `bytes` runs out of memory. The driver rounds that up,
+    /// and must be for CUDA 12.2.
+    pub fn limit(mut self, bytes: usize) -> Self {
+        self.limit = Some(bytes);
+        self
+    }
+
+    /// Lets it be shared with other processes, on Unix.
+    pub fn shareable(mut self, on: bool) -> Self {
+        self.is_shareable = on;
+        self
+    }
+}
+
+/// What memory that may be `shareable` is made with.
+pub(super) fn handle_type(shareable: bool) -> CUmemAllocationHandleType {
+    match shareable {
+        true => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        false => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+    }
+}
+
 impl Pool {
     /// The device's default pool is left alone, since other libraries share its settings.
     pub fn create_if_supported(context: &Arc<ContextCore>) -> Result<Option<Self>> {
-        if context.device.attribute(DeviceAttribute::MEMORY_POOLS_SUPPORTED)? == 0 {
-            return Ok(None);
-        }
-        let kind = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
-        let mut properties = CUmemPoolProps { allocType: kind, ..Default::default() };
-        properties.location.type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-        properties.location.__bindgen_anon_1.id = context.device.as_raw();
+        let is_supported = context.device.attribute(DeviceAttribute::MEMORY_POOLS_SUPPORTED)? != 0;
+        is_supported.then(|| Self::create(context, &PoolOptions::new(), None)).transpose()
+    }
+
+    fn create(
+        context: &Arc<ContextCore>,
+        options: &PoolOptions,
+        grants: Option<Arc<Grants>>,
+    ) -> Result<Self> {
+        let properties = CUmemPoolProps {
+            allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            handleTypes: handle_type(options.is_shareable),
+            location: location(context.device),
+            // Zero would mean no limit.
+            maxSize: options.limit.map_or(0, |bytes| bytes.max(1)),
+            ..Default::default()
+        };
         let cu = context.enter_relaxed()?;
         // SAFETY: the call stores a new pool, and the properties are zero where not set.
-        let pool =
+        let raw =
             unsafe { Owned::create(context, |raw| call!(cu, cuMemPoolCreate(raw, &properties))) }?;
-        let (threshold, mut keep_all) =
-            (CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
-        // SAFETY: this attribute is a 64-bit integer.
-        unsafe {
-            call!(cu, cuMemPoolSetAttribute(pool.raw(), threshold, (&raw mut keep_all).cast()))
-        }?;
-        Ok(Some(Self(pool)))
+        let pool = Self { raw, grants };
+        pool.set_retention(options.retained.unwrap_or(usize::MAX)).map(|()| pool)
     }
 
     /// The address of a block that exists from `turn` on. The turn is not part of a capture.
     #[inline]
     pub(super) fn allocate(&self, turn: &mut Turn<'_>, bytes: usize) -> Result<u64> {
         turn.relax()?;
-        let (pool, stream) = (self.0.raw(), turn.stream());
+        let (pool, stream) = (self.raw.raw(), turn.stream());
         // SAFETY: both handles are live, and the pointer is to a live integer.
         out(|at| unsafe { call!(turn, cuMemAllocFromPoolAsync(at, bytes, pool, stream)) })
     }
 
-    fn bytes(&self, attribute: CUmemPool_attribute) -> Result<usize> {
-        let (cu, mut bytes) = (self.0.context().enter_relaxed()?, 0u64);
-        // SAFETY: every attribute asked for here is a 64-bit integer.
+    #[inline]
+    pub fn reach(&self) -> Reach {
+        self.grants.clone().map_or(Reach::Peers, Reach::Granted)
+    }
+
+    pub fn open_to(&self, device: Device) -> Result<()> {
+        let cu = self.raw.context().enter_relaxed()?;
+        // SAFETY: the pool is live, and there is one description.
+        unsafe { call!(cu, cuMemPoolSetAccess(self.raw.raw(), &full_access(device), 1)) }
+    }
+
+    fn set_retention(&self, bytes: usize) -> Result<()> {
+        let (cu, mut bytes) = (self.raw.context().enter_relaxed()?, bytes as u64);
+        // SAFETY: this attribute is a 64-bit integer.
         unsafe {
-            call!(cu, cuMemPoolGetAttribute(self.0.raw(), attribute, (&raw mut bytes).cast()))
-        }?;
-        Ok(bytes as usize)
+            call!(
+                cu,
+                cuMemPoolSetAttribute(
+                    self.raw.raw(),
+                    Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                    (&raw mut bytes).cast()
+                )
+            )
+        }
+    }
+
+    fn stats(&self) -> Result<PoolStats> {
+        let cu = self.raw.context().enter_relaxed()?;
+        let read = |attribute| {
+            // SAFETY: every attribute asked for here is a 64-bit integer.
+            out(|bytes: &mut usize| unsafe {
+                call!(
+                    cu,
+                    cuMemPoolGetAttribute(
+                        self.raw.raw(),
+                        attribute,
+                        std::ptr::from_mut(bytes).cast()
+                    )
+                )
+            })
+        };
+        Ok(PoolStats {
+            used: read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
+            reserved: read(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?,
+            peak_used: read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
+            peak_reserved: read(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?,
+        })
+    }
+
+    fn trim(&self, keep: usize) -> Result<()> {
+        let context = self.raw.context();
+        let cu = context.enter_relaxed()?;
+        context.release_finished();
+        // SAFETY: the stream and the pool are live.
+        unsafe {
+            call!(cu, cuStreamSynchronize(context.idle_stream()))?;
+            call!(cu, cuMemPoolTrimTo(self.raw.raw(), keep))
+        }
     }
 }
 
@@ -74,30 +201,109 @@ impl Context {
         self.0.pool.is_some()
     }
 
-    /// What the context's pool holds. All is zero on a device without pools.
+    /// What the context's own pool holds. All is zero on a device without pools.
     #[doc(alias = "cuMemPoolGetAttribute")]
     pub fn pool_stats(&self) -> Result<PoolStats> {
-        let Some(pool) = &self.0.pool else { return Ok(PoolStats::default()) };
-        Ok(PoolStats {
-            used: pool.bytes(CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
-            reserved: pool.bytes(CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?,
-            peak_used: pool.bytes(CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
-            peak_reserved: pool.bytes(CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?,
-        })
+        self.0.pool.as_ref().map_or(Ok(PoolStats::default()), Pool::stats)
     }
 
-    /// Gives the pool's unused memory back to the device, down to `keep` bytes reserved.
+    /// Gives its own pool's unused memory back to the device, down to `keep` bytes reserved.
     ///
     /// Memory counts as unused once the host has waited for the stream that freed it.
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim_pool(&self, keep: usize) -> Result<()> {
-        let cu = self.core().enter_relaxed()?;
-        self.core().release_finished();
-        let Some(Pool(pool)) = &self.0.pool else { return Ok(()) };
-        // SAFETY: the stream and the pool are live.
-        unsafe {
-            call!(cu, cuStreamSynchronize(self.core().idle_stream()))?;
-            call!(cu, cuMemPoolTrimTo(pool.raw(), keep))
+        self.0.pool.as_ref().map_or(Ok(()), |pool| pool.trim(keep))
+    }
+
+    /// A new pool, for [`Stream::alloc_in`](crate::Stream::alloc_in).
+    #[doc(alias = "cuMemPoolCreate")]
+    pub fn create_pool(&self, options: &PoolOptions) -> Result<MemoryPool> {
+        if !self.has_pools() {
+            return Err(error!(Unsupported, "the device has no memory pools"));
+        } else if options.limit.is_some() {
+            driver::require(Version::new(12, 2), "a pool's limit")?;
         }
+        let pool = Pool::create(self.core(), options, Some(Arc::default()));
+        Ok(MemoryPool {
+            pool: Arc::new(pool.map_err(|error| error.doing("cannot create the pool"))?),
+            context: self.clone(),
+        })
+    }
+}
+
+impl MemoryPool {
+    /// The context whose streams allocate from it.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// What it holds.
+    pub fn stats(&self) -> Result<PoolStats> {
+        self.pool.stats()
+    }
+
+    /// As [`Context::trim_pool`].
+    pub fn trim(&self, keep: usize) -> Result<()> {
+        self.pool.trim(keep)
+    }
+
+    /// Changes what [`PoolOptions::retain`] set.
+    pub fn set_retention(&self, bytes: usize) -> Result<()> {
+        self.pool.set_retention(bytes)
+    }
+
+    /// Lets `peer`'s work use all its buffers, from now on.
+    #[doc(alias = "cuMemPoolSetAccess")]
+    pub fn grant_access(&self, peer: &Context) -> Result<()> {
+        self.pool
+            .open_to(peer.device())
+            .map_err(|error| error.doing(format_args!("cannot open the pool to {peer:?}")))?;
+        self.pool.grants.iter().for_each(|grants| grants.add(peer.core()));
+        Ok(())
+    }
+
+    /// The driver's handle, valid while this pool lives.
+    pub fn as_raw(&self) -> CUmemoryPool {
+        self.pool.raw.raw()
+    }
+
+    /// A handle to another library's pool, or to a device's default one, which it never destroys.
+    ///
+    /// # Safety
+    /// `raw` is a pool on `context`'s device, and stays live until this handle and its clones are gone.
+    pub unsafe fn borrow_raw(context: &Context, raw: CUmemoryPool) -> Self {
+        // SAFETY: as the caller promises.
+        let raw = unsafe { Owned::borrowed(context.core(), Raw(raw)) };
+        Self {
+            pool: Arc::new(Pool { raw, grants: Some(Arc::default()) }),
+            context: context.clone(),
+        }
+    }
+
+    /// Takes over a pool.
+    ///
+    /// # Safety
+    /// `raw` is a live pool on `context`'s device that nothing else destroys.
+    pub unsafe fn from_raw(context: &Context, raw: CUmemoryPool) -> Self {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let pool = Self::borrow_raw(context, raw);
+            pool.pool.raw.own();
+            pool
+        }
+    }
+
+    /// Hands over the duty to destroy it. Clones that are left [borrow](Self::borrow_raw) it from now on.
+    pub fn into_raw(self) -> Result<CUmemoryPool> {
+        self.pool.raw.disown().then(|| self.as_raw()).ok_or_else(|| not_owned("pool"))
+    }
+}
+
+impl fmt::Debug for MemoryPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryPool")
+            .field("raw", &self.as_raw())
+            .field("context", &self.context)
+            .finish()
     }
 }

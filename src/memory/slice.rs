@@ -53,6 +53,11 @@ impl<T: Pod> DeviceSlice<T> {
         Self { memory: Memory(allocation), stream, len, element: PhantomData }
     }
 
+    #[cfg(unix)]
+    pub(crate) fn allocation(&self) -> &Allocation {
+        &self.memory.0
+    }
+
     /// The stream that made it, and that will free it.
     pub fn stream(&self) -> &Stream {
         &self.stream

@@ -144,7 +144,7 @@ impl Staging {
         }
         store.pinned += 1;
         drop(store);
-        match Block::pinned(context.core(), CHUNK_BYTES) {
+        match Block::pinned(context.core(), CHUNK_BYTES, 0) {
             Ok(block) => Ok(Some(Lease { staging: self, chunk: Chunk::new(block) })),
             Err(error) => {
                 lock(&self.store).pinned -= 1;

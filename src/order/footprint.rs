@@ -14,6 +14,8 @@ use crate::{Kernel, LaunchConfig};
 pub(crate) struct Needs {
     accesses: Vec<(Arc<Allocation>, Extent)>,
     pub kernel: Option<KernelUse>,
+    /// The textures and surfaces of a node that was built or updated.
+    pub objects: Vec<Kept>,
     /// Nothing is known to be missing from the accesses.
     pub is_complete: bool,
 }
@@ -38,7 +40,7 @@ impl Needs {
     pub fn of<'a>(accesses: impl IntoIterator<Item = Access<'a>>) -> Self {
         let owned = |access: Access<'_>| (access.allocation.clone(), access.extent);
         let accesses = accesses.into_iter().filter(Access::has_bytes).map(owned).collect();
-        Self { accesses, kernel: None, is_complete: true }
+        Self { accesses, kernel: None, objects: Vec::new(), is_complete: true }
     }
 
     /// For a node that is built or updated, and so takes no turn.

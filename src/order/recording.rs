@@ -102,6 +102,7 @@ impl Recording {
             timeline: Timeline::new(&timeline.context, timeline.raw(), None),
             scratch: Arc::default(),
         });
+        stream.green_context().into_iter().for_each(|green| self.keep(green));
         join(&mut turn).inspect_err(|_| {
             turn.leave_recording();
             lock(&self.state).members.pop();

@@ -133,10 +133,7 @@ impl<'a> Claim<'a> {
         let Self { tracker, extent } = self;
         let mut uses = tracker.lock();
         if uses.host_guards.iter().any(|guard| guard.conflicts(extent)) {
-            return Err(error!(
-                Busy,
-                "the host holds a guard on this pinned memory: drop it first"
-            ));
+            return Err(error!(Busy, "the host holds a guard on this memory: drop it first"));
         }
         if uses.is_lent_to_another_thread(extent) {
             return Ok(Some(Obstacle::Loan(self)));
@@ -211,7 +208,7 @@ impl<'a> Claim<'a> {
         let mut uses = self.lock_to_hinder();
         uses.host_guards.push(self.extent);
         if uses.loans_against(self.extent).any(|loan| loan.thread == ThreadTag::current()) {
-            return Err(error!(Busy, "an enclosing with_ptrs declares this pinned memory"));
+            return Err(error!(Busy, "an enclosing with_ptrs declares this memory"));
         }
         drop(uses);
         // A turn that was settled before the guard came may yet begin a loan, hence the second look.

@@ -26,6 +26,10 @@ pub(crate) struct Access<'a> {
 }
 
 impl<'a> Access<'a> {
+    pub fn whole(allocation: &'a Arc<Allocation>, writes: bool) -> Self {
+        Self { allocation, extent: allocation.tracker.whole(writes).extent }
+    }
+
     #[inline]
     pub fn address(self) -> u64 {
         self.allocation.address() + self.extent.start as u64
@@ -175,6 +179,18 @@ impl Timeline {
         }
     }
 
+    /// Makes later work follow `marks`, and stamps nothing. The caller keeps the stream live.
+    pub fn follow(&self, marks: &[Mark]) -> Result<()> {
+        let _current = self.context.enter()?;
+        marks.iter().filter(|mark| !mark.is_on(self)).try_for_each(|mark| {
+            let (mut own, mut other) = self.lock_with(std::slice::from_ref(&mark.timeline));
+            if own.is_frozen() {
+                return Err(error!(RefusedInCapture, "a capture of the stream began meanwhile"));
+            }
+            if own.follows(mark) { Ok(()) } else { own.wait_for(&mut other[0], mark) }
+        })
+    }
+
     /// Locks `self` and the sorted `others`, all in the order of their addresses.
     fn lock_with<'a, 'b>(&'a self, others: &'b [Arc<Self>]) -> (Locked<'a>, Vec<Locked<'b>>) {
         let (before, after) = others.split_at(others.partition_point(|t| Arc::as_ptr(t) < self));
@@ -199,7 +215,7 @@ impl Work {
 
     fn check_captured_by_others<'b>(self, mut all: impl Iterator<Item = Access<'b>>) -> Result<()> {
         // No host guard could hold off the replays of a graph that is not ours.
-        if self.1 == Capturable::Always && !all.any(|access| access.allocation.is_pinned()) {
+        if self.1 == Capturable::Always && !all.any(|access| access.allocation.is_on_host()) {
             return Ok(());
         }
         Err(error!(
@@ -224,6 +240,16 @@ impl<'a> Turn<'a> {
     #[inline]
     pub(super) fn timeline(&self) -> &'a Arc<Timeline> {
         self.timeline
+    }
+
+    /// Whether this work goes into no capture.
+    pub fn runs_now(&self) -> bool {
+        self.runs_now
+    }
+
+    /// Records an event now, so that waits for the work so far do not cover what is queued next.
+    pub fn leave_fence(&mut self) -> Result<()> {
+        self.locked.fence(self.timeline.epoch()).map(drop)
     }
 
     /// The capture that this work goes into.

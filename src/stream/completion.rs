@@ -48,13 +48,9 @@ pub(crate) async fn await_marks(context: &Context, mut marks: Vec<Mark>) -> Resu
     marks.retain(|mark| !mark.is_known_finished());
     if !marks.is_empty() {
         let follower = || {
-            let stream = context.create_stream()?;
-            let _current = context.core().enter()?;
-            // No other thread holds this stream's lock with another, so their order does not matter.
-            marks.iter().try_for_each(|mark| {
-                stream.timeline().lock().wait_for(&mut mark.timeline.lock(), mark)
-            })?;
-            Ok(stream)
+            context
+                .create_stream()
+                .and_then(|stream| stream.timeline().follow(&marks).map(|()| stream))
         };
         Completion::new(context, follower).await?;
         marks.iter().for_each(|mark| mark.timeline.note_finished(mark.epoch));

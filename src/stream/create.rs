@@ -7,15 +7,17 @@ use crate::context::Owned;
 use crate::driver::{call, out, process};
 use crate::error::error;
 use crate::interop::not_owned;
-use crate::order::Timeline;
-use crate::sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUstream, CUstream_flags};
+use crate::order::{Kept, Timeline};
+use crate::sys::{
+    CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUstream, CUstream_flags, Driver,
+};
 use crate::{Context, Result, Stream};
 
 /// Settings for [`Context::create_stream_with`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct StreamOptions {
-    priority: i32,
+    pub(super) priority: i32,
 }
 
 impl StreamOptions {
@@ -41,18 +43,29 @@ impl Context {
     /// A new stream with these settings.
     #[doc(alias = "cuStreamCreateWithPriority")]
     pub fn create_stream_with(&self, options: &StreamOptions) -> Result<Stream> {
-        let (core, flags) = (self.core(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
-        let cu = core.enter_relaxed()?;
         // SAFETY: the call stores a new stream of the current context.
-        let owned = unsafe {
-            Owned::create(core, |raw| {
+        unsafe {
+            self.make_stream(None, |cu, raw, flags| {
                 call!(cu, cuStreamCreateWithPriority(raw, flags, options.priority))
             })
-        }?;
+        }
+    }
+
+    /// # Safety
+    /// If `create` succeeds, it has stored a new stream with those flags, of this context or of `green`.
+    pub(super) unsafe fn make_stream(
+        &self,
+        green: Option<Kept>,
+        create: impl FnOnce(&Driver, &mut CUstream, u32) -> Result<()>,
+    ) -> Result<Stream> {
+        let (core, flags) = (self.core(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        let cu = core.enter_relaxed()?;
+        // SAFETY: as the caller promises.
+        let owned = unsafe { Owned::create(core, |raw| create(&cu, raw, flags)) }?;
         let raw = owned.raw();
-        // SAFETY: it was just made, in the current context.
+        // SAFETY: it was just made, and the context is current.
         unsafe { core.introduce(raw) }?;
-        Ok(self.0.streams.get_or_insert(self, raw, || Timeline::new(core, raw, Some(owned))))
+        Ok(self.0.streams.get_or_insert(self, raw, green, || Timeline::new(core, raw, Some(owned))))
     }
 
     /// The priorities that a stream can have, from the most urgent to the least.
@@ -92,7 +105,7 @@ impl Context {
 
     fn foreign_stream(&self, raw: CUstream) -> Stream {
         let stream =
-            self.0.streams.get_or_insert(self, raw, || Timeline::new(self.core(), raw, None));
+            self.0.streams.get_or_insert(self, raw, None, || Timeline::new(self.core(), raw, None));
         stream.timeline().expose();
         stream
     }
@@ -118,7 +131,7 @@ impl Stream {
         let cu = context.core().enter_relaxed()?;
         // SAFETY: the caller vouches for the stream, and the pointer is to a live handle.
         let owner: CUcontext = out(|owner| unsafe { call!(cu, cuStreamGetCtx(raw, owner)) })?;
-        if owner != context.as_raw() {
+        if owner != context.as_raw() && !context.0.streams.has(raw) {
             return Err(error!(WrongContext, "the stream does not belong to {context:?}"));
         }
         Ok(context.foreign_stream(raw))
@@ -142,6 +155,12 @@ impl Stream {
     /// from now on. It is valid while its context lives.
     pub fn into_raw(self) -> Result<CUstream> {
         process::check_usable()?;
+        if self.green_context().is_some() {
+            return Err(error!(
+                InvalidInput,
+                "a green context's stream cannot be given away, since it needs that"
+            ));
+        }
         self.timeline().disown_stream().then(|| self.as_raw()).ok_or_else(|| not_owned("stream"))
     }
 }

@@ -3,6 +3,7 @@
 mod callback;
 mod completion;
 mod create;
+mod green;
 mod registry;
 
 use std::fmt;
@@ -13,10 +14,11 @@ pub(crate) use self::callback::repeatable;
 pub use self::completion::Completion;
 pub(crate) use self::completion::await_marks;
 pub use self::create::StreamOptions;
+pub use self::green::GreenContext;
 pub(crate) use self::registry::StreamRegistry;
 use crate::driver::release::{UserValue, release};
 use crate::driver::{call, out};
-use crate::order::{Capturable, Timeline, Work};
+use crate::order::{Capturable, Kept, Timeline, Work};
 use crate::sys::{CU_STREAM_LEGACY, CUstream};
 use crate::{Context, Result};
 
@@ -33,6 +35,8 @@ pub struct Stream(Arc<Shared>);
 struct Shared {
     timeline: Arc<Timeline>,
     context: Context,
+    /// The green context that it was made in.
+    green: Option<Kept>,
 }
 
 impl Stream {
@@ -99,6 +103,10 @@ impl Stream {
         &self.0.timeline
     }
 
+    pub(crate) fn green_context(&self) -> Option<Kept> {
+        self.0.green.clone()
+    }
+
     pub(crate) fn is_legacy(&self) -> bool {
         self.timeline().raw() == CU_STREAM_LEGACY
     }
@@ -107,9 +115,12 @@ impl Stream {
 impl Drop for Shared {
     fn drop(&mut self) {
         let (timeline, context) = (self.timeline.clone(), self.context.clone());
+        let green = self.green.take();
         release(move || {
             context.0.streams.forget_dropped(timeline.raw());
-            timeline.close()
+            let (last_work, closed) = (timeline.mark(), timeline.close());
+            green.into_iter().for_each(|green| context.core().retire(last_work.clone(), green));
+            closed
         });
     }
 }

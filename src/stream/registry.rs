@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use super::{Shared, Stream};
 use crate::driver::{lock, process};
 use crate::error::error;
-use crate::order::Timeline;
+use crate::order::{Kept, Timeline};
 use crate::sys::CUstream;
 use crate::{Context, Result};
 
@@ -24,6 +24,7 @@ impl StreamRegistry {
         &self,
         context: &Context,
         raw: CUstream,
+        green: Option<Kept>,
         timeline: impl FnOnce() -> Arc<Timeline>,
     ) -> Stream {
         let mut all = lock(&self.0);
@@ -31,9 +32,14 @@ impl StreamRegistry {
             return Stream(shared);
         }
         let timeline = timeline();
-        let shared = Arc::new(Shared { timeline: timeline.clone(), context: context.clone() });
+        let shared =
+            Arc::new(Shared { timeline: timeline.clone(), context: context.clone(), green });
         all.insert(raw.addr(), Entry { stream: Arc::downgrade(&shared), timeline });
         Stream(shared)
+    }
+
+    pub(super) fn has(&self, raw: CUstream) -> bool {
+        lock(&self.0).get(&raw.addr()).is_some_and(|entry| entry.stream.strong_count() > 0)
     }
 
     pub(super) fn forget_dropped(&self, raw: CUstream) {

@@ -12,10 +12,11 @@ use crate::shell;
 const OLDEST: &str = "12.0";
 
 /// Sources become PTX for `sm_75`, but for these, each with the oldest toolkit and target that serve it.
-const SPECIAL: [(&str, &str, &[&str]); 5] = [
+const SPECIAL: [(&str, &str, &[&str]); 6] = [
     ("callee.cu", OLDEST, &["-arch=sm_75", "-rdc=true"]),
     ("caller.cu", OLDEST, &["-arch=sm_75", "-rdc=true"]),
     ("conditional.cu", "12.4", &["-arch=sm_75"]),
+    ("features.cu", OLDEST, &["-arch=sm_90"]),
     ("hopper.cu", OLDEST, &["-arch=sm_90"]),
     ("poisson.cu", "12.4", &["-arch=sm_75"]),
 ];

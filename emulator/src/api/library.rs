@@ -179,6 +179,9 @@ impl Call {
         Text(name): Text<'_>,
     ) -> Status {
         let module = self.instance(id)?.0;
+        if !module.functions.iter().any(|function| function.is_unified) {
+            return Err(fail!(CUDA_ERROR_INVALID_VALUE, "the library has no unified functions"));
+        }
         let index = module.functions.iter().position(|function| {
             function.is_unified && function.name.as_bytes() == name.to_bytes()
         });

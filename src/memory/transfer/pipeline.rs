@@ -26,7 +26,7 @@ const UNCACHED_DOWNLOAD_BYTES: usize = 2 << 20;
 
 /// Small pieces get the device started sooner, and large ones keep it busier.
 pub(super) fn piece_bytes(total: usize) -> usize {
-    (total / 64).next_power_of_two().clamp(STEP_BYTES, CHUNK_BYTES)
+    (total / 4).next_power_of_two().clamp(STEP_BYTES, CHUNK_BYTES)
 }
 
 /// Part of the user's slice, at most a chunk long.

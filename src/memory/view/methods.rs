@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 use bytemuck::Pod;
 
 use super::{AsView, Chunks, ChunksMut, DeviceView, DeviceViewMut};
-use crate::{DevicePtr, DeviceSlice, DeviceSpan, Global, PinnedSlice, Result};
+use crate::{DevicePtr, DeviceSpan, Result};
 
 /// `$view` is all of `$this`, borrowed for `$life`.
 macro_rules! reading_methods {
@@ -161,17 +161,13 @@ impl<'a, T: Pod> DeviceViewMut<'a, T> {
     }
 }
 
-impl<T: Pod> DeviceSlice<T> {
-    reading_methods!('_, self => self.as_view());
-    writing_methods!();
+macro_rules! owners {
+    ($($name:ident)*) => {$(
+        impl<T: Pod> crate::$name<T> {
+            reading_methods!('_, self => self.as_view());
+            writing_methods!();
+        }
+    )*};
 }
 
-impl<T: Pod> PinnedSlice<T> {
-    reading_methods!('_, self => self.as_view());
-    writing_methods!();
-}
-
-impl<T: Pod> Global<T> {
-    reading_methods!('_, self => self.as_view());
-    writing_methods!();
-}
+owners!(DeviceSlice Global GrowableSlice ManagedSlice PinnedSlice);

@@ -104,8 +104,8 @@ impl<'a, T: Pod> DeviceView<'a, T> {
 }
 
 impl<'a, T: Pod> DeviceViewMut<'a, T> {
-    pub(crate) fn into_access(self) -> Access<'a> {
-        self.0.access(true)
+    pub(crate) fn into_view(self) -> DeviceView<'a, T> {
+        self.0
     }
 }
 

@@ -1,0 +1,295 @@
+//! Virtual memory: addresses and physical memory apart, and mapping one to the other.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use bytemuck::Pod;
+
+use super::Allocation;
+use super::pool::handle_type;
+use super::reach::{Grants, Reach, full_access, location};
+use crate::context::{ContextCore, Destroy, Owned};
+use crate::driver::release::{insist, report};
+use crate::driver::{call, lock, out};
+use crate::error::error;
+use crate::sys::{
+    CUmemAllocationGranularity_flags, CUmemAllocationProp, CUmemAllocationType,
+    CUmemGenericAllocationHandle,
+};
+use crate::{
+    Context, Device, DeviceAttribute, DevicePtr, DeviceView, DeviceViewMut, Error, Result,
+};
+
+/// Device memory that has no address until it is [mapped](AddressRange::map).
+#[doc(alias = "CUmemGenericAllocationHandle")]
+pub struct PhysicalMemory {
+    pub(crate) handle: Owned<Physical>,
+    pub(crate) bytes: usize,
+}
+
+pub(crate) struct Physical(pub CUmemGenericAllocationHandle);
+
+impl Destroy for Physical {
+    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+        // SAFETY: the handle is live. A mapping keeps the memory without it.
+        unsafe { call!(context.driver, cuMemRelease(self.0)) }
+    }
+}
+
+/// Device addresses, parts of which are mapped to memory. Nothing is unmapped until it, the graphs that
+/// touch it and their queued work are gone. [`GrowableSlice`](crate::GrowableSlice) is the easy way to use one.
+///
+/// ```no_run
+/// # let ctx = cudrive::Context::new(0)?;
+/// # let stream = ctx.create_stream()?;
+/// let page = ctx.mapping_granularity()?;
+/// let mut range = ctx.reserve_addresses(100 * page)?;
+/// range.map(99 * page, ctx.alloc_physical(page)?).map_err(|(error, _)| error)?;
+/// stream.fill(&mut range.view_mut::<u8>(99 * page..100 * page)?, 1)?;
+/// # Ok::<(), cudrive::Error>(())
+/// ```
+pub struct AddressRange {
+    pub(super) allocation: Arc<Allocation>,
+    reservation: Arc<Owned<Reservation>>,
+    grants: Arc<Grants>,
+    /// Those that can address it, which start with its own.
+    devices: Vec<Device>,
+    context: Context,
+}
+
+struct Reservation {
+    start: u64,
+    bytes: usize,
+    /// Each mapping's length, by its offset.
+    mappings: Mutex<BTreeMap<usize, usize>>,
+}
+
+impl Destroy for Reservation {
+    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+        // SAFETY: these are its mappings and its addresses, and its owner has outlasted their uses.
+        unsafe {
+            let unmap = |(&offset, &bytes)| {
+                call!(context.driver, cuMemUnmap(self.start + offset as u64, bytes))
+            };
+            lock(&self.mappings).iter().map(unmap).fold(Ok(()), Result::and)?;
+            call!(context.driver, cuMemAddressFree(self.start, self.bytes))
+        }
+    }
+}
+
+impl Context {
+    /// The bytes that the sizes and offsets of mappings are a multiple of, usually 2 MiB.
+    #[doc(alias = "cuMemGetAllocationGranularity")]
+    pub fn mapping_granularity(&self) -> Result<usize> {
+        let (cu, properties) = (self.core().enter_relaxed()?, self.physical_properties(false)?);
+        let least = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
+        // SAFETY: both pointers are to live values.
+        out(|bytes| unsafe { call!(cu, cuMemGetAllocationGranularity(bytes, &properties, least)) })
+    }
+
+    /// Reserves at least `bytes` of addresses, which takes no memory.
+    #[doc(alias = "cuMemAddressReserve")]
+    pub fn reserve_addresses(&self, bytes: usize) -> Result<AddressRange> {
+        let (cu, bytes) = (self.core().enter_relaxed()?, self.whole_pages(bytes)?);
+        // SAFETY: the pointer is to a live integer.
+        let start = out(|start| unsafe { call!(cu, cuMemAddressReserve(start, bytes, 0, 0, 0)) })
+            .map_err(|error| {
+            error.doing(format_args!("cannot reserve {bytes} bytes of addresses"))
+        })?;
+        // SAFETY: the addresses were just reserved, and views are given only of what is mapped.
+        let (reservation, allocation) = unsafe {
+            let reservation = Arc::new(Owned::new(
+                self.core(),
+                Reservation { start, bytes, mappings: Mutex::default() },
+            ));
+            (
+                reservation.clone(),
+                Allocation::foreign(self.core(), start, bytes, None, Some(reservation)),
+            )
+        };
+        let grants = Arc::<Grants>::default();
+        let allocation = Arc::new(allocation.reachable_by(Reach::Granted(grants.clone())));
+        Ok(AddressRange {
+            allocation,
+            reservation,
+            grants,
+            devices: vec![self.device()],
+            context: self.clone(),
+        })
+    }
+
+    /// Allocates at least `bytes`, whose values are unspecified.
+    #[doc(alias = "cuMemCreate")]
+    pub fn alloc_physical(&self, bytes: usize) -> Result<PhysicalMemory> {
+        self.create_physical(bytes, false)
+    }
+
+    pub(crate) fn create_physical(&self, bytes: usize, shareable: bool) -> Result<PhysicalMemory> {
+        let (bytes, properties) = (self.whole_pages(bytes)?, self.physical_properties(shareable)?);
+        self.make_room_for(bytes, "device", || {
+            let cu = self.core().enter_relaxed()?;
+            // SAFETY: both pointers are to live values, and the handle that the call stores is new.
+            unsafe {
+                let handle = out(|handle| call!(cu, cuMemCreate(handle, bytes, &properties, 0)))?;
+                Ok(PhysicalMemory { handle: Owned::new(self.core(), Physical(handle)), bytes })
+            }
+        })
+    }
+
+    fn whole_pages(&self, bytes: usize) -> Result<usize> {
+        let rounded = bytes.max(1).checked_next_multiple_of(self.mapping_granularity()?);
+        rounded
+            .filter(|&bytes| isize::try_from(bytes).is_ok())
+            .ok_or_else(|| error!(InvalidInput, "{bytes} bytes are more than can exist"))
+    }
+
+    fn physical_properties(&self, shareable: bool) -> Result<CUmemAllocationProp> {
+        if self.device().attribute(DeviceAttribute::VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? == 0 {
+            return Err(error!(Unsupported, "the device has no virtual memory management"));
+        }
+        Ok(CUmemAllocationProp {
+            type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            requestedHandleTypes: handle_type(shareable),
+            location: location(self.device()),
+            ..Default::default()
+        })
+    }
+}
+
+impl PhysicalMemory {
+    /// Its size, which is a multiple of the granularity.
+    pub fn byte_len(&self) -> usize {
+        self.bytes
+    }
+
+    /// The driver's handle, valid while this lives.
+    pub fn as_raw(&self) -> CUmemGenericAllocationHandle {
+        self.handle.0
+    }
+}
+
+impl AddressRange {
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Its size, mapped or not.
+    pub fn byte_len(&self) -> usize {
+        self.reservation.bytes
+    }
+
+    /// Its first address.
+    pub fn as_ptr(&self) -> DevicePtr<u8> {
+        DevicePtr::from_raw(self.reservation.start)
+    }
+
+    /// Maps all of `memory` at `offset`, for reading and writing. It takes the memory, so that no two
+    /// addresses share their bytes. That comes back with the error if this fails.
+    #[doc(alias = "cuMemMap")]
+    pub fn map(
+        &mut self,
+        offset: usize,
+        memory: PhysicalMemory,
+    ) -> Result<(), (Error, PhysicalMemory)> {
+        let bytes = memory.bytes;
+        self.try_map(offset, &memory).map_err(|error| {
+            (error.doing(format_args!("cannot map {bytes} bytes at offset {offset}")), memory)
+        })
+    }
+
+    fn try_map(&mut self, offset: usize, memory: &PhysicalMemory) -> Result<()> {
+        let (cu, page) =
+            (self.context.core().enter_relaxed()?, self.context.mapping_granularity()?);
+        let (end, mut mappings) =
+            (offset.saturating_add(memory.bytes), lock(&self.reservation.mappings));
+        if !offset.is_multiple_of(page) || end > self.byte_len() {
+            return Err(error!(
+                InvalidInput,
+                "that must be a multiple of {page}, and they must lie within {} bytes",
+                self.byte_len()
+            ));
+        } else if mappings
+            .range(..end)
+            .next_back()
+            .is_some_and(|(start, bytes)| start + bytes > offset)
+        {
+            return Err(error!(InvalidInput, "some of them are mapped already"));
+        }
+        let (address, access) = (
+            self.reservation.start + offset as u64,
+            Vec::from_iter(self.devices.iter().copied().map(full_access)),
+        );
+        // SAFETY: the addresses are reserved and free, the handle is live, and nothing uses the mapping yet.
+        unsafe {
+            call!(cu, cuMemMap(address, memory.bytes, 0, memory.as_raw(), 0))?;
+            call!(cu, cuMemSetAccess(address, memory.bytes, access.as_ptr(), access.len()))
+                .inspect_err(|_| report(insist(|| call!(cu, cuMemUnmap(address, memory.bytes)))))?;
+        }
+        mappings.insert(offset, memory.bytes);
+        Ok(())
+    }
+
+    /// Lets `peer`'s work use what is mapped, now or later.
+    #[doc(alias = "cuMemSetAccess")]
+    pub fn grant_access(&mut self, peer: &Context) -> Result<()> {
+        if !self.devices.contains(&peer.device()) {
+            let (cu, access) = (self.context.core().enter_relaxed()?, full_access(peer.device()));
+            for (&offset, &bytes) in &*lock(&self.reservation.mappings) {
+                // SAFETY: this is a mapping, and there is one description.
+                unsafe {
+                    call!(
+                        cu,
+                        cuMemSetAccess(self.reservation.start + offset as u64, bytes, &access, 1)
+                    )
+                }?;
+            }
+            self.devices.push(peer.device());
+        }
+        self.grants.add(peer.core());
+        Ok(())
+    }
+
+    /// These bytes as elements of `T`, if all of them are mapped.
+    pub fn view<T: Pod>(&self, bytes: Range<usize>) -> Result<DeviceView<'_, T>> {
+        crate::driver::process::check_usable()?;
+        let view =
+            DeviceView::<u8>::whole(&self.allocation, self.byte_len()).try_slice(bytes.clone())?;
+        let (mappings, mut covered) = (lock(&self.reservation.mappings), bytes.start);
+        while covered < bytes.end {
+            let end = mappings
+                .range(..=covered)
+                .next_back()
+                .map(|(start, len)| start + len)
+                .filter(|&end| end > covered);
+            covered = end
+                .ok_or_else(|| error!(InvalidInput, "byte {covered} of the range is not mapped"))?;
+        }
+        view.cast()
+    }
+
+    /// As [`view`](Self::view), for work that writes.
+    pub fn view_mut<T: Pod>(&mut self, bytes: Range<usize>) -> Result<DeviceViewMut<'_, T>> {
+        self.view(bytes).map(|view| view.shared_mut())
+    }
+}
+
+impl fmt::Debug for PhysicalMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PhysicalMemory")
+            .field("raw", &self.as_raw())
+            .field("bytes", &self.bytes)
+            .finish()
+    }
+}
+
+impl fmt::Debug for AddressRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AddressRange")
+            .field("ptr", &self.as_ptr())
+            .field("bytes", &self.byte_len())
+            .finish()
+    }
+}

@@ -1,0 +1,48 @@
+//! Which other contexts can address a piece of memory.
+
+use std::sync::{Arc, Mutex};
+
+use crate::Device;
+use crate::context::ContextCore;
+use crate::driver::lock;
+use crate::sys::{CUmemAccess_flags, CUmemAccessDesc, CUmemLocation, CUmemLocationType};
+
+pub(crate) enum Reach {
+    Everyone,
+    /// Those with peer access to its context.
+    Peers,
+    Granted(Arc<Grants>),
+    Nobody,
+}
+
+/// Contexts that were given access. It is never taken back, since queued work and graphs may rely on it.
+#[derive(Default)]
+pub(crate) struct Grants(Mutex<Vec<u64>>);
+
+impl Grants {
+    pub fn add(&self, context: &ContextCore) {
+        if !self.has(context) {
+            lock(&self.0).push(context.id);
+        }
+    }
+
+    pub fn has(&self, context: &ContextCore) -> bool {
+        lock(&self.0).contains(&context.id)
+    }
+}
+
+pub(crate) fn location(device: Device) -> CUmemLocation {
+    let mut location = CUmemLocation {
+        type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+        ..Default::default()
+    };
+    location.__bindgen_anon_1.id = device.as_raw();
+    location
+}
+
+pub(crate) fn full_access(device: Device) -> CUmemAccessDesc {
+    CUmemAccessDesc {
+        location: location(device),
+        flags: CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+    }
+}

@@ -1,0 +1,120 @@
+//! Writing a word in a stream's order, and holding a stream back until a word has a value.
+
+use bytemuck::Pod;
+
+use super::{AsView, AsViewMut, DeviceView};
+use crate::driver::{call, process};
+use crate::error::error;
+use crate::order::{Access, Capturable, Mark, Work};
+use crate::sealed::Sealed;
+use crate::sys::CUstreamWaitValue_flags as Raw;
+use crate::{Result, Stream};
+
+/// `u32` or `u64`.
+pub trait Word: Pod + Into<u64> + Sealed {}
+
+impl Sealed for u32 {}
+impl Sealed for u64 {}
+impl Word for u32 {}
+impl Word for u64 {}
+
+/// What [`Stream::wait_value`] waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Until<T> {
+    /// The word is this.
+    Equal(T),
+    /// The word has reached this, as a counter that may wrap around: their signed difference is not negative.
+    Reached(T),
+    /// The word has one of these bits set.
+    AnyBit(T),
+}
+
+impl Stream {
+    /// Sets `word`, which has one element, after the work queued so far and its writes are visible.
+    #[doc(alias = "cuStreamWriteValue32", alias = "cuStreamWriteValue64")]
+    pub fn write_value<T: Word>(&self, word: &mut impl AsViewMut<T>, value: T) -> Result<()> {
+        let (access, value) = (self.one_word(word.as_view(), true)?, value.into());
+        let turn = self.timeline().turn(Work("write a value", Capturable::Always), [access])?;
+        // SAFETY: the word is live and aligned, and the turn tracks it.
+        unsafe {
+            match size_of::<T>() {
+                4 => call!(
+                    turn,
+                    cuStreamWriteValue32_v2(turn.stream(), access.address(), value as u32, 0)
+                ),
+                _ => {
+                    call!(turn, cuStreamWriteValue64_v2(turn.stream(), access.address(), value, 0))
+                }
+            }
+        }
+    }
+
+    /// Holds later work back until `word`, which has one element, is as `until` says.
+    ///
+    /// The wait follows earlier writes of the word, and later ones do not wait for it: they are what ends it.
+    /// Nothing else knows of this order, so the writer must not wait for this stream's later work. If the
+    /// value never comes, the stream never goes on. A capture of it first waits for the earlier writes.
+    ///
+    /// ```no_run
+    /// # let ctx = cudrive::Context::new(0)?;
+    /// # let stream = ctx.create_stream()?;
+    /// let mut flag = ctx.alloc_pinned::<u32>(1)?;
+    /// stream.wait_value(&flag, cudrive::Until::Equal(1))?;
+    /// flag.write()?[0] = 1; // the stream goes on
+    /// # Ok::<(), cudrive::Error>(())
+    /// ```
+    #[doc(alias = "cuStreamWaitValue32", alias = "cuStreamWaitValue64")]
+    pub fn wait_value<T: Word>(&self, word: &impl AsView<T>, until: Until<T>) -> Result<()> {
+        let (value, flags) = match until {
+            Until::Equal(value) => (value.into(), Raw::CU_STREAM_WAIT_VALUE_EQ.0),
+            Until::Reached(value) => (value.into(), Raw::CU_STREAM_WAIT_VALUE_GEQ.0),
+            Until::AnyBit(value) => (value.into(), Raw::CU_STREAM_WAIT_VALUE_AND.0),
+        };
+        let (access, work) = (
+            self.one_word(word.as_view(), false)?,
+            Work("wait on a value", Capturable::ByThisCrate),
+        );
+        process::check_usable()?;
+        let earlier_writes = access.claim().conflicts();
+        if self.timeline().turn(work, [])?.runs_now() {
+            self.timeline().follow(&earlier_writes)?;
+        } else {
+            earlier_writes.iter().try_for_each(Mark::wait)?;
+        }
+        let mut turn = self.timeline().turn(work, [])?;
+        turn.keep_if_captured(|| access.allocation.clone());
+        // A writer may have to wait for this stream's earlier work, and must not wait for more.
+        turn.leave_fence()?;
+        // SAFETY: the word is live and aligned, and is kept until the wait has ended.
+        unsafe {
+            match size_of::<T>() {
+                4 => call!(
+                    turn,
+                    cuStreamWaitValue32_v2(turn.stream(), access.address(), value as u32, flags)
+                ),
+                _ => call!(
+                    turn,
+                    cuStreamWaitValue64_v2(turn.stream(), access.address(), value, flags)
+                ),
+            }
+        }?;
+        let mark = turn.runs_now().then(|| turn.mark());
+        drop(turn);
+        mark.into_iter()
+            .for_each(|mark| self.context().core().retire(mark, access.allocation.clone()));
+        Ok(())
+    }
+
+    fn one_word<'a, T: Word>(&self, word: DeviceView<'a, T>, writes: bool) -> Result<Access<'a>> {
+        if word.len() != 1 {
+            return Err(error!(
+                InvalidInput,
+                "a value needs a view of one element, and this has {}",
+                word.len()
+            ));
+        }
+        let access = word.access(writes);
+        access.allocation.check_reachable(self.context().core(), "the word").map(|()| access)
+    }
+}

@@ -1,0 +1,152 @@
+//! Parts of a GPU's multiprocessors.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use crate::context::Owned;
+use crate::driver::{self, Raw, call, lock, out};
+use crate::error::error;
+use crate::sys::{
+    CUdevResource, CUdevResourceType, CUgreenCtx, CUgreenCtx_st, CUgreenCtxCreate_flags,
+};
+use crate::{Context, Result, Stream, StreamOptions, Version};
+
+/// Some of a GPU's multiprocessors, to which its streams' kernels keep. It is cheap to clone.
+///
+/// Those are ordinary streams of the context that was split, so its buffers, kernels and events work on them.
+///
+/// ```no_run
+/// let ctx = cudrive::Context::new(0)?;
+/// let (urgent, rest) = ctx.split(1, 16)?;
+/// let (quick, bulk) = (urgent[0].create_stream()?, rest.expect("some are left").create_stream()?);
+/// # Ok::<(), cudrive::Error>(())
+/// ```
+#[derive(Clone)]
+#[doc(alias = "CUgreenCtx")]
+pub struct GreenContext {
+    /// Before CUDA 13.5, the driver does not lock one itself.
+    raw: Arc<Mutex<Owned<Raw<CUgreenCtx_st>>>>,
+    multiprocessors: u32,
+    context: Context,
+}
+
+fn multiprocessors(resource: &CUdevResource) -> u32 {
+    // SAFETY: only resources of this type are made here, and any bytes are a count.
+    unsafe { resource.__bindgen_anon_1.sm.smCount }
+}
+
+impl Context {
+    /// Splits the GPU into `count` disjoint parts of at least `multiprocessors` each, which the driver rounds
+    /// up, and the rest if there is any. It needs a primary context and a driver for CUDA 12.5.
+    #[doc(alias = "cuDevSmResourceSplitByCount", alias = "cuGreenCtxCreate")]
+    pub fn split(
+        &self,
+        count: u32,
+        multiprocessors: u32,
+    ) -> Result<(Vec<GreenContext>, Option<GreenContext>)> {
+        driver::require(Version::new(12, 5), "a green context")?;
+        if !self.is_primary() {
+            return Err(error!(InvalidInput, "only a primary context can be split"));
+        }
+        let (cu, kind) = (self.core().enter_relaxed()?, CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
+        // SAFETY: the pointer is to a live resource.
+        let whole = out(|whole| unsafe {
+            call!(cu, cuDeviceGetDevResource(self.device().as_raw(), whole, kind))
+        })?;
+        let total = self::multiprocessors(&whole);
+        let too_many = || {
+            error!(
+                InvalidInput,
+                "cannot make {count} parts of {multiprocessors} from {total} multiprocessors"
+            )
+        };
+        if !(1..=u64::from(total)).contains(&(u64::from(count) * u64::from(multiprocessors))) {
+            return Err(too_many());
+        }
+        let (mut parts, mut made, mut rest) =
+            (vec![CUdevResource::default(); count as usize], count, CUdevResource::default());
+        // SAFETY: there is room for that many parts, and the other pointers are to live values.
+        unsafe {
+            call!(
+                cu,
+                cuDevSmResourceSplitByCount(
+                    parts.as_mut_ptr(),
+                    &mut made,
+                    &whole,
+                    &mut rest,
+                    0,
+                    multiprocessors
+                )
+            )
+        }?;
+        if made < count {
+            return Err(too_many());
+        }
+        let create = |part: &mut CUdevResource| {
+            let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
+            // SAFETY: there is one resource, and the second call stores a new green context.
+            let raw = unsafe {
+                let description =
+                    out(|description| call!(cu, cuDevResourceGenerateDesc(description, part, 1)))?;
+                Owned::create(self.core(), |raw| {
+                    call!(cu, cuGreenCtxCreate(raw, description, self.device().as_raw(), flags))
+                })?
+            };
+            Ok(GreenContext {
+                raw: Arc::new(raw.into()),
+                multiprocessors: self::multiprocessors(part),
+                context: self.clone(),
+            })
+        };
+        let has_rest = rest.type_ == kind && self::multiprocessors(&rest) > 0;
+        Ok((
+            parts.iter_mut().map(create).collect::<Result<_>>()?,
+            has_rest.then(|| create(&mut rest)).transpose()?,
+        ))
+    }
+}
+
+impl GreenContext {
+    /// The context that was split.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// The number of its multiprocessors.
+    pub fn multiprocessor_count(&self) -> u32 {
+        self.multiprocessors
+    }
+
+    /// A new stream, which keeps it alive. A graph that is captured on one keeps to it too.
+    #[doc(alias = "cuGreenCtxStreamCreate")]
+    pub fn create_stream(&self) -> Result<Stream> {
+        self.create_stream_with(&StreamOptions::new())
+    }
+
+    /// A new stream with these settings.
+    pub fn create_stream_with(&self, options: &StreamOptions) -> Result<Stream> {
+        // SAFETY: the green context is live and locked, and the call stores a new stream in it.
+        unsafe {
+            self.context.make_stream(Some(self.raw.clone()), |cu, raw, flags| {
+                call!(
+                    cu,
+                    cuGreenCtxStreamCreate(raw, lock(&self.raw).raw(), flags, options.priority)
+                )
+            })
+        }
+    }
+
+    /// The driver's handle, valid while this green context lives.
+    pub fn as_raw(&self) -> CUgreenCtx {
+        lock(&self.raw).raw()
+    }
+}
+
+impl fmt::Debug for GreenContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GreenContext")
+            .field("multiprocessors", &self.multiprocessors)
+            .field("context", &self.context)
+            .finish()
+    }
+}
