@@ -12,7 +12,9 @@ mode=$1
 case $mode in test | examples | sanitize | bench) ;; *) usage ;; esac
 mkdir -p -- "$2" && out=$(cd -- "$2" && pwd) || exit
 shift 2
-cd -- "$(dirname -- "$0")" || exit
+programs=$(mktemp -d) || exit
+trap 'rm -r -- "$programs"' EXIT
+tar -xzf "$(dirname -- "$0")/programs.tar.gz" -C "$programs" && cd -- "$programs" || exit
 export CUDRIVE_BACKEND=gpu
 
 failed=0
@@ -21,11 +23,16 @@ attempt() {
     timeout 1200 "$@" || { echo "== FAILED: $*"; failed=1; }
 }
 
-# Tests that the sanitizer can't run: deliberate faults and leaks at exit, long runs, and unloading during
-# a capture, which it turns into a wait that kills the capture. The rest here never use the GPU.
-unfit='faults::|at_exit|long_run|unloading_code|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|two_devices::'
+# Tests that the sanitizer can't run: deliberate faults, leaks at exit and long runs.
+unfit='faults::|at_exit|long_run'
+# It turns unloading into a wait that kills a capture, and does not support conditional nodes in loops.
+unfit+='|unloading_code|loops_nest'
+# It makes some calls wait for a kernel, which in these waits for the host.
+unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_early|stream_values::.*wait'
+# These never use the GPU.
+unfit+='|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|two_devices::'
 # Tests with graphs that branch, in which its check of stream order faults even correct programs.
-branching='graph_(building|conditions)::|parallelize::|random_programs::on_|joined_streams|event_midway|a_bad_update|starts_early'
+branching='graph_(building|conditions)::|parallelize::|random_programs::on_|joined_streams|event_midway|a_bad_update|an_export_that_ends'
 
 # A process for each module and setting, since a fault fails all later tests in its process.
 sanitize() {

@@ -19,7 +19,10 @@ fn batch(data: &[f32]) -> usize {
 
 /// Values that differ from piece to piece, so that a misplaced piece shows.
 pub fn pattern(bytes: usize) -> Vec<f32> {
-    (0..bytes / 4).map(|index| (index % 1_000_003) as f32).collect()
+    let period = Vec::from_iter((0..1_000_003).map(|index| index as f32));
+    let mut values = period.repeat((bytes / 4).div_ceil(period.len()));
+    values.truncate(bytes / 4);
+    values
 }
 
 /// A buffer, and then its stream, which is the order in which they must be dropped.

@@ -1,5 +1,6 @@
 //! Rows for the cost of single calls.
 
+use std::collections::VecDeque;
 use std::ptr::null_mut;
 use std::sync::Barrier;
 use std::time::Instant;
@@ -12,6 +13,7 @@ use crate::measure::{Round, time_each};
 /// Few enough that the driver's queue never fills, which would time the device and not the host.
 const CALLS: usize = 200;
 const LEN: usize = 256;
+const STREAMS: usize = 8;
 const THREADS: usize = 8;
 
 /// A stream, and buffers for `1 + 2`. They are dropped before it.
@@ -50,36 +52,49 @@ impl<A: Api> Sum<A> {
     }
 }
 
-pub fn launch<A: Api>(api: &A) -> Result<Option<Round<'_>>> {
-    let mut work = Sum::new(api)?;
+/// Rounds that take turns on several streams, since some streams are faster than others.
+fn in_turns<'a, A: Api>(
+    api: &A,
+    mut round: impl FnMut(&mut Sum<A>, bool) -> Result<f64> + 'a,
+) -> Result<Option<Round<'a>>>
+where
+    A: 'a,
+{
+    let mut all = (0..STREAMS).map(|_| Sum::new(api)).collect::<Result<VecDeque<_>>>()?;
     Ok(Some(Box::new(move |check| {
+        all.rotate_left(1);
+        let turns = if check { STREAMS } else { 1 };
+        all.iter_mut().take(turns).try_fold(0.0, |_, work| round(work, check))
+    })))
+}
+
+pub fn launch<A: Api>(api: &A) -> Result<Option<Round<'_>>> {
+    in_turns(api, |work, check| {
         let time = time_each(CALLS, || work.launch(api, None))?;
         work.finish(api, check.then_some(&work.sum)).map(|()| time)
-    })))
+    })
 }
 
 /// cudarc makes its context current at the first call, and leaves it so.
 pub fn launch_with_no_context<'a, A: Api>(api: &'a A, raw: &'a Raw) -> Result<Option<Round<'a>>> {
-    let mut work = Sum::new(api)?;
-    Ok(Some(Box::new(move |check| {
+    in_turns(api, |work, check| {
         call!(raw.driver, cuCtxSetCurrent(null_mut()))?;
         let time = time_each(CALLS, || work.launch(api, None))?;
         call!(raw.driver, cuCtxSetCurrent(raw.context))?;
         work.finish(api, check.then_some(&work.sum)).map(|()| time)
-    })))
+    })
 }
 
 /// Allocates `len` elements, launches and drops them; and then waits if `waits`.
 pub fn allocate_and_launch<A: Api>(api: &A, len: usize, waits: bool) -> Result<Option<Round<'_>>> {
-    let work = Sum::new(api)?;
-    Ok(Some(Box::new(move |check| {
+    in_turns(api, move |work, check| {
         let time = time_each(if waits { CALLS / 10 } else { CALLS }, || {
             drop(work.launch_into_new(api, len)?);
             if waits { api.synchronize(&work.stream) } else { Ok(()) }
         })?;
         let last = check.then(|| work.launch_into_new(api, len)).transpose()?;
         work.finish(api, last.as_ref()).map(|()| time)
-    })))
+    })
 }
 
 /// The time from the first thread's start to the last one's end, for each launch of any thread.

@@ -9,13 +9,20 @@ pub struct Config {
     pub(crate) version: u32,
     pub(crate) devices: usize,
     pub(crate) pools: bool,
+    pub(crate) peers: bool,
     pub(crate) memory: usize,
 }
 
 impl Config {
-    /// The defaults: a CUDA 13.5 driver, and two devices with pools and 4 GiB each.
+    /// The defaults: a CUDA 13.5 driver, and two devices that can be peers, with pools and 4 GiB each.
     pub const fn new() -> Self {
-        Self { version: cudrive_sys::CUDA_VERSION, devices: 2, pools: true, memory: 4 << 30 }
+        Self {
+            version: cudrive_sys::CUDA_VERSION,
+            devices: 2,
+            pools: true,
+            peers: true,
+            memory: 4 << 30,
+        }
     }
 
     /// Poses as this driver, which lacks the later functions and PTX versions.
@@ -33,6 +40,12 @@ impl Config {
     /// Whether the devices have memory pools.
     pub fn pools(mut self, present: bool) -> Self {
         self.pools = present;
+        self
+    }
+
+    /// Whether a device can be given access to another's memory.
+    pub fn peers(mut self, possible: bool) -> Self {
+        self.peers = possible;
         self
     }
 

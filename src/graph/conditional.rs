@@ -44,13 +44,14 @@ impl Graph {
     /// graph must use it. It needs a driver for CUDA 12.3.
     #[doc(alias = "cuGraphConditionalHandleCreate")]
     pub fn create_condition(&self, initial: u32) -> Result<Condition> {
-        let (open, context, flags) =
+        let (mut open, context, flags) =
             (self.open()?, self.context.as_raw(), CU_GRAPH_COND_ASSIGN_DEFAULT);
         // SAFETY: the graph is live and locked, and the pointer is to a live integer.
-        out(|raw| unsafe {
+        let raw = out(|raw| unsafe {
             call!(open, cuGraphConditionalHandleCreate(raw, self.as_raw(), context, initial, flags))
-        })
-        .map(|raw| Condition { raw, graph: self.part.id })
+        })?;
+        open.state.conditions.insert(raw);
+        Ok(Condition { raw, graph: self.part.id })
     }
 
     /// Adds a node that runs its body if `condition` is not zero.

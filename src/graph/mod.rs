@@ -13,7 +13,7 @@ mod params;
 mod raw;
 mod update;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -66,6 +66,8 @@ struct State {
     kept: KeptSet,
     /// By conditional node.
     bodies: HashMap<Node, Vec<Part>>,
+    /// The handles of its conditions, and its bodies'.
+    conditions: HashSet<u64>,
     /// The graph that this is a clone of.
     original: Option<GraphId>,
 }
@@ -123,8 +125,9 @@ impl Context {
 impl Graph {
     fn new(context: &Context, id: GraphId, graph: Owned<Raw<CUgraph_st>>) -> Self {
         let part = Part { id, raw: graph.raw().expose_provenance() };
-        let (kept, bodies, footprint) = Default::default();
-        let state = State { graph, health: Health::Whole, kept, bodies, original: None };
+        let (kept, bodies, conditions, footprint) = Default::default();
+        let state =
+            State { graph, health: Health::Whole, kept, bodies, conditions, original: None };
         Self {
             part,
             root: Arc::new(Root { id, state: Mutex::new(state) }),

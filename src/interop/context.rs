@@ -13,8 +13,8 @@ impl Context {
     /// as the CUDA runtime's is, this is the same as [`new`](Self::new).
     ///
     /// # Safety
-    /// `raw` is a live context. Unless it is a primary one, it stays so until this handle, its clones
-    /// and all that was made with them have been dropped.
+    /// `raw` is a live context. Unless it is a primary one, it stays so until this handle, its clones,
+    /// all that was made with them, and any other context's memory that their streams have used are gone.
     pub unsafe fn borrow_raw(raw: CUcontext) -> Result<Self> {
         if let Some(known) = Self::find(|core| core.raw() == raw)? {
             return Ok(known);
@@ -60,7 +60,7 @@ impl Context {
     }
 
     /// Hands over one retain of a primary context, or the duty to destroy a created one, which other
-    /// handles then only borrow.
+    /// handles then only borrow: see [`borrow_raw`](Self::borrow_raw) for when it may be destroyed.
     pub fn into_raw(self) -> Result<CUcontext> {
         let (core, _relaxed) = (self.core(), Relaxed::new(driver::get()?)?);
         if core.is_primary() {

@@ -29,6 +29,9 @@ impl Stream {
     ///
     /// When the result is dropped, the work that is queued on this stream by then counts as a use: later
     /// uses and the free follow it. Until then, only work on this stream is in order with the other code's.
+    ///
+    /// A graph owns the buffer if the result was made or dropped during its capture. For another that
+    /// uses it, give the result to [`Graph::keep_alive`](crate::Graph::keep_alive).
     pub fn export<T: Pod>(&self, buffer: &impl AsView<T>) -> Result<Exported<T>> {
         self.export_view(buffer.as_view(), false)
     }
@@ -67,7 +70,7 @@ impl<T> Drop for Exported<T> {
         let (allocation, extent, stream) =
             (self.allocation.clone(), self.extent, self.stream.clone());
         release(move || {
-            Access { allocation: &allocation, extent }.claim().stamp_queued_work(stream.timeline());
+            stream.timeline().note_foreign_work(Access { allocation: &allocation, extent });
             Ok(())
         });
     }

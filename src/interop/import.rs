@@ -10,7 +10,7 @@ use crate::driver::call;
 use crate::driver::release::UserValue;
 use crate::error::error;
 use crate::memory::{Allocation, Reach};
-use crate::order::Kept;
+use crate::order::{Access, Kept};
 use crate::sys::{CUmemoryPool, CUmemorytype, CUpointer_attribute as Attribute};
 use crate::{DeviceSlice, DeviceSpan, Result, Stream};
 
@@ -88,8 +88,9 @@ impl Stream {
     }
 
     fn adopt<T: Pod>(&self, allocation: Allocation, len: usize) -> DeviceSlice<T> {
-        allocation.tracker.whole(true).stamp_queued_work(self.timeline());
-        DeviceSlice::new(Arc::new(allocation), self.clone(), len)
+        let allocation = Arc::new(allocation);
+        self.timeline().note_foreign_work(Access::whole(&allocation, true));
+        DeviceSlice::new(allocation, self.clone(), len)
     }
 
     /// The span's address and bytes, if the driver knows them as this device's, and whether a pool has them.

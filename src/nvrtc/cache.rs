@@ -23,7 +23,7 @@ type Key = [u8; 32];
 /// A folder of compiled code, which any number of processes can share.
 ///
 /// An entry serves only the same NVRTC, source, options, headers and contents of included files. Source
-/// that names an included file by a macro, or uses `__DATE__` or `__TIME__`, is not cached. A damaged
+/// that names an included file by a macro, or uses `__DATE__` or `__TIME__`, is not cached; nor is any on Windows if only `PATH` finds NVRTC. A damaged
 /// entry is a miss, and a folder that can't be written only makes compiling slow.
 ///
 /// Whoever can write to the folder can choose the code that runs, so keep it private.
@@ -137,8 +137,8 @@ fn checksum(key: &Key, body: &[u8]) -> Key {
 fn key_of(job: &Job<'_>) -> Option<Key> {
     let (options, files, mut hasher) = (job.options, includes::reachable(job)?, Sha256::new());
     // The version has no patch level, so the file stands for that.
-    let file = fs::metadata(&job.nvrtc.path).ok().map(|file| (file.len(), file.modified().ok()));
-    let compiler = (job.nvrtc.version, &job.nvrtc.path, file);
+    let file = fs::metadata(&job.nvrtc.path).ok()?;
+    let compiler = (job.nvrtc.version, &job.nvrtc.path, file.len(), file.modified().ok());
     let settings = (options.name(), &job.flags, &options.headers, &options.name_expressions);
     let described = format!(
         "{compiler:?} {settings:?} {:?}",

@@ -1,6 +1,7 @@
 //! Where NVRTC and its headers may be.
 
 use std::env;
+use std::ffi::c_void;
 use std::path::{Path, PathBuf};
 
 use super::NVRTC_VARIABLE;
@@ -66,6 +67,28 @@ pub(super) fn candidates() -> Vec<PathBuf> {
     let files =
         dirs.filter(|dir| dir.is_absolute()).flat_map(|dir| NAMES.map(|name| dir.join(name)));
     files.filter(|file| file.is_file()).chain(NAMES.map(PathBuf::from)).collect()
+}
+
+/// The file that `function` was loaded from, which the system's search does not tell.
+#[cfg(unix)]
+pub(super) fn file_of(function: *const c_void) -> Option<PathBuf> {
+    use std::ffi::{CStr, OsStr, c_char, c_int};
+    use std::os::unix::ffi::OsStrExt;
+
+    unsafe extern "C" {
+        fn dladdr(address: *const c_void, info: *mut [*const c_char; 4]) -> c_int;
+    }
+    let mut info = [std::ptr::null(); 4];
+    // SAFETY: a `Dl_info` is four pointers, and the first is null or the name of a loaded file.
+    let name = unsafe {
+        (dladdr(function, &mut info) != 0 && !info[0].is_null()).then(|| CStr::from_ptr(info[0]))
+    }?;
+    Some(OsStr::from_bytes(name.to_bytes()).into())
+}
+
+#[cfg(not(unix))]
+pub(super) fn file_of(_: *const c_void) -> Option<PathBuf> {
+    None
 }
 
 /// NVRTC opens its built-in headers' library by name, which the system finds only if it is loaded.

@@ -1,13 +1,16 @@
 //! The files that a compilation may read. NVRTC does not tell, so this finds too many rather than
 //! too few: it takes every branch of every `#if`, and every folder that has a file of the name.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 
 use super::program::Job;
 
-/// Each file with its contents, or none if they can't be known, as when a macro names one.
+/// Each file, by the path that finds it, with its contents; or none if they can't be known, as when a macro names one.
 pub(super) fn reachable(job: &Job<'_>) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
+    if job.flags.iter().any(|flag| reads_clock(flag)) {
+        return None;
+    }
     let beside = |name: &str| Path::new(name).parent().unwrap_or(Path::new("")).to_owned();
     let source_dir = beside(job.options.name());
     let mut dirs = vec![PathBuf::new(), source_dir.clone()];
@@ -20,19 +23,18 @@ pub(super) fn reachable(job: &Job<'_>) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
     for (dir, text) in texts.chain([(source_dir, job.source)]) {
         wanted.extend(named_in(text)?.into_iter().map(|name| (dir.clone(), name)));
     }
-    let (mut files, mut scanned) = (BTreeMap::new(), std::collections::HashSet::new());
+    let mut files = BTreeMap::new();
     while let Some((own_dir, name)) = wanted.pop() {
         for path in
             dirs.iter().chain([&own_dir]).map(|dir| dir.join(&name)).filter(|path| path.is_file())
         {
             // Without this, `../x/a.h` could name itself by ever longer paths.
             let dir = Path::new(".").join(path.parent()?).canonicalize().ok()?;
-            let path = dir.join(path.file_name()?);
-            if scanned.insert(path.clone()) {
-                let contents = std::fs::read(&path).ok()?;
+            if let Entry::Vacant(entry) = files.entry(path) {
+                let contents = std::fs::read(entry.key()).ok()?;
                 let names = named_in(&String::from_utf8_lossy(&contents))?;
                 wanted.extend(names.into_iter().map(|name| (dir.clone(), name)));
-                files.insert(path, contents);
+                entry.insert(contents);
             }
         }
     }
@@ -42,23 +44,24 @@ pub(super) fn reachable(job: &Job<'_>) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
 /// What `flags` give an option, as in `-Ix`, `-I=x`, `-I x`, or `-I` and then `x`.
 fn values<'a>(flags: &'a [String], spellings: &'a [&str]) -> impl Iterator<Item = &'a str> {
     flags.iter().enumerate().filter_map(|(index, flag)| {
-        let rest =
-            spellings.iter().find_map(|spelling| flag.trim_start().strip_prefix(spelling))?;
+        let rest = spellings.iter().find_map(|spelling| flag.trim().strip_prefix(spelling))?;
         let value = rest.trim_start_matches(['=', ' ']);
-        if value.is_empty() { flags.get(index + 1).map(String::as_str) } else { Some(value) }
+        if value.is_empty() { flags.get(index + 1).map(|next| next.trim()) } else { Some(value) }
     })
 }
 
 /// None if the text's meaning depends on more than these files.
 fn named_in(text: &str) -> Option<Vec<String>> {
     let code = without_comments(&text.replace("\r\n", "\n").replace("\\\n", "").replace("%:", "#"));
-    if ["__DATE__", "__TIME__", "__TIMESTAMP__"].iter().any(|word| code.contains(word)) {
+    if reads_clock(&code) {
         return None;
     }
     let mut names = Vec::new();
     for line in code.lines() {
-        let directive =
-            line.trim_start_matches([' ', '\t', '\u{feff}']).strip_prefix('#').map(str::trim_start);
+        let directive = line
+            .trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+            .strip_prefix('#')
+            .map(str::trim_start);
         if directive.is_some_and(|word| word.starts_with("/*")) {
             return None;
         }
@@ -77,6 +80,10 @@ fn named_in(text: &str) -> Option<Vec<String>> {
     Some(names)
 }
 
+fn reads_clock(code: &str) -> bool {
+    ["__DATE__", "__TIME__", "__TIMESTAMP__"].iter().any(|word| code.contains(word))
+}
+
 fn file_name(text: &str) -> Option<String> {
     let name = text.trim_start_matches("_next").trim_start().strip_prefix(['"', '<'])?;
     Some(name.split(['"', '>']).next()?.to_owned())
@@ -87,13 +94,6 @@ fn file_name(text: &str) -> Option<String> {
 fn without_comments(text: &str) -> String {
     let strip = |line: &str| {
         let (mut kept, mut rest) = (String::new(), line);
-        // This may end a comment that began on an earlier line.
-        if let Some((_, after)) = rest
-            .split_once("*/")
-            .filter(|(before, after)| !before.contains("/*") && after.trim_start().starts_with('#'))
-        {
-            rest = after;
-        }
         while let Some((before, inside)) = rest.split_once("/*") {
             let Some((_, after)) = inside.split_once("*/").filter(|_| !before.contains(['"', '<']))
             else {
@@ -103,7 +103,10 @@ fn without_comments(text: &str) -> String {
         }
         kept + rest + "\n"
     };
-    text.lines().map(strip).collect()
+    // The first `*/` may end a comment that began on an earlier line, so both readings count.
+    let readings =
+        |line| std::iter::once(line).chain(str::split_once(line, "*/").map(|(_, after)| after));
+    text.lines().flat_map(readings).map(strip).collect()
 }
 
 #[cfg(test)]
@@ -115,6 +118,11 @@ mod tests {
         let text = "\u{feff}#include <a>\r\n  # /* x */ inc\\\nlude/**/\"b/c.h\" // d\n/* e\n*/ #include_next <f>\n\
                     #if __has_include (<g>) && defined(__has_include)\nint included;";
         assert_eq!(named_in(text).unwrap(), ["a", "b/c.h", "f", "g"]);
+        for text in
+            ["\x0c\x0b#include <a>", "/* see\n b/*.h */ #include <a>", "/*\n*/ /**/ #include <a>"]
+        {
+            assert_eq!(named_in(text).unwrap(), ["a"], "{text:?}");
+        }
     }
 
     #[test]

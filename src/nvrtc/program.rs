@@ -86,6 +86,7 @@ impl Nvrtc {
         unsafe {
             let library = libloading::Library::new(path)?;
             let functions = Functions::of(&library)?;
+            let path = &find::file_of(functions.nvrtcVersion as _).unwrap_or(path.to_owned());
             let builtins =
                 find::builtins_beside(path).into_iter().map(|path| libloading::Library::new(path));
             std::mem::forget((library, builtins.collect::<Vec<_>>()));

@@ -142,16 +142,25 @@ impl Recording {
         accesses: impl Iterator<Item = Access<'a>> + Clone,
     ) -> Result<()> {
         let mut state = lock(&self.state);
-        for access in accesses.clone() {
-            *state.handles.entry(access.key()).or_default() += 1;
-            state
-                .trackers
-                .entry(access.key())
-                .or_insert_with(|| Tracker::new(access.allocation.bytes(), None));
-        }
+        accesses.clone().for_each(|access| state.track(access));
         state.set_latest(Some(Needs::of(accesses.clone())));
         let claims = accesses.map(|access| state.claim(access));
         state.member(member).timeline.order(claims, |_| Ok(true)).map(drop)
+    }
+
+    /// Counts what other code has captured on `member` as `access`. Any thread may call this, also
+    /// while the stream is joining or leaving.
+    pub(super) fn note_foreign_work(&self, member: &Timeline, access: Access<'_>) {
+        let mut state = lock(&self.state);
+        let Some(stand_in) = state.find(member).map(|member| member.timeline.clone()) else {
+            return;
+        };
+        state.track(access);
+        let mut replayed = access;
+        replayed.extent.writes &= !access.allocation.is_read_only;
+        state.footprint.loose.push(Arc::new(Needs::of([replayed])));
+        let _epoch_stays = stand_in.lock();
+        state.claim(access).stamp_unordered(&stand_in);
     }
 
     /// The latest operation became `node`.
@@ -216,9 +225,19 @@ impl State {
         Claim { tracker: &self.trackers[&access.key()], extent: access.extent }
     }
 
+    /// For an access that the footprint is about to get.
+    fn track(&mut self, access: Access<'_>) {
+        *self.handles.entry(access.key()).or_default() += 1;
+        let fresh = || Tracker::new(access.allocation.bytes(), None);
+        self.trackers.entry(access.key()).or_insert_with(fresh);
+    }
+
+    fn find(&self, timeline: &Timeline) -> Option<&Member> {
+        self.members.iter().find(|member| std::ptr::eq(&**member.stream.timeline(), timeline))
+    }
+
     fn member(&self, timeline: &Timeline) -> &Member {
-        let found = self.members.iter().find(|m| std::ptr::eq(&**m.stream.timeline(), timeline));
-        found.expect("a stream that points to a recording is a member of it")
+        self.find(timeline).expect("a stream that points to a recording is a member of it")
     }
 }
 

@@ -185,12 +185,9 @@ impl<'a> Claim<'a> {
         }
     }
 
-    /// Counts the work that other code has queued on `timeline` so far as this use.
-    pub fn stamp_queued_work(self, timeline: &Arc<Timeline>) {
-        if self.extent.start < self.extent.end {
-            let _epoch_stays = timeline.lock();
-            self.lock_to_hinder().stamps.add(timeline, self.extent, false);
-        }
+    /// Stamps work that took no turn. The caller holds `timeline`'s lock.
+    pub(super) fn stamp_unordered(self, timeline: &Arc<Timeline>) {
+        self.lock_to_hinder().stamps.add(timeline, self.extent, false);
     }
 
     /// The queued uses that it conflicts with, once no other thread is queueing one.

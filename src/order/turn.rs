@@ -179,6 +179,15 @@ impl Timeline {
         }
     }
 
+    /// Counts the work that other code has queued or captured here so far as `access`.
+    pub fn note_foreign_work(self: &Arc<Self>, access: Access<'_>) {
+        if access.has_bytes() {
+            let locked = self.lock();
+            access.claim().stamp_unordered(self);
+            locked.recording.iter().for_each(|recording| recording.note_foreign_work(self, access));
+        }
+    }
+
     /// Makes later work follow `marks`, and stamps nothing. The caller keeps the stream live.
     pub fn follow(&self, marks: &[Mark]) -> Result<()> {
         let _current = self.context.enter()?;

@@ -244,3 +244,32 @@ fn processes_share_a_small_cache() -> Outcome {
     assert!((1..=2000).contains(&bytes), "{bytes}");
     Ok(())
 }
+
+#[test]
+#[cfg(unix)]
+#[ignore = "needs NVRTC"]
+fn the_cache_follows_links_and_padded_flags_and_leaves_out_the_clock() -> Outcome {
+    let root = tempfile::tempdir()?;
+    let at = |name: &str| root.path().join(name);
+    let plain = CompileOptions::new().cache(Cache::new(at("cache")));
+    for value in ["71", "72"] {
+        fs::create_dir(at(value))?;
+        fs::write(at(value).join("value.h"), format!("#define VALUE {value}"))?;
+    }
+    let linked = plain.clone().include_dir(at("new")).include_dir(at("old"));
+    for (new, old) in [("71", "72"), ("72", "71")] {
+        for (link, target) in [("new", new), ("old", old)] {
+            _ = fs::remove_file(at(link));
+            std::os::unix::fs::symlink(at(target), at(link))?;
+        }
+        assert!(!hits(&linked, new.parse()?));
+    }
+    let padded = plain.flag(format!("-I{} ", at("71").display()));
+    for value in [73, 74] {
+        fs::write(at("71/value.h"), format!("#define VALUE {value}"))?;
+        assert_eq!([hits(&padded, value), hits(&padded, value)], [false, true]);
+    }
+    let dated = padded.define("BUILT", "__TIME__");
+    assert_eq!([hits(&dated, 74), hits(&dated, 74)], [false, false]);
+    Ok(())
+}

@@ -220,3 +220,48 @@ fn a_pinned_copy_is_awaited_without_waiting_for_later_work() {
         Ok(())
     });
 }
+
+/// As another library would, on a stream that has forked already.
+fn fill_after_fork(gpu: &Gpu, span: DeviceSpan<u32>) -> Result<()> {
+    let _current = gpu.ctx.enter()?;
+    gpu.b.wait_for_stream(&gpu.a)?;
+    raw!(cuMemsetD32Async(span.ptr().as_raw(), 7, span.len(), gpu.a.as_raw()));
+    Ok(())
+}
+
+#[test]
+fn an_export_that_ends_in_a_capture_is_ordered_and_owned_by_the_graph() {
+    anywhere(|gpu| {
+        let [mut read, mut unread, mut copy] = [(); 3].map(|()| gpu.a.zeros::<u32>(4).unwrap());
+        let exports = [gpu.a.export_mut(&mut read)?, gpu.a.export_mut(&mut unread)?];
+        let graph = gpu.a.capture(|| {
+            exports.iter().try_for_each(|export| fill_after_fork(gpu, export.as_span()))?;
+            fill_after_fork(gpu, exports[0].as_span())?;
+            on_another_thread(|| drop(exports));
+            gpu.b.copy(&read, &mut copy)
+        })?;
+        let nodes = graph.nodes()?;
+        assert!(graph.edges()?.contains(&(nodes[2], nodes[3])));
+        drop((read, unread));
+        run_once(&graph, &gpu.a)?;
+        assert_eq!(gpu.a.download(&copy)?, [7; 4]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_import_in_a_capture_follows_what_was_captured_on_its_stream() {
+    anywhere(|gpu| {
+        for read_only in [false, true] {
+            let (foreign, mut copy) = (gpu.a.zeros::<u32>(4)?, gpu.a.zeros::<u32>(4)?);
+            let graph = gpu.a.capture(|| {
+                fill_after_fork(gpu, foreign.as_span())?;
+                gpu.b.copy(&import(foreign, read_only)?.0, &mut copy)
+            })?;
+            assert_eq!(graph.edges()?.len(), 1);
+            run_once(&graph, &gpu.a)?;
+            assert_eq!(gpu.a.download(&copy)?, [7; 4]);
+        }
+        Ok(())
+    });
+}

@@ -182,3 +182,37 @@ fn a_built_graph_and_a_body_are_rewritten_and_a_cycle_is_an_error() {
         Ok(())
     });
 }
+
+#[test]
+fn two_buffers_over_the_same_bytes_stay_in_order() {
+    anywhere(|gpu| {
+        let (mut original, mut copy) = (gpu.a.alloc::<u32>(4)?, gpu.a.alloc::<u32>(4)?);
+        let exported = gpu.a.export_mut(&mut original)?;
+        // SAFETY: the export keeps the memory, and one stream uses it.
+        let alias = unsafe { gpu.a.import(exported.as_span(), exported) }?;
+        let work = || gpu.a.fill(&mut original, 7).and_then(|()| gpu.a.copy(&alias, &mut copy));
+        assert_eq!(true_edges(gpu, work)?, [(0, 1)]);
+        drop(alias);
+        Ok(gpu.ctx.synchronize()?)
+    });
+}
+
+#[test]
+fn kernels_that_set_one_condition_stay_in_order() {
+    anywhere(|gpu| {
+        let (graph, value) = (gpu.ctx.create_graph()?, gpu.a.zeros::<u32>(1)?);
+        let (condition, set) = (
+            graph.create_condition(0)?,
+            gpu.ctx.load_library(CONDITIONAL)?.kernel("set_condition")?,
+        );
+        // SAFETY: the kernel reads one word.
+        let add = |after: &[Node]| unsafe {
+            graph.add_kernel(after, &set, threads(1), (condition, &value))
+        };
+        let first = add(&[])?;
+        let second = add(&[first])?;
+        parallelize(&graph)?;
+        assert_eq!(graph.edges()?, [(first, second)]);
+        Ok(())
+    });
+}

@@ -72,3 +72,70 @@ fn a_replay_that_reads_fails_while_the_host_writes_and_then_sees_the_new_bytes()
         Ok(())
     });
 }
+
+#[test]
+fn write_combined_memory_is_a_buffer() {
+    anywhere(|gpu| {
+        let mut staged = gpu.ctx.alloc_write_combined::<u32>(2)?;
+        staged.write()?[1] = 4;
+        assert_eq!(gpu.a.download(&gpu.a.duplicate(&staged)?)?, [0, 4]);
+        check_is_a_buffer(gpu, || gpu.ctx.alloc_write_combined(64), AsView::as_view)
+    });
+}
+
+#[test]
+fn a_registered_vector_is_a_buffer() {
+    test_harness::isolated(|| {
+        let gpu = &Gpu::open(0)?;
+        check_is_a_buffer(
+            gpu,
+            || gpu.ctx.register(vec![0; 64]).map_err(|(error, _)| error),
+            AsView::as_view,
+        )
+    });
+}
+
+#[test]
+fn registered_vectors_stay_in_place_and_may_share_a_page() {
+    anywhere(|gpu| {
+        let vectors: Vec<Vec<u32>> = (0..8).map(|index| vec![index; 3]).collect();
+        let starts: Vec<_> = vectors.iter().map(|vector| vector.as_ptr()).collect();
+        let register = |vector| gpu.ctx.register(vector).map_err(|(error, _)| error);
+        let mut all = vectors.into_iter().map(register).collect::<Result<Vec<_>>>()?;
+        while let Some(pinned) = all.pop() {
+            gpu.stall(&gpu.a)?;
+            gpu.bump(&gpu.a, &pinned, 10)?;
+            let guard = pinned.read()?;
+            assert_eq!(
+                (&guard[..], guard.as_ptr()),
+                (&[all.len() as u32 + 10; 3][..], starts[all.len()])
+            );
+        }
+        assert!(register(Vec::new())?.read()?.is_empty());
+        fails(
+            register(vec![1])?.into_raw().map_err(|(error, _)| error),
+            ErrorKind::InvalidInput,
+            &[],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_vector_that_cannot_be_registered_comes_back() {
+    emulated(|gpu| {
+        let mut vector = vec![1u32, 2];
+        for failing in 1.. {
+            cudrive_emulator::fail_call(failing, CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+            match gpu.ctx.register(vector) {
+                Err((_, returned)) => vector = returned,
+                Ok(pinned) => {
+                    cudrive_emulator::fail_call(0, CUresult::CUDA_SUCCESS);
+                    assert!(failing > 2 && pinned.read()?[..] == [1, 2]);
+                    break;
+                }
+            }
+        }
+        Ok(())
+    });
+}

@@ -92,7 +92,7 @@ fn this_threads_use_of_the_captures_buffers_outside_it() {
             refused(gpu.bump(&gpu.b, buffer, 100), "join the stream");
             refused(gpu.b.download(buffer), "outside the capture");
             gpu.a.copy(buffer, &mut pinned)?;
-            refused(pinned.read(), "pinned memory");
+            refused(pinned.read(), "from the host");
             assert_eq!(gpu.b.download(&gpu.b.upload(&[4u32])?)?, [4]);
             Ok(())
         })

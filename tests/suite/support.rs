@@ -11,6 +11,7 @@ pub use test_harness::Outcome;
 pub const TESTING: &str = include_str!("../../kernels/testing.ptx");
 pub const VECTOR: &str = include_str!("../../kernels/vector.ptx");
 pub const CONDITIONAL: &str = include_str!("../../kernels/conditional.ptx");
+pub const FEATURES: &str = include_str!("../../kernels/features.ptx");
 pub const LIBRARY: &str = include_str!("../../kernels/library.ptx");
 pub const IMAGES: &str = include_str!("../../kernels/images.ptx");
 
@@ -56,7 +57,10 @@ pub fn emulated_as(config: Config, test: impl FnOnce(&Gpu) -> Outcome) {
 
 impl Gpu {
     pub fn open(ordinal: usize) -> Result<Self> {
-        let ctx = Context::new(ordinal)?;
+        Self::within(Context::new(ordinal)?)
+    }
+
+    pub fn within(ctx: Context) -> Result<Self> {
         let library = ctx.load_library(TESTING)?;
         // Loading a kernel may wait for running ones.
         ["gate", "spin", "mix", "bump", "store"]
@@ -200,4 +204,58 @@ pub fn working_calls(work: impl FnOnce() -> Outcome) -> Outcome<Vec<(&'static st
         .into_iter()
         .map(|(name, n)| (name, n - before.get(name).unwrap_or(&0)));
     Ok(made.filter(|&(name, count)| count > 0 && !is_cheap(name)).collect())
+}
+
+/// For what the emulator lacks. It gets a process of its own, in case it faults.
+pub fn on_gpu(test: impl FnOnce(&Gpu) -> Outcome) {
+    test_harness::isolated(|| test(&Gpu::open(0)?));
+}
+
+/// Dropping `object` on this thread, and another on a second one, leaves a capture intact.
+pub fn check_drops_in_capture<T: Send>(gpu: &Gpu, make: impl Fn() -> Result<T>) -> Outcome {
+    let (here, there, count) = (make()?, make()?, gpu.a.zeros::<u32>(1)?);
+    let errors = handled_errors();
+    let graph = gpu.a.capture(|| {
+        gpu.bump(&gpu.a, &count, 1)?;
+        drop(here);
+        on_another_thread(|| drop(there));
+        gpu.bump(&gpu.a, &count, 2)
+    })?;
+    run_once(&graph, &gpu.a)?;
+    assert_eq!(gpu.a.download(&count)?, [3]);
+    assert!(errors.lock().unwrap().is_empty(), "{errors:?}");
+    Ok(())
+}
+
+/// What holds for every kind of memory: it is ordered across streams, outlasts its queued uses, is
+/// owned by graphs, and can be dropped during a capture. `view` gives 64 elements.
+pub fn check_is_a_buffer<B: Send>(
+    gpu: &Gpu,
+    make: impl Fn() -> Result<B>,
+    view: impl Fn(&B) -> DeviceView<'_, u32>,
+) -> Outcome {
+    let (buffer, mut out) = (make()?, gpu.a.zeros::<u32>(64)?);
+    gpu.stall(&gpu.a)?;
+    gpu.a.fill(&mut view(&buffer).shared_mut(), 5)?;
+    gpu.bump(&gpu.b, &view(&buffer), 1)?;
+    gpu.stall(&gpu.a)?;
+    gpu.mix(&gpu.a, &mut out, &view(&buffer), 0)?;
+    drop(buffer);
+    assert_eq!(gpu.b.download(&out)?, [6; 64]);
+
+    let buffer = make()?;
+    gpu.a.upload_into(&[1; 64], &mut view(&buffer).shared_mut())?;
+    let work =
+        || gpu.bump(&gpu.a, &view(&buffer), 2).and_then(|()| gpu.a.copy(&view(&buffer), &mut out));
+    let mut exec = gpu.a.capture(work)?.instantiate()?;
+    drop(buffer);
+    gpu.ctx.synchronize()?;
+    let successor = make()?;
+    gpu.a.zero(&mut view(&successor).shared_mut())?;
+    replay(&mut exec, &gpu.b)?;
+    gpu.stall(&gpu.a)?;
+    replay(&mut exec, &gpu.a)?;
+    drop((exec, successor));
+    assert_eq!(gpu.b.download(&out)?, [5; 64]);
+    check_drops_in_capture(gpu, make)
 }

@@ -80,3 +80,52 @@ fn a_graph_keeps_what_another_context_made_after_that_has_ended() {
         Ok(())
     });
 }
+
+#[test]
+fn peer_access_goes_one_way_and_is_ordered_across_contexts() {
+    two(|near, far| {
+        assert!(near.ctx.device().can_access_peer(far.ctx.device())?);
+        for buffer in [far.a.alloc::<u32>(2)?, far.a.alloc_plain(2)?] {
+            near.ctx.enable_peer_access(&far.ctx)?;
+            far.stall(&far.a)?;
+            far.a.fill(&mut buffer.shared_mut(), 1)?;
+            near.bump(&near.a, &buffer, 1)?;
+            let mut own = near.a.zeros::<u32>(2)?;
+            let mut exec = near.a.capture(|| near.a.copy(&buffer, &mut own))?.instantiate()?;
+            far.bump(&far.b, &buffer, 1)?;
+            drop(buffer);
+            replay(&mut exec, &near.b)?;
+            assert_eq!(near.a.download(&own)?, [3, 3]);
+            fails(far.bump(&far.a, &own, 1), ErrorKind::WrongContext, &["GPU 0", "GPU 1"]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_users_pool_is_opened_to_a_peer_by_itself() {
+    two(|near, far| {
+        let pool = far.ctx.create_pool(&PoolOptions::new())?;
+        let mut buffer = far.a.alloc_in::<u32>(&pool, 2)?;
+        fails(near.a.alloc_in::<u32>(&pool, 2), ErrorKind::WrongContext, &["pool"]);
+        near.ctx.enable_peer_access(&far.ctx)?;
+        fails(near.a.fill(&mut buffer, 1), ErrorKind::WrongContext, &[]);
+        pool.grant_access(&near.ctx)?;
+        drop(pool);
+        near.a.fill(&mut buffer, 1)?;
+        near.bump(&near.b, &buffer, 1)?;
+        assert_eq!(far.a.download(&buffer)?, [2, 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn devices_that_cannot_be_peers_say_so_and_still_copy() {
+    emulated_as(Config::new().peers(false), |near| {
+        let far = Gpu::open(1)?;
+        fails(near.ctx.enable_peer_access(&far.ctx), ErrorKind::Unsupported, &["copy instead"]);
+        assert!(far.ctx.create_pool(&PoolOptions::new())?.grant_access(&near.ctx).is_err());
+        assert_eq!(near.a.download(&near.a.duplicate(&far.a.upload(&[7u32])?)?)?, [7]);
+        Ok(())
+    });
+}

@@ -14,9 +14,12 @@ const FEATURES: &str =
 const MOST_BYTES: u64 = 40 << 20;
 
 pub fn build() -> Result<()> {
-    let bundle = shell::root().join("gpu-bundle");
-    if bundle.exists() {
-        fs::remove_dir_all(&bundle)?;
+    let (bundle, programs) = (shell::root().join("gpu-bundle"), shell::tool_dir("programs"));
+    for dir in [&bundle, &programs] {
+        if dir.exists() {
+            fs::remove_dir_all(dir)?;
+        }
+        fs::create_dir_all(dir)?;
     }
     let cargo = |arguments: &str| {
         let mut cargo = shell::cargo();
@@ -27,13 +30,16 @@ pub fn build() -> Result<()> {
     };
     // The other tests use no GPU.
     let tests = "--profile=bundle -p cudrive -p cudrive-emulator -p neighbours --test=suite --test=footprint --test=neighbours --lib";
-    let mut bytes = collect(cargo(tests).arg(FEATURES), &bundle)?;
+    collect(cargo(tests).arg(FEATURES), &programs)?;
     let linked = "--profile=bundle -p cudrive --features=cuda-driver-sys --test=driver_sys";
-    bytes += collect(cargo(linked).env("CUDA_HOME", toolkit_stand_in()?), &bundle)?;
-    bytes += collect(
+    collect(cargo(linked).env("CUDA_HOME", toolkit_stand_in()?), &programs)?;
+    collect(
         cargo("--release -p cudrive -p cudrive-cli -p bench --examples --bins").arg(FEATURES),
-        &bundle,
+        &programs,
     )?;
+    let archive = bundle.join("programs.tar.gz");
+    shell::run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(&programs).arg("."))?;
+    let bytes = fs::metadata(archive)?.len();
     fs::copy(shell::root().join("xtask/run.sh"), bundle.join("run.sh"))?;
     ensure!(
         bytes <= MOST_BYTES,
@@ -55,9 +61,8 @@ fn toolkit_stand_in() -> Result<PathBuf> {
     Ok(home)
 }
 
-/// Runs `cargo`, and copies the programs that it builds into `bundle`. Returns their size.
-fn collect(cargo: &mut Command, bundle: &Path) -> Result<u64> {
-    let mut bytes = 0;
+/// Runs `cargo`, and copies the programs that it builds into `programs`.
+fn collect(cargo: &mut Command, programs: &Path) -> Result<()> {
     for message in shell::output(cargo)?.lines() {
         let message: Value = serde_json::from_str(message)?;
         let (name, kind) = (
@@ -76,10 +81,10 @@ fn collect(cargo: &mut Command, bundle: &Path) -> Result<u64> {
         };
         // Warnings name their target too.
         if let Some(file) = message["executable"].as_str().or(message["filenames"][0].as_str()) {
-            let place = bundle.join(place);
+            let place = programs.join(place);
             fs::create_dir_all(place.parent().context("it has no folder")?)?;
-            bytes += fs::copy(file, place)?;
+            fs::copy(file, place)?;
         }
     }
-    Ok(bytes)
+    Ok(())
 }

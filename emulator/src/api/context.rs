@@ -94,6 +94,24 @@ impl Call {
         Ok(())
     }
 
+    pub(super) fn cuDeviceCanAccessPeer(
+        &mut self,
+        can: Out<c_int>,
+        user: CUdevice,
+        owner: CUdevice,
+    ) -> Status {
+        can.set((self.device(user)? != self.device(owner)? && self.config.peers).into())
+    }
+
+    pub(super) fn cuCtxEnablePeerAccess(&mut self, owner: CUcontext, _flags: c_uint) -> Status {
+        let (user, owner) = (self.current()?, self.context_named(owner)?);
+        if user == owner || !self.config.peers {
+            return Err(fail!(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED));
+        }
+        let is_new = self.memory.peers.insert((user, owner));
+        is_new.then_some(()).ok_or_else(|| fail!(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED))
+    }
+
     pub(super) fn cuCtxSynchronize(&mut self) -> Status {
         let context = self.current()?;
         self.check_none_captured_in(context)?;

@@ -2,11 +2,12 @@
 
 use std::ffi::{c_uchar, c_uint, c_ushort, c_void};
 
-use cudrive_sys::{CU_STREAM_LEGACY, CUcontext, CUdeviceptr, CUresult, CUstream};
+use cudrive_sys::{CU_STREAM_LEGACY, CUDA_MEMCPY3D, CUcontext, CUdeviceptr, CUresult, CUstream};
 
 use super::Call;
+use super::c_values::required;
 use crate::ReportKind;
-use crate::machine::{Action, Context, Failure, Kind, Place, Status, fail};
+use crate::machine::{Action, Context, Failure, Kind, Place, Rows, Status, fail};
 use crate::ptx::Trap;
 
 /// The same function under the other names that C gives it.
@@ -15,7 +16,7 @@ macro_rules! copies {
         pub(super) unsafe fn $name(&mut self, to: $to, from: $from, bytes: usize $(, $stream: CUstream)?) -> Status {
             let stream: Option<CUstream> = None$(.or(Some($stream)))?;
             // SAFETY: the caller vouches for any host memory.
-            unsafe { self.copy(to as u64, from as u64, bytes, stream, None) }
+            unsafe { self.copy(to as u64, from as u64, Rows::one(bytes), stream, None) }
         }
     )*};
 }
@@ -62,7 +63,17 @@ impl Call {
             ((self.context_named(receiver)?, self.context_named(sender)?), self.stream(stream)?);
         self.check_not_captured(id)?;
         // SAFETY: the caller vouches for any host memory.
-        unsafe { self.copy(to, from, bytes, Some(stream), Some(contexts)) }
+        unsafe { self.copy(to, from, Rows::one(bytes), Some(stream), Some(contexts)) }
+    }
+
+    pub(super) unsafe fn cuMemcpy3DAsync_v2(
+        &mut self,
+        params: Option<&CUDA_MEMCPY3D>,
+        stream: CUstream,
+    ) -> Status {
+        let (to, from, rows) = Rows::of(required(params)?)?;
+        // SAFETY: the caller vouches for any host memory.
+        unsafe { self.copy(to, from, rows, Some(stream), None) }
     }
 
     pub(super) fn refuse_access(&mut self, trap: Trap) -> Failure {
@@ -74,7 +85,7 @@ impl Call {
         }
     }
 
-    /// Where `bytes` at `address` lie, and whether that is on the host. Device memory is `context`'s.
+    /// Where `bytes` at `address` lie, and whether that is on the host. `context` must reach them.
     pub(super) fn locate(
         &mut self,
         address: u64,
@@ -84,23 +95,15 @@ impl Call {
         if self.memory.is_pageable(address) {
             return Ok((Place::Pageable(address as usize), true));
         }
-        match self.memory.find(address, bytes) {
-            Ok((block, _)) if block.kind == Kind::Pinned || block.context == context => {
-                Ok((Place::Block(address, block.serial), block.kind == Kind::Pinned))
-            }
-            Ok((block, _)) => {
-                let message = format!(
-                    "{block} belongs to another context, on device {}",
-                    block.context.device
-                );
-                Err(self.refuse(
-                    ReportKind::WrongContext,
-                    CUresult::CUDA_ERROR_INVALID_VALUE,
-                    message,
-                ))
-            }
-            Err(trap) => Err(self.refuse_access(trap)),
-        }
+        let found = self
+            .memory
+            .find(address, bytes)
+            .map(|(block, _)| (block.address, block.serial, block.kind));
+        let (start, serial, kind) = found.map_err(|trap| self.refuse_access(trap))?;
+        self.memory.check_reachable(start, context).map_err(|message| {
+            self.refuse(ReportKind::WrongContext, CUresult::CUDA_ERROR_INVALID_VALUE, message)
+        })?;
+        Ok((Place::Block(address, serial), kind == Kind::Pinned))
     }
 
     /// With no stream, this is one of the synchronous copies.
@@ -112,7 +115,7 @@ impl Call {
         &mut self,
         to: u64,
         from: u64,
-        bytes: usize,
+        rows: Rows,
         stream: Option<CUstream>,
         peers: Option<(Context, Context)>,
     ) -> Status {
@@ -121,12 +124,10 @@ impl Call {
         if stream.is_none() {
             self.check_capture_modes()?;
         }
-        if bytes == 0 {
-            return Ok(());
-        }
+        let Some([written, read]) = rows.spans() else { return Ok(()) };
         let (receiver, sender) = peers.unwrap_or((context, context));
         let ((to, to_host), (mut from, from_host)) =
-            (self.locate(to, bytes, receiver)?, self.locate(from, bytes, sender)?);
+            (self.locate(to, written, receiver)?, self.locate(from, read, sender)?);
         let is_captured = self.membership(id)?.is_some();
         let blocks = matches!(to, Place::Pageable(_))
             || (to_host && from_host)
@@ -135,12 +136,12 @@ impl Call {
             // SAFETY: as the caller promises.
             from = Place::Snapshot(
                 unsafe {
-                    std::slice::from_raw_parts(std::ptr::with_exposed_provenance(*address), bytes)
+                    std::slice::from_raw_parts(std::ptr::with_exposed_provenance(*address), read)
                 }
                 .into(),
             );
         }
-        self.issue(id, "a copy", Action::Copy { to, from, bytes })?;
+        self.issue(id, "a copy", Action::Copy { to, from, rows })?;
         if is_captured || !blocks {
             return Ok(());
         }

@@ -114,7 +114,7 @@ impl Call {
             | "ASYNC_ENGINE_COUNT"
             | "CONCURRENT_KERNELS"
             | "UNIFIED_ADDRESSING" => 1,
-            "CAN_MAP_HOST_MEMORY" | "STREAM_PRIORITIES_SUPPORTED" => 1,
+            "CAN_MAP_HOST_MEMORY" | "HOST_REGISTER_SUPPORTED" | "STREAM_PRIORITIES_SUPPORTED" => 1,
             // It has no such feature, clock or cache.
             _ => 0,
         };

@@ -1,13 +1,14 @@
-//! Allocating and freeing.
+//! Plain and pinned memory.
 
 use std::ffi::{c_uint, c_void};
+use std::ptr::NonNull;
 
 use cudrive_sys::*;
 
 use super::Call;
-use super::c_values::{Handle, Out, required};
+use super::c_values::{Out, required};
 use crate::ReportKind;
-use crate::machine::{Action, Id, Kind, Pool, Status, fail};
+use crate::machine::{Kind, Status, fail};
 
 impl Call {
     pub(super) fn allocate(&mut self, bytes: usize, kind: Kind) -> Status<u64> {
@@ -16,7 +17,7 @@ impl Call {
     }
 
     /// The kind of the allocation that starts at `address`, which has not been freed.
-    fn check_freeable(&mut self, address: u64, pinned: bool) -> Status<Kind> {
+    pub(super) fn check_freeable(&mut self, address: u64, pinned: bool) -> Status<Kind> {
         let message = match self.memory.find(address, 0) {
             Ok((block, 0)) if block.is_released => format!("{block} is freed twice"),
             Ok((block, 0))
@@ -98,162 +99,47 @@ impl Call {
     }
 
     pub(super) fn cuMemFreeHost(&mut self, start: *mut c_void) -> Status {
+        if self.is_registered(start.addr() as u64) {
+            return Err(fail!(CUDA_ERROR_INVALID_VALUE, "the memory is registered"));
+        }
         self.free_now(start.addr() as u64, true)
     }
 
-    fn check_pools(&self) -> Status {
-        self.config
-            .pools
-            .then_some(())
-            .ok_or_else(|| fail!(CUDA_ERROR_NOT_SUPPORTED, "the device has no memory pools"))
-    }
-
-    fn default_pool(&self, device: usize) -> Status<Id> {
-        self.check_pools()?;
-        let found =
-            self.memory.pools.iter().find(|(_, pool)| pool.is_default && pool.device == device);
-        Ok(*found.expect("each device has one").0)
-    }
-
-    pub(super) fn cuDeviceGetDefaultMemPool(
+    pub(super) unsafe fn cuMemHostRegister_v2(
         &mut self,
-        pool: Out<CUmemoryPool>,
-        device: CUdevice,
-    ) -> Status {
-        pool.set_handle(self.default_pool(self.device(device)?)?)
-    }
-
-    pub(super) fn cuMemPoolCreate(
-        &mut self,
-        pool: Out<CUmemoryPool>,
-        properties: Option<&CUmemPoolProps>,
-    ) -> Status {
-        self.check_pools()?;
-        self.check_capture_modes()?;
-        let location = required(properties)?.location;
-        if location.type_ != CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE {
-            return Err(fail!(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator implements pools on devices only"
-            ));
-        }
-        // SAFETY: for a device, this is the member in use.
-        let device = self.device(unsafe { location.__bindgen_anon_1.id })?;
-        pool.set_handle(self.memory.pools.add(Pool::new(device, false)))
-    }
-
-    pub(super) fn cuMemPoolDestroy(&mut self, Handle(id): Handle) -> Status {
-        self.check_capture_modes()?;
-        if self.get::<Pool>(id)?.is_default {
-            return Err(fail!(
-                CUDA_ERROR_INVALID_VALUE,
-                "a device's default pool cannot be destroyed"
-            ));
-        }
-        self.take::<Pool>(id).map(drop)
-    }
-
-    pub(super) fn cuMemPoolTrimTo(&mut self, Handle(id): Handle, keep: usize) -> Status {
-        self.check_capture_modes()?;
-        self.get::<Pool>(id).map(|pool| pool.trim(keep))
-    }
-
-    pub(super) unsafe fn cuMemPoolSetAttribute(
-        &mut self,
-        Handle(id): Handle,
-        attribute: CUmemPool_attribute,
-        value: *mut c_void,
-    ) -> Status {
-        if attribute != CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD {
-            return Err(fail!(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator does not implement setting {attribute:?}"
-            ));
-        }
-        // SAFETY: for this attribute the caller gives a 64-bit integer.
-        self.get::<Pool>(id)?.release_threshold =
-            *required(unsafe { value.cast::<u64>().as_ref() })?;
-        Ok(())
-    }
-
-    pub(super) unsafe fn cuMemPoolGetAttribute(
-        &mut self,
-        Handle(id): Handle,
-        attribute: CUmemPool_attribute,
-        value: *mut c_void,
-    ) -> Status {
-        let pool = self.get::<Pool>(id)?;
-        let number = match attribute {
-            CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => {
-                pool.release_threshold as usize
-            }
-            CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT => pool.used + pool.miscounted,
-            CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH => pool.peak_used,
-            CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => pool.reserved,
-            CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => pool.peak_reserved,
-            _ => {
-                return Err(fail!(
-                    CUDA_ERROR_NOT_SUPPORTED,
-                    "the emulator does not implement {attribute:?}"
-                ));
-            }
-        };
-        // SAFETY: for these attributes the caller gives a 64-bit integer.
-        *required(unsafe { value.cast::<u64>().as_mut() })? = number as u64;
-        Ok(())
-    }
-
-    pub(super) fn cuMemAllocAsync(
-        &mut self,
-        address: Out<CUdeviceptr>,
+        start: *mut c_void,
         bytes: usize,
-        stream: CUstream,
+        _flags: c_uint,
     ) -> Status {
-        let device = self.current()?.device;
-        self.cuMemAllocFromPoolAsync(address, bytes, Handle(self.default_pool(device)?), stream)
+        self.check_capture_modes()?;
+        let (context, start) =
+            (self.current()?, required(NonNull::new(start).filter(|_| bytes > 0))?);
+        // SAFETY: the caller keeps the bytes until it unregisters them.
+        unsafe { self.memory.register(start.cast(), bytes, context) }
     }
 
-    pub(super) fn cuMemAllocFromPoolAsync(
+    pub(super) fn cuMemHostUnregister(&mut self, start: *mut c_void) -> Status {
+        let address = start.addr() as u64;
+        if !self.is_registered(address) {
+            return Err(fail!(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED));
+        }
+        self.free_now(address, true)
+    }
+
+    fn is_registered(&self, address: u64) -> bool {
+        self.memory.blocks.get(&address).is_some_and(|block| block.is_registered())
+    }
+
+    pub(super) fn cuMemHostGetDevicePointer_v2(
         &mut self,
-        address: Out<CUdeviceptr>,
-        bytes: usize,
-        Handle(pool): Handle,
-        stream: CUstream,
+        device: Out<CUdeviceptr>,
+        host: *mut c_void,
+        _flags: c_uint,
     ) -> Status {
-        let stream = self.stream_for_work(stream)?;
-        let device = self.get::<Pool>(pool)?.device;
-        let own = self.context_of(device);
-        self.check_current("the pool", own)?;
-        if self.membership(stream)?.is_some() {
-            return Err(fail!(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator does not implement allocation nodes"
-            ));
+        let address = host.addr() as u64;
+        match self.memory.find(address, 1) {
+            Ok((block, _)) if block.kind == Kind::Pinned => device.set(address),
+            _ => Err(fail!(CUDA_ERROR_INVALID_VALUE, "{address:#x} is not pinned")),
         }
-        self.check_capture_modes()?;
-        if bytes == 0 {
-            return address.set(0);
-        }
-        let start = self.allocate(bytes, Kind::Pooled(pool))?;
-        self.enqueue(stream, &[], "an allocation", Action::Allocate(start));
-        address.set(start)
-    }
-
-    pub(super) fn cuMemFreeAsync(&mut self, address: CUdeviceptr, stream: CUstream) -> Status {
-        self.check_pools()?;
-        let stream = self.stream_for_work(stream)?;
-        if self.membership(stream)?.is_some() {
-            return Err(fail!(
-                CUDA_ERROR_INVALID_VALUE,
-                "a capture can free only what it allocated"
-            ));
-        }
-        self.check_capture_modes()?;
-        if address != 0 {
-            self.check_freeable(address, false)?;
-            self.memory.release(address);
-            self.enqueue(stream, &[], "a free", Action::Free(address));
-        }
-        Ok(())
     }
 }

@@ -18,6 +18,7 @@ mod log;
 mod memory;
 mod node;
 mod pointer;
+mod pool;
 mod stream;
 
 use std::cell::Cell;

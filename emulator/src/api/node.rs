@@ -10,7 +10,7 @@ use super::Call;
 use super::c_values::{Handle, Out, ids, required};
 use super::stream::host_function;
 use crate::machine::{
-    Action, Branch, Condition, Event, Graph, Id, Node, Status, Work, fail, fresh_id,
+    Action, Branch, Condition, Event, Graph, Id, Node, Rows, Status, Work, fail, fresh_id,
 };
 
 /// The functions that add a node, which differ only in their last parameters and in its work.
@@ -71,25 +71,11 @@ impl Call {
         params: &CUDA_MEMCPY3D,
         context: CUcontext,
     ) -> Status<Work<B>> {
-        let (context, bytes) = (self.context_named(context)?, params.WidthInBytes);
-        check_one_row(bytes, params.Height * params.Depth)?;
-        let address = |kind, host: u64, device: u64| match kind {
-            CUmemorytype::CU_MEMORYTYPE_HOST => host,
-            _ => device,
-        };
-        let from = address(
-            params.srcMemoryType,
-            params.srcHost.expose_provenance() as u64,
-            params.srcDevice,
-        );
-        let to = address(
-            params.dstMemoryType,
-            params.dstHost.expose_provenance() as u64,
-            params.dstDevice,
-        );
-        let (from, _) = self.locate(from + params.srcXInBytes as u64, bytes, context)?;
-        let (to, _) = self.locate(to + params.dstXInBytes as u64, bytes, context)?;
-        Ok(Work::Plain("a copy".into(), Action::Copy { to, from, bytes }))
+        let (context, (to, from, rows)) = (self.context_named(context)?, Rows::of(params)?);
+        let [written, read] = required(rows.spans())?;
+        let (to, from) =
+            (self.locate(to, written, context)?.0, self.locate(from, read, context)?.0);
+        Ok(Work::Plain("a copy".into(), Action::Copy { to, from, rows }))
     }
 
     pub(super) fn fill_work<B>(

@@ -11,7 +11,7 @@ use cudrive_sys::CUresult;
 use super::queue::Op;
 use super::race::Ranges;
 use super::replay::Branching;
-use super::{Branch, Condition, Context, Failure, Id, Kind, Memory, Program, State, lock};
+use super::{Branch, Condition, Context, Failure, Id, Memory, Program, Rows, State, lock};
 use crate::ReportKind;
 use crate::ptx::{GlobalMemory, Grid, Launch, Progress, Touch, Trap};
 
@@ -29,7 +29,7 @@ pub(crate) enum Action {
     TakeTime(Arc<OnceLock<Instant>>),
     Allocate(u64),
     Free(u64),
-    Copy { to: Place, from: Place, bytes: usize },
+    Copy { to: Place, from: Place, rows: Rows },
     Fill { to: Place, pattern: Vec<u8>, bytes: usize },
     Kernel { launch: Arc<Launch>, library: Id, function: Id },
     Callback(Callback),
@@ -92,21 +92,29 @@ impl Reach<'_> {
         Ok((block.start().wrapping_add(offset), block))
     }
 
-    fn place(&mut self, place: &Place, size: usize, touch: Touch) -> Result<*mut u8, Trap> {
+    fn place(
+        &mut self,
+        place: &Place,
+        offset: usize,
+        size: usize,
+        touch: Touch,
+    ) -> Result<*mut u8, Trap> {
         match *place {
-            Place::Pageable(address) => Ok(std::ptr::with_exposed_provenance_mut(address)),
-            Place::Snapshot(ref bytes) => Ok(bytes.as_ptr().cast_mut()),
-            Place::Block(address, serial) => match self.touch(address, size, touch)? {
-                (start, block) if block.serial == serial => Ok(start),
-                _ => {
-                    let what = format!("the pinned memory at {address:#x} was freed");
-                    Err(Trap::Mistake(
-                        ReportKind::UseAfterFree,
-                        CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
-                        what,
-                    ))
+            Place::Pageable(address) => Ok(std::ptr::with_exposed_provenance_mut(address + offset)),
+            Place::Snapshot(ref bytes) => Ok(bytes[offset..].as_ptr().cast_mut()),
+            Place::Block(address, serial) => {
+                match self.touch(address + offset as u64, size, touch)? {
+                    (start, block) if block.serial == serial => Ok(start),
+                    _ => {
+                        let what = format!("the pinned memory at {address:#x} was freed");
+                        Err(Trap::Mistake(
+                            ReportKind::UseAfterFree,
+                            CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+                            what,
+                        ))
+                    }
                 }
-            },
+            }
         }
     }
 }
@@ -115,14 +123,10 @@ impl GlobalMemory for Reach<'_> {
     fn bytes(&mut self, address: u64, size: usize, touch: Touch) -> Result<&mut [u8], Trap> {
         let context = self.context;
         let (start, block) = self.touch(address, size, touch)?;
-        if block.kind != Kind::Pinned && block.context != context {
-            let what =
-                format!("{block} belongs to another context, on device {}", block.context.device);
-            return Err(Trap::Mistake(
-                ReportKind::WrongContext,
-                CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
-                what,
-            ));
+        if let (false, block) = (block.context == context, block.address) {
+            self.memory.check_reachable(block, context).map_err(|what| {
+                Trap::Mistake(ReportKind::WrongContext, CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, what)
+            })?;
         }
         // SAFETY: the bytes lie in a live block, and only this thread plays the device.
         Ok(unsafe { std::slice::from_raw_parts_mut(start, size) })
@@ -182,16 +186,18 @@ impl State {
                 let size = reach.memory.find(address, 0)?.0.size;
                 reach.touch(address, size, Touch::Write)?;
             }
-            &Action::Copy { ref to, ref from, bytes } => {
-                let (from, to) =
-                    (reach.place(from, bytes, Touch::Read)?, reach.place(to, bytes, Touch::Write)?);
-                // SAFETY: each end lies in a live block or snapshot, or in memory that the caller vouched for.
-                unsafe { to.copy_from(from, bytes) };
+            Action::Copy { to, from, rows } => {
+                for (to_offset, from_offset) in rows.offsets() {
+                    let from = reach.place(from, from_offset, rows.bytes, Touch::Read)?;
+                    let to = reach.place(to, to_offset, rows.bytes, Touch::Write)?;
+                    // SAFETY: each end lies in a live block or snapshot, or in memory that the caller vouched for.
+                    unsafe { to.copy_from(from, rows.bytes) };
+                }
             }
             &Action::Fill { ref to, ref pattern, bytes } => {
                 // SAFETY: as for a copy.
                 let target = unsafe {
-                    std::slice::from_raw_parts_mut(reach.place(to, bytes, Touch::Write)?, bytes)
+                    std::slice::from_raw_parts_mut(reach.place(to, 0, bytes, Touch::Write)?, bytes)
                 };
                 match pattern[..] {
                     [byte] => target.fill(byte),

@@ -1,7 +1,7 @@
 //! Blocks of device and pinned memory.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Weak;
@@ -33,6 +33,7 @@ pub(crate) struct Pool {
     pub device: usize,
     pub is_default: bool,
     pub release_threshold: u64,
+    pub limit: usize,
     pub used: usize,
     /// Bytes that `cuMemFree` freed, which the driver goes on reporting as used.
     pub miscounted: usize,
@@ -47,6 +48,7 @@ impl Pool {
             device,
             is_default,
             release_threshold: 0,
+            limit: usize::MAX,
             used: 0,
             miscounted: 0,
             reserved: 0,
@@ -73,22 +75,29 @@ pub(crate) struct Block {
     storage: Storage,
 }
 
-/// From the system's allocator, so that a test which counts the program's allocations sees none.
-struct Storage(NonNull<u8>, Layout);
+/// From the system's allocator, so that a test which counts the program's allocations sees none. With no
+/// layout it is the program's own memory, which that has registered.
+struct Storage(NonNull<u8>, Option<Layout>);
 
-// SAFETY: it owns its bytes.
+// SAFETY: it owns its bytes, or the program has lent them to the driver.
 unsafe impl Send for Storage {}
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        // SAFETY: it came from this allocator with this layout.
-        unsafe { System.dealloc(self.0.as_ptr(), self.1) }
+        if let Some(layout) = self.1 {
+            // SAFETY: it came from this allocator with this layout.
+            unsafe { System.dealloc(self.0.as_ptr(), layout) }
+        }
     }
 }
 
 impl Block {
     pub fn start(&self) -> *mut u8 {
         self.storage.0.as_ptr()
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.storage.1.is_none()
     }
 }
 
@@ -111,6 +120,10 @@ pub(crate) struct Memory {
     pub pools: Table<Pool>,
     /// By handle. Graphs and executables own them.
     pub conditions: BTreeMap<u64, Weak<Condition>>,
+    /// Each context that can address another's plain memory, and that other.
+    pub peers: BTreeSet<(Context, Context)>,
+    /// Each device that can address a pool of another's, and that pool.
+    pub pool_peers: BTreeSet<(usize, Id)>,
     graves: VecDeque<Grave>,
     handed_out: u64,
     /// Bytes in blocks that are not released, by device. Pinned memory has no device.
@@ -139,17 +152,19 @@ impl Memory {
         context: Context,
         limit: usize,
     ) -> Status<u64> {
-        let used = self.used.entry(account(kind, context)).or_default();
-        let layout =
-            Layout::from_size_align(size.max(1), ALIGNMENT).ok().filter(|_| size <= limit - *used);
+        let mut room = limit.saturating_sub(*self.used.entry(account(kind, context)).or_default());
+        if let Kind::Pooled(id) = kind {
+            room = room.min(self.pools[&id].limit - self.pools[&id].used);
+        }
+        let layout = Layout::from_size_align(size.max(1), ALIGNMENT).ok().filter(|_| size <= room);
         let storage = layout.and_then(|layout| {
             // SAFETY: the size is not zero.
-            Some(Storage(NonNull::new(unsafe { System.alloc(layout) })?, layout))
+            Some(Storage(NonNull::new(unsafe { System.alloc(layout) })?, Some(layout)))
         });
         let storage = storage.ok_or_else(|| fail!(CUDA_ERROR_OUT_OF_MEMORY))?;
         // SAFETY: it has that many bytes.
         unsafe { storage.0.write_bytes(UNINITIALIZED, size) };
-        *used += size;
+        let address = self.add(storage, size, kind, context);
 
         if let Kind::Pooled(id) = kind {
             let pool = self.pools.get_mut(&id).expect("the caller checked the pool");
@@ -164,6 +179,23 @@ impl Memory {
                 .filter(|pool| pool.device == context.device)
                 .for_each(|pool| pool.trim(0));
         }
+        Ok(address)
+    }
+
+    /// # Safety
+    /// The bytes are valid until the block is removed.
+    pub unsafe fn register(&mut self, start: NonNull<u8>, size: usize, context: Context) -> Status {
+        let address = start.addr().get() as u64;
+        let last = self.blocks.range(..address.saturating_add(size as u64)).next_back();
+        if last.is_some_and(|(_, block)| block.address + block.size as u64 > address) {
+            return Err(fail!(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED));
+        }
+        self.add(Storage(start, None), size, Kind::Pinned, context);
+        Ok(())
+    }
+
+    fn add(&mut self, storage: Storage, size: usize, kind: Kind, context: Context) -> u64 {
+        *self.used.entry(account(kind, context)).or_default() += size;
         let serial = self.handed_out;
         // The gap catches overruns.
         self.handed_out += (size.next_multiple_of(ALIGNMENT) + (64 << 10)) as u64;
@@ -176,7 +208,21 @@ impl Memory {
             address,
             Block { address, size, kind, context, serial, is_released: false, history, storage },
         );
-        Ok(address)
+        address
+    }
+
+    /// Says so if `user` can't address the block that starts at `address`.
+    pub fn check_reachable(&self, address: u64, user: Context) -> Result<(), String> {
+        let block = &self.blocks[&address];
+        let is_reachable = block.context == user
+            || match block.kind {
+                Kind::Pinned => true,
+                Kind::Pooled(pool) => self.pool_peers.contains(&(user.device, pool)),
+                Kind::Plain | Kind::Variable => self.peers.contains(&(user, block.context)),
+            };
+        is_reachable.then_some(()).ok_or_else(|| {
+            format!("{block} belongs to another context, on device {}", block.context.device)
+        })
     }
 
     /// The host's half of a free.
@@ -194,7 +240,11 @@ impl Memory {
 
     /// The device's half of a free.
     pub fn remove(&mut self, address: u64, freed_by: impl fmt::Display) {
-        let Some(block) = self.blocks.remove(&address) else { return };
+        // Registered memory is ordinary memory again.
+        let Some(block) = self.blocks.remove(&address).filter(|block| !block.is_registered())
+        else {
+            return;
+        };
         let epitaph = format!("{block}, which was freed by {freed_by}");
         let storage = (block.kind == Kind::Pinned).then_some(block.storage);
         self.graves.push_back(Grave {
@@ -203,7 +253,11 @@ impl Memory {
             storage,
         });
         let bytes = |graves: &VecDeque<Grave>| {
-            graves.iter().flat_map(|grave| &grave.storage).map(|s| s.1.size()).sum::<usize>()
+            graves
+                .iter()
+                .filter_map(|grave| grave.storage.as_ref()?.1)
+                .map(|layout| layout.size())
+                .sum::<usize>()
         };
         while self.graves.len() > MOST_GRAVES
             || (block.kind == Kind::Pinned && bytes(&self.graves) > MOST_GRAVE_BYTES)

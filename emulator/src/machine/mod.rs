@@ -10,6 +10,7 @@ mod program;
 mod queue;
 mod race;
 mod replay;
+mod rows;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
@@ -29,6 +30,7 @@ pub(crate) use self::objects::{
 pub(crate) use self::program::{Branch, Condition, Program, Step};
 pub(crate) use self::queue::{Clock, Queues};
 pub(crate) use self::replay::Exec;
+pub(crate) use self::rows::Rows;
 use crate::{Config, Report, ReportKind};
 
 /// Reports beyond this many are dropped, since one mistake in a loop can make millions.

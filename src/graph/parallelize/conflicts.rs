@@ -1,4 +1,4 @@
-//! Which earlier nodes an access to one allocation must follow.
+//! Which earlier nodes an access must follow.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ const MOST_PIECES: usize = 16;
 /// Likewise for readers, before a piece is split and each half inherits them.
 const MOST_READERS: usize = 16;
 
-/// The allocation in pieces, each from its offset to the next one's.
+/// All memory in pieces, each from its address to the next one's.
 #[derive(Default)]
 pub(super) struct History(BTreeMap<usize, Piece>);
 

@@ -19,7 +19,7 @@ impl Graph {
     ///
     /// Two nodes stay in order if they touch the same bytes and one writes. A node that cudrive can't
     /// see into stays after all that came before it and before all that came after: that is other
-    /// libraries' work, a launch inside `with_ptrs` or with a raw address among its arguments, a node
+    /// libraries' work, a launch inside `with_ptrs` or with a raw address or a condition among its arguments, a node
     /// on an edge that carries data, and any host, event, child or conditional node. Call it on a
     /// conditional body to rewrite that. It may add empty nodes, to save edges.
     ///
@@ -105,6 +105,7 @@ impl Graph {
         {
             match declared.iter().position(|&address| address == word) {
                 Some(position) => _ = declared.swap_remove(position),
+                None if open.state.conditions.contains(&word) => return Ok(None),
                 None if word != 0 && is_driver_memory(open, word)? => return Ok(None),
                 None => {}
             }

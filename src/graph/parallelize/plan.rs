@@ -1,12 +1,12 @@
 //! The edges that a graph needs. Nodes are positions here, and joins take the positions after them.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::conflicts::History;
-use crate::order::Needs;
+use crate::order::{Access, Extent, Needs};
 
 pub(super) struct Step {
     /// Its dependencies as the graph has them.
@@ -52,21 +52,15 @@ pub(super) fn make(steps: &[Step]) -> Option<Plan> {
     let below = nearest_barriers(steps, order.iter().rev(), |node| &successors[node]);
 
     let mut plan = Plan { edges: Vec::new(), joins: 0, steps: steps.len() };
-    let mut histories: HashMap<usize, History> = HashMap::new();
+    let mut history = History::default();
     // For each node, the dependencies and dependants that its memory gives it, less joins.
     let (mut needed, mut needing) = (vec![Vec::new(); steps.len()], vec![Vec::new(); steps.len()]);
     for &node in &order {
         let mut earlier = Vec::new();
-        for access in steps[node].needs.iter().flat_map(|needs| needs.accesses()) {
-            histories.entry(access.key()).or_default().conflicts(
-                access.extent,
-                &mut plan,
-                &mut earlier,
-            );
-        }
-        for access in steps[node].needs.iter().flat_map(|needs| needs.accesses()) {
-            histories.entry(access.key()).or_default().add(access.extent, node);
-        }
+        let extents =
+            || steps[node].needs.iter().flat_map(|needs| needs.accesses()).map(by_address);
+        extents().for_each(|extent| history.conflicts(extent, &mut plan, &mut earlier));
+        extents().for_each(|extent| history.add(extent, node));
         for earlier in distinct(earlier) {
             plan.edges.push((earlier, node));
             if earlier < steps.len() {
@@ -90,6 +84,12 @@ pub(super) fn make(steps: &[Step]) -> Option<Plan> {
         }
     }
     Some(plan)
+}
+
+/// Imports can make two buffers share bytes. Arrays have no address, and so all count as one.
+fn by_address(access: Access<'_>) -> Extent {
+    let start = access.address() as usize;
+    Extent { start, end: start + access.bytes(), ..access.extent }
 }
 
 /// The nodes in an order that the edges allow, and otherwise in their own.

@@ -1,0 +1,204 @@
+//! Pools, and allocating and freeing in a stream's order.
+
+use std::ffi::c_void;
+
+use cudrive_sys::*;
+
+use super::Call;
+use super::c_values::{Handle, Out, required};
+use crate::machine::{Action, Id, Kind, Pool, Status, fail};
+
+/// What the driver rounds a pool's limit up to.
+const LIMIT_GRANULARITY: usize = 32 << 20;
+
+impl Call {
+    fn check_pools(&self) -> Status {
+        self.config
+            .pools
+            .then_some(())
+            .ok_or_else(|| fail!(CUDA_ERROR_NOT_SUPPORTED, "the device has no memory pools"))
+    }
+
+    fn default_pool(&self, device: usize) -> Status<Id> {
+        self.check_pools()?;
+        let found =
+            self.memory.pools.iter().find(|(_, pool)| pool.is_default && pool.device == device);
+        Ok(*found.expect("each device has one").0)
+    }
+
+    pub(super) fn cuDeviceGetDefaultMemPool(
+        &mut self,
+        pool: Out<CUmemoryPool>,
+        device: CUdevice,
+    ) -> Status {
+        pool.set_handle(self.default_pool(self.device(device)?)?)
+    }
+
+    pub(super) fn cuMemPoolCreate(
+        &mut self,
+        pool: Out<CUmemoryPool>,
+        properties: Option<&CUmemPoolProps>,
+    ) -> Status {
+        self.check_pools()?;
+        self.check_capture_modes()?;
+        let CUmemPoolProps { location, maxSize, .. } = *required(properties)?;
+        let mut created = Pool::new(self.device_at(location)?, false);
+        if maxSize > 0 {
+            created.limit = maxSize.checked_next_multiple_of(LIMIT_GRANULARITY).unwrap_or(maxSize);
+        }
+        pool.set_handle(self.memory.pools.add(created))
+    }
+
+    fn device_at(&self, location: CUmemLocation) -> Status<usize> {
+        if location.type_ != CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE {
+            return Err(fail!(
+                CUDA_ERROR_NOT_SUPPORTED,
+                "the emulator implements pools for devices only"
+            ));
+        }
+        // SAFETY: for a device, this is the member in use.
+        self.device(unsafe { location.__bindgen_anon_1.id })
+    }
+
+    pub(super) unsafe fn cuMemPoolSetAccess(
+        &mut self,
+        Handle(id): Handle,
+        all: *const CUmemAccessDesc,
+        count: usize,
+    ) -> Status {
+        let own = self.get::<Pool>(id)?.device;
+        for index in 0..count {
+            // SAFETY: the caller gives that many descriptions.
+            let CUmemAccessDesc { location, flags } = unsafe { *all.add(index) };
+            let device = self.device_at(location)?;
+            if device != own && !self.config.peers {
+                return Err(fail!(CUDA_ERROR_INVALID_DEVICE, "the devices are not peers"));
+            }
+            match flags {
+                CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE => {
+                    self.memory.pool_peers.insert((device, id))
+                }
+                CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE => {
+                    self.memory.pool_peers.remove(&(device, id))
+                }
+                _ => return Err(fail!(CUDA_ERROR_INVALID_VALUE)),
+            };
+        }
+        Ok(())
+    }
+
+    pub(super) fn cuMemPoolDestroy(&mut self, Handle(id): Handle) -> Status {
+        self.check_capture_modes()?;
+        if self.get::<Pool>(id)?.is_default {
+            return Err(fail!(
+                CUDA_ERROR_INVALID_VALUE,
+                "a device's default pool cannot be destroyed"
+            ));
+        }
+        self.take::<Pool>(id).map(drop)
+    }
+
+    pub(super) fn cuMemPoolTrimTo(&mut self, Handle(id): Handle, keep: usize) -> Status {
+        self.check_capture_modes()?;
+        self.get::<Pool>(id).map(|pool| pool.trim(keep))
+    }
+
+    pub(super) unsafe fn cuMemPoolSetAttribute(
+        &mut self,
+        Handle(id): Handle,
+        attribute: CUmemPool_attribute,
+        value: *mut c_void,
+    ) -> Status {
+        if attribute != CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD {
+            return Err(fail!(
+                CUDA_ERROR_NOT_SUPPORTED,
+                "the emulator does not implement setting {attribute:?}"
+            ));
+        }
+        // SAFETY: for this attribute the caller gives a 64-bit integer.
+        self.get::<Pool>(id)?.release_threshold =
+            *required(unsafe { value.cast::<u64>().as_ref() })?;
+        Ok(())
+    }
+
+    pub(super) unsafe fn cuMemPoolGetAttribute(
+        &mut self,
+        Handle(id): Handle,
+        attribute: CUmemPool_attribute,
+        value: *mut c_void,
+    ) -> Status {
+        let pool = self.get::<Pool>(id)?;
+        let number = match attribute {
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => {
+                pool.release_threshold as usize
+            }
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT => pool.used + pool.miscounted,
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH => pool.peak_used,
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => pool.reserved,
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => pool.peak_reserved,
+            _ => {
+                return Err(fail!(
+                    CUDA_ERROR_NOT_SUPPORTED,
+                    "the emulator does not implement {attribute:?}"
+                ));
+            }
+        };
+        // SAFETY: for these attributes the caller gives a 64-bit integer.
+        *required(unsafe { value.cast::<u64>().as_mut() })? = number as u64;
+        Ok(())
+    }
+
+    pub(super) fn cuMemAllocAsync(
+        &mut self,
+        address: Out<CUdeviceptr>,
+        bytes: usize,
+        stream: CUstream,
+    ) -> Status {
+        let device = self.current()?.device;
+        self.cuMemAllocFromPoolAsync(address, bytes, Handle(self.default_pool(device)?), stream)
+    }
+
+    pub(super) fn cuMemAllocFromPoolAsync(
+        &mut self,
+        address: Out<CUdeviceptr>,
+        bytes: usize,
+        Handle(pool): Handle,
+        stream: CUstream,
+    ) -> Status {
+        let stream = self.stream_for_work(stream)?;
+        let device = self.get::<Pool>(pool)?.device;
+        let own = self.context_of(device);
+        self.check_current("the pool", own)?;
+        if self.membership(stream)?.is_some() {
+            return Err(fail!(
+                CUDA_ERROR_NOT_SUPPORTED,
+                "the emulator does not implement allocation nodes"
+            ));
+        }
+        self.check_capture_modes()?;
+        if bytes == 0 {
+            return address.set(0);
+        }
+        let start = self.allocate(bytes, Kind::Pooled(pool))?;
+        self.enqueue(stream, &[], "an allocation", Action::Allocate(start));
+        address.set(start)
+    }
+
+    pub(super) fn cuMemFreeAsync(&mut self, address: CUdeviceptr, stream: CUstream) -> Status {
+        self.check_pools()?;
+        let stream = self.stream_for_work(stream)?;
+        if self.membership(stream)?.is_some() {
+            return Err(fail!(
+                CUDA_ERROR_INVALID_VALUE,
+                "a capture can free only what it allocated"
+            ));
+        }
+        self.check_capture_modes()?;
+        if address != 0 {
+            self.check_freeable(address, false)?;
+            self.memory.release(address);
+            self.enqueue(stream, &[], "a free", Action::Free(address));
+        }
+        Ok(())
+    }
+}

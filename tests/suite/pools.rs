@@ -1,0 +1,97 @@
+//! The user's own pools.
+
+use crate::support::*;
+
+const MIB: usize = 1 << 20;
+
+#[test]
+fn a_pools_buffers_are_ordinary_and_outlive_it() {
+    anywhere(|gpu| {
+        let make = || gpu.a.alloc_in::<u32>(&gpu.ctx.create_pool(&PoolOptions::new())?, 64);
+        check_is_a_buffer(gpu, make, AsView::as_view)?;
+        check_drops_in_capture(gpu, || gpu.ctx.create_pool(&PoolOptions::new()))
+    });
+}
+
+#[test]
+fn a_pool_counts_keeps_and_gives_back_its_memory() {
+    anywhere(|gpu| {
+        let (pool, before) =
+            (gpu.ctx.create_pool(&PoolOptions::new())?, gpu.ctx.pool_stats()?.used);
+        let reserved_after_a_use = || -> Result<usize> {
+            drop(gpu.a.alloc_in::<u8>(&pool, MIB)?);
+            gpu.a.synchronize().and_then(|()| Ok(pool.stats()?.reserved))
+        };
+        let buffer = gpu.a.alloc_in::<u8>(&pool, 3 * MIB)?;
+        assert_eq!((pool.stats()?.used, gpu.ctx.pool_stats()?.used), (3 * MIB, before));
+        buffer.free_sync()?;
+        assert!(reserved_after_a_use()? >= 3 * MIB);
+        assert_eq!((pool.stats()?.used, pool.stats()?.peak_used), (0, 3 * MIB));
+        pool.trim(0)?;
+        assert_eq!(pool.stats()?.reserved, 0);
+        pool.set_retention(0)?;
+        assert_eq!(reserved_after_a_use()?, 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_limit_holds_also_for_a_captures_scratch() {
+    anywhere(|gpu| {
+        let pool = gpu.ctx.create_pool(&PoolOptions::new().limit(32 * MIB))?;
+        let too_much = || {
+            _ = fails(
+                gpu.a.alloc_in::<u8>(&pool, 100 * MIB),
+                ErrorKind::OutOfMemory,
+                &["104857600 bytes"],
+            )
+        };
+        too_much();
+        let (graph, scratch) = gpu.a.capture_with(&CaptureOptions::new(), || {
+            too_much();
+            let mut scratch = gpu.a.alloc_in::<u32>(&pool, 4)?;
+            gpu.a.fill(&mut scratch, 9).map(|()| scratch)
+        })?;
+        run_once(&graph, &gpu.a)?;
+        assert_eq!((gpu.a.download(&scratch)?, pool.stats()?.used), (vec![9; 4], 16));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_pool_goes_out_as_a_raw_handle_and_comes_back() {
+    anywhere(|gpu| {
+        let raw = gpu.ctx.create_pool(&PoolOptions::new())?.into_raw()?;
+        // SAFETY: the pool is live until the second handle is dropped, which is last.
+        let (borrowed, owned) =
+            unsafe { (MemoryPool::borrow_raw(&gpu.ctx, raw), MemoryPool::from_raw(&gpu.ctx, raw)) };
+        let buffer = gpu.a.alloc_in::<u8>(&borrowed, 100)?;
+        fails(borrowed.into_raw(), ErrorKind::InvalidInput, &["pool"]);
+        assert_eq!(owned.stats()?.used, buffer.len());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_device_without_pools_says_so() {
+    emulated_as(Config::new().pools(false), |gpu| {
+        fails(
+            gpu.ctx.create_pool(&PoolOptions::new()),
+            ErrorKind::Unsupported,
+            &["no memory pools"],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_driver_that_would_ignore_the_limit_says_so() {
+    test_harness::emulated_as(Config::new().driver_version(12, 0), || {
+        fails(
+            Context::new(0)?.create_pool(&PoolOptions::new().limit(MIB)),
+            ErrorKind::DriverTooOld,
+            &["12.2", "12.0"],
+        );
+        Ok(())
+    });
+}

@@ -1,0 +1,123 @@
+//! Words that streams write and wait on, and the cache policy.
+
+use std::time::Duration;
+
+use crate::support::*;
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_written_value_is_a_write_like_any_other() {
+    on_gpu(|gpu| {
+        let (mut narrow, mut wide) = (gpu.a.zeros::<u32>(2)?, gpu.a.zeros::<u64>(1)?);
+        gpu.stall(&gpu.a)?;
+        gpu.a.write_value(&mut narrow.slice_mut(1..), 7)?;
+        gpu.bump(&gpu.b, &narrow, 1)?;
+        let graph = gpu.a.capture(|| gpu.a.write_value(&mut wide, 1 << 40))?;
+        assert_eq!((gpu.a.download(&narrow)?, gpu.a.download(&wide)?), (vec![1, 8], vec![0]));
+        run_once(&graph, &gpu.b)?;
+        assert_eq!(gpu.a.download(&wide)?, [1 << 40]);
+        Ok(())
+    });
+}
+
+/// `wait` holds stream `a` back at `early`, and lets it go on at `late`.
+fn check_holds_back<T: Word>(
+    gpu: &Gpu,
+    early: T,
+    late: T,
+    wait: impl FnOnce(&PinnedSlice<T>) -> Result<()>,
+) -> Outcome {
+    let (mut word, count) = (gpu.ctx.alloc_pinned_from(&[early])?, gpu.a.zeros::<u32>(1)?);
+    wait(&word)?;
+    let queued = gpu.bump(&gpu.a, &count, 1);
+    std::thread::sleep(Duration::from_millis(30));
+    let was_done = gpu.a.is_done();
+    word.write()?[0] = late;
+    assert!(queued.and(was_done).is_ok_and(|was_done| !was_done));
+    assert_eq!(gpu.a.download(&count)?, [1]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_stream_waits_until_the_host_writes_the_value() {
+    on_gpu(|gpu| {
+        check_holds_back(gpu, 6u32, 5, |word| gpu.a.wait_value(word, Until::Equal(5)))?;
+        check_holds_back(gpu, u32::MAX, 3, |word| gpu.a.wait_value(word, Until::Reached(2)))?;
+        check_holds_back(gpu, 1u64, 1 << 40, |word| gpu.a.wait_value(word, Until::AnyBit(3 << 40)))
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_replay_waits_for_the_value_too() {
+    on_gpu(|gpu| {
+        let mut exec = None;
+        check_holds_back(gpu, 0u32, 1, |word| {
+            let graph = gpu.a.capture(|| gpu.a.wait_value(word, Until::Equal(1)))?;
+            replay(exec.insert(graph.instantiate()?), &gpu.a)
+        })
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn another_stream_ends_a_wait_on_a_word_that_is_dropped_meanwhile() {
+    on_gpu(|gpu| {
+        let (mut word, count) = (gpu.a.zeros::<u32>(1)?, gpu.a.zeros::<u32>(1)?);
+        gpu.a.wait_value(&word, Until::Equal(1))?;
+        gpu.bump(&gpu.a, &count, 1)?;
+        gpu.stall(&gpu.b)?;
+        gpu.b.write_value(&mut word, 1)?;
+        drop(word);
+        assert_eq!(gpu.a.download(&count)?, [1]);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_cache_policy_reaches_the_stream_and_changes_no_value() {
+    on_gpu(|gpu| {
+        let window_bytes = || {
+            let (_current, mut value) =
+                (gpu.ctx.enter().unwrap(), sys::CUstreamAttrValue::default());
+            raw!(cuStreamGetAttribute(
+                gpu.a.as_raw(),
+                sys::CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW,
+                &mut value
+            ));
+            // SAFETY: this is the member that was asked for.
+            unsafe { value.accessPolicyWindow.num_bytes }
+        };
+        let table = gpu.a.zeros::<u32>(1 << 18)?;
+        gpu.ctx.set_limit(Limit::PERSISTING_L2_CACHE_SIZE, table.byte_len())?;
+        fails(gpu.a.set_persisting(&table, f32::NAN), ErrorKind::InvalidInput, &["from 0 to 1"]);
+        gpu.a.set_persisting(&table, 0.5)?;
+        assert_eq!(window_bytes(), 1 << 20);
+        gpu.bump(&gpu.a, &table, 1)?;
+        let graph = gpu
+            .a
+            .capture(|| gpu.a.clear_persisting().and_then(|()| gpu.bump(&gpu.a, &table, 1)))?;
+        run_once(&graph, &gpu.a)?;
+        gpu.a.clear_persisting()?;
+        gpu.ctx.reset_persisting()?;
+        assert_eq!((window_bytes(), gpu.a.download(&table)?), (0, vec![2; 1 << 18]));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_value_needs_one_word_and_a_policy_needs_a_cache() {
+    emulated(|gpu| {
+        let mut words = gpu.a.zeros::<u32>(2)?;
+        fails(gpu.a.write_value(&mut words, 1), ErrorKind::InvalidInput, &["one element", "has 2"]);
+        fails(
+            gpu.a.wait_value(&words.slice(..0), Until::Equal(1)),
+            ErrorKind::InvalidInput,
+            &["has 0"],
+        );
+        fails(gpu.a.set_persisting(&words, 1.0), ErrorKind::Unsupported, &["8.0"]);
+        Ok(())
+    });
+}
