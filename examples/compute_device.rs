@@ -87,7 +87,7 @@ impl<'a, T: Pod> Array<'a, T> {
     }
 
     fn reinterpret<U: Pod>(self) -> Result<Array<'a, U>> {
-        Ok(Array { data: self.data.into_cast().map_err(|(error, _)| error)?, device: self.device })
+        Ok(Array { data: self.data.into_cast()?, device: self.device })
     }
 
     fn to_vec(&self) -> Result<Vec<T>> {

@@ -126,7 +126,7 @@ fn main() -> Result<()> {
     assert!(halves.into_iter().eq(changed.into_iter().map(f16::from_f32)));
 
     // Raw parts can sit in a C struct or another allocator, and come back.
-    let parts = last_columns.to_contiguous::<f32>()?.into_raw().map_err(|(error, _)| error)?;
+    let parts = last_columns.to_contiguous::<f32>()?.into_raw()?;
     drop((matrix, last_columns));
     println!("Given away: {parts:?}");
     // SAFETY: this is the allocation that was given away, and nothing else has it.

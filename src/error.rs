@@ -262,3 +262,11 @@ macro_rules! error {
     };
 }
 pub(crate) use error;
+
+/// The error of an `into_raw` that has nothing to hand over.
+pub(crate) fn not_owned(what: &str) -> Error {
+    error!(
+        InvalidInput,
+        "the {what} is borrowed or was given away already, so cudrive cannot give it away"
+    )
+}

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use crate::context::Owned;
 use crate::driver::{Raw, call, is_ready, lock, out, process};
-use crate::error::error;
-use crate::interop::not_owned;
+use crate::error::{error, not_owned};
 use crate::order::{
     Capturable, Kept, Mark, OwnedEvent, Recording, Seen, Turn, Work, confirm_reached, create_event,
 };

@@ -55,6 +55,7 @@ mod memory;
 #[cfg(feature = "nvrtc")]
 pub mod nvrtc;
 mod order;
+mod refused;
 mod stream;
 mod texture;
 
@@ -93,6 +94,7 @@ pub use crate::memory::{
     DeviceSpan, DeviceView, DeviceViewMut, GrowableSlice, Location, ManagedSlice, MemoryPool,
     PhysicalMemory, PinnedSlice, PoolOptions, PoolStats, ReadGuard, Until, Word, WriteGuard,
 };
+pub use crate::refused::Refused;
 pub use crate::stream::{Completion, GreenContext, Stream, StreamOptions};
 pub use crate::texture::{AddressMode, Array, Surface, Texel, Texture, TextureOptions};
 

@@ -31,8 +31,8 @@ unfit+='|unloading_code|loops_nest'
 unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_early|stream_values::.*wait'
 # These never use the GPU.
 unfit+='|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|two_devices::'
-# Tests with graphs that branch, in which its check of stream order faults even correct programs.
-branching='graph_(building|conditions)::|parallelize::|random_programs::on_|joined_streams|event_midway|a_bad_update|an_export_that_ends'
+# Tests with graphs that branch or with green contexts, in which its check of stream order faults even correct programs.
+branching='graph_(building|conditions)::|parallelize::|random_programs::on_|joined_streams|event_midway|a_bad_update|an_export_that_ends|green'
 
 # A process for each module and setting, since a fault fails all later tests in its process.
 sanitize() {

@@ -53,23 +53,21 @@ impl<A: Api> Sum<A> {
 }
 
 /// Rounds that take turns on several streams, since some streams are faster than others.
-fn in_turns<'a, A: Api>(
+fn in_turns<'a, A: Api + 'a>(
     api: &A,
+    streams: usize,
     mut round: impl FnMut(&mut Sum<A>, bool) -> Result<f64> + 'a,
-) -> Result<Option<Round<'a>>>
-where
-    A: 'a,
-{
-    let mut all = (0..STREAMS).map(|_| Sum::new(api)).collect::<Result<VecDeque<_>>>()?;
+) -> Result<Option<Round<'a>>> {
+    let mut all = (0..streams).map(|_| Sum::new(api)).collect::<Result<VecDeque<_>>>()?;
     Ok(Some(Box::new(move |check| {
         all.rotate_left(1);
-        let turns = if check { STREAMS } else { 1 };
+        let turns = if check { streams } else { 1 };
         all.iter_mut().take(turns).try_fold(0.0, |_, work| round(work, check))
     })))
 }
 
 pub fn launch<A: Api>(api: &A) -> Result<Option<Round<'_>>> {
-    in_turns(api, |work, check| {
+    in_turns(api, STREAMS, |work, check| {
         let time = time_each(CALLS, || work.launch(api, None))?;
         work.finish(api, check.then_some(&work.sum)).map(|()| time)
     })
@@ -77,7 +75,7 @@ pub fn launch<A: Api>(api: &A) -> Result<Option<Round<'_>>> {
 
 /// cudarc makes its context current at the first call, and leaves it so.
 pub fn launch_with_no_context<'a, A: Api>(api: &'a A, raw: &'a Raw) -> Result<Option<Round<'a>>> {
-    in_turns(api, |work, check| {
+    in_turns(api, STREAMS, |work, check| {
         call!(raw.driver, cuCtxSetCurrent(null_mut()))?;
         let time = time_each(CALLS, || work.launch(api, None))?;
         call!(raw.driver, cuCtxSetCurrent(raw.context))?;
@@ -87,7 +85,8 @@ pub fn launch_with_no_context<'a, A: Api>(api: &'a A, raw: &'a Raw) -> Result<Op
 
 /// Allocates `len` elements, launches and drops them; and then waits if `waits`.
 pub fn allocate_and_launch<A: Api>(api: &A, len: usize, waits: bool) -> Result<Option<Round<'_>>> {
-    in_turns(api, move |work, check| {
+    // A step is long beside that difference, and is meant to get its stream's own block back.
+    in_turns(api, if waits { 1 } else { STREAMS }, move |work, check| {
         let time = time_each(if waits { CALLS / 10 } else { CALLS }, || {
             drop(work.launch_into_new(api, len)?);
             if waits { api.synchronize(&work.stream) } else { Ok(()) }

@@ -1,5 +1,6 @@
 //! The part of a context that the crate's own objects hold on to.
 
+use std::mem::take;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 
@@ -9,7 +10,8 @@ use crate::error::error;
 use crate::memory::Grants;
 use crate::order::Retired;
 use crate::sys::{
-    CUcontext, CUctx_st, CUevent_flags, CUevent_st, CUstream, CUstream_flags, CUstream_st, Driver,
+    CUcontext, CUctx_st, CUevent_flags, CUevent_st, CUmemPoolHandle_st, CUmemoryPool, CUstream,
+    CUstream_flags, CUstream_st, Driver,
 };
 use crate::{Device, Result};
 
@@ -28,6 +30,8 @@ pub(crate) struct ContextCore {
     raw: Raw<CUctx_st>,
     tenure: Mutex<Tenure>,
     idle: Idle,
+    /// The context's own pool, which is here since every block holds this.
+    pool: Mutex<Raw<CUmemPoolHandle_st>>,
     activity: Mutex<Activity>,
     waits_ended: Condvar,
 }
@@ -82,6 +86,7 @@ impl ContextCore {
             retired: Retired::default(),
             raw: Raw(raw),
             idle: Idle::default(),
+            pool: Mutex::default(),
             activity: Mutex::default(),
             waits_ended: Condvar::new(),
         };
@@ -114,6 +119,12 @@ impl ContextCore {
             *tenure = to;
         }
         matches
+    }
+
+    /// # Safety
+    /// `pool` is live, nothing else destroys it, and this is the only call.
+    pub unsafe fn adopt_pool(&self, pool: CUmemoryPool) {
+        *lock(&self.pool) = Raw(pool);
     }
 
     pub fn idle_stream(&self) -> CUstream {
@@ -182,26 +193,23 @@ impl ContextCore {
 
 impl Drop for ContextCore {
     fn drop(&mut self) {
-        let (driver, device, idle) = (self.driver, self.device, std::mem::take(&mut self.idle));
-        let (raw, tenure) = (
-            std::mem::take(&mut self.raw),
-            *self.tenure.get_mut().unwrap_or_else(PoisonError::into_inner),
-        );
+        let (driver, device, tenure) = (self.driver, self.device, *lock(&self.tenure));
+        let (raw, idle) = (take(&mut self.raw), take(&mut self.idle));
+        let pool = take(&mut *lock(&self.pool));
         release(move || {
-            let (_relaxed, raw, Idle { stream, event }) =
-                (insist(|| Relaxed::new(driver))?, raw, idle);
+            let _relaxed = insist(|| Relaxed::new(driver))?;
+            let (raw, pool, Idle { stream, event }) = (raw, pool, idle);
             // SAFETY: each is null or live, and nothing else has its handle.
             unsafe {
-                report(if event.0.is_null() {
-                    Ok(())
-                } else {
-                    call!(driver, cuEventDestroy_v2(event.0))
-                });
-                report(if stream.0.is_null() {
-                    Ok(())
-                } else {
-                    call!(driver, cuStreamDestroy_v2(stream.0))
-                });
+                if !pool.0.is_null() {
+                    report(call!(driver, cuMemPoolDestroy(pool.0)));
+                }
+                if !event.0.is_null() {
+                    report(call!(driver, cuEventDestroy_v2(event.0)));
+                }
+                if !stream.0.is_null() {
+                    report(call!(driver, cuStreamDestroy_v2(stream.0)));
+                }
             }
             // SAFETY: this is the crate's to end, and nothing of ours uses the context any more.
             unsafe {

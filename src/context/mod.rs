@@ -32,7 +32,7 @@ pub struct Context(pub(crate) Arc<Shared>);
 /// What all handles to one context share.
 pub(crate) struct Shared {
     pub core: Arc<ContextCore>,
-    pub pool: Option<Pool>,
+    pub pool: Option<Arc<Pool>>,
     pub staging: Staging,
     pub streams: StreamRegistry,
 }
@@ -66,7 +66,7 @@ impl Context {
     /// Gives the handle that another thread made meanwhile, if there is one.
     pub(crate) fn share_state(core: ContextCore) -> Result<Self> {
         let (raw, core) = (core.raw().addr(), Arc::new(core));
-        let pool = Pool::create_if_supported(&core)?;
+        let pool = Pool::create_if_supported(&core)?.map(Arc::new);
         let (staging, streams) = (Staging::default(), StreamRegistry::default());
         let fresh = Self(Arc::new(Shared { core, pool, staging, streams }));
         let mut all = lock(&KNOWN);

@@ -128,7 +128,7 @@ macro_rules! destroyed_by {
         impl Destroy for Raw<sys::$object> {
             unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
                 // SAFETY: the handle is live. The owner of an array or a green context has outlasted its
-                // uses, and the header lets the others go while queued work or live blocks still use them.
+                // uses, and the header lets the others go while queued work still uses them.
                 unsafe { call!(context.driver, $function(self.0)) }
             }
         }

@@ -6,10 +6,10 @@ use super::exec::Holdings;
 use super::{Graph, GraphExec, GraphId};
 use crate::context::Owned;
 use crate::driver::{Raw, lock, process};
-use crate::interop::not_owned;
+use crate::error::not_owned;
 use crate::order::Access;
 use crate::sys::{CUgraph, CUgraphExec};
-use crate::{Context, KeepAlive, Result};
+use crate::{Context, KeepAlive, Refused, Result};
 
 impl Graph {
     /// A handle to another library's graph, which it never destroys.
@@ -36,14 +36,20 @@ impl Graph {
     /// Hands over the duty to destroy it, and what it owns. Its executables still need it for updates.
     ///
     /// Launches by other code are not tracked, so this first waits for the work that is queued on its memory.
-    pub fn into_raw(self) -> Result<(CUgraph, KeepAlive)> {
+    pub fn into_raw(self) -> Result<(CUgraph, KeepAlive), Refused<Self>> {
+        self.give_away()
+            .map(|owned| (self.as_raw(), owned))
+            .map_err(|error| Refused::new(error, self))
+    }
+
+    fn give_away(&self) -> Result<KeepAlive> {
         drop(self.open_root("give away")?);
         let footprint = lock(&self.footprint).clone();
         wait_for_conflicts(footprint.all().flat_map(|needs| needs.accesses()))?;
         if !self.open()?.state.graph.disown() {
             return Err(not_owned("graph"));
         }
-        Ok((self.as_raw(), KeepAlive(Arc::new((footprint, self.root)))))
+        Ok(KeepAlive(Arc::new((footprint, self.root.clone()))))
     }
 }
 
@@ -82,7 +88,13 @@ impl GraphExec {
     }
 
     /// Hands over the duty to destroy it, and what it owns, as [`Graph::into_raw`] does.
-    pub fn into_raw(mut self) -> Result<(CUgraphExec, KeepAlive)> {
+    pub fn into_raw(mut self) -> Result<(CUgraphExec, KeepAlive), Refused<Self>> {
+        self.give_away()
+            .map(|owned| (self.as_raw(), owned))
+            .map_err(|error| Refused::new(error, self))
+    }
+
+    fn give_away(&mut self) -> Result<KeepAlive> {
         process::check_usable()?;
         wait_for_conflicts(self.holdings.ledger.accesses())?;
         if !self.raw.disown() {
@@ -90,7 +102,7 @@ impl GraphExec {
         }
         let owned = Arc::new((std::mem::take(&mut self.holdings), self.root.clone()));
         self.retire(owned.clone());
-        Ok((self.as_raw(), KeepAlive(owned)))
+        Ok(KeepAlive(owned))
     }
 }
 

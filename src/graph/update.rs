@@ -155,14 +155,15 @@ impl GraphExec {
     }
 
     fn replace(&mut self, node: Node, needs: Needs, code: Option<Kept>) {
+        // The old goes first, so that a node that moves along a buffer does not widen its span.
+        let old = self.holdings.nodes.remove(&node.key());
+        old.iter().for_each(|old| self.holdings.ledger.remove(&old.needs));
         self.holdings.ledger.add(&needs);
         let held = Held { needs: Arc::new(needs), _code: code, since: self.launches };
-        if let Some(old) = self.holdings.nodes.insert(node.key(), held) {
-            self.holdings.ledger.remove(&old.needs);
-            // What was never launched has nothing to wait for.
-            if old.since < self.launches {
-                self.retire(old);
-            }
+        self.holdings.nodes.insert(node.key(), held);
+        // What was never launched has nothing to wait for.
+        if let Some(old) = old.filter(|old| old.since < self.launches) {
+            self.retire(old);
         }
     }
 }

@@ -1,10 +1,9 @@
 //! Contexts that other code made, or gets.
 
-use super::not_owned;
 use crate::context::{ContextCore, Tenure};
 use crate::driver::release::{insist, report};
 use crate::driver::{self, Relaxed, call, out};
-use crate::error::error;
+use crate::error::{error, not_owned};
 use crate::sys::CUcontext;
 use crate::{Context, Device, Result};
 

@@ -11,7 +11,7 @@
 //! // In the other process:
 //! let handle = cudrive::bytemuck::pod_read_unaligned(&message);
 //! // SAFETY: the first process keeps the buffer until this one has exited, and leaves it alone meanwhile.
-//! let mut shared = unsafe { stream.open_ipc::<f32>(&handle)? };
+//! let mut shared = unsafe { stream.open_ipc_buffer::<f32>(&handle)? };
 //! stream.fill(&mut shared, 1.0)?;
 //! # Ok::<(), cudrive::Error>(())
 //! ```
@@ -25,7 +25,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::context::{ContextCore, Destroy, Owned};
 use crate::driver::{call, out};
 use crate::error::error;
-use crate::memory::{Allocation, Physical};
+use crate::memory::Allocation;
 use crate::order::Kept;
 use crate::sys::{self, CUmemAllocationHandleType};
 use crate::{Context, DeviceSlice, Event, EventFlags, MemoryPool, PhysicalMemory, Result, Stream};
@@ -53,7 +53,7 @@ macro_rules! handles {
 
 handles! {
     /// Names a plain allocation to another process.
-    MemoryHandle,
+    BufferHandle,
     /// Names a buffer to a process that has its pool.
     PoolBufferHandle,
     /// Names an event to another process.
@@ -83,15 +83,20 @@ struct OpenedBlock(u64, #[allow(dead_code, reason = "it is only held")] Kept);
 
 impl Destroy for OpenedBlock {
     unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
-        // SAFETY: it was imported, and its owner has outlasted its uses.
-        unsafe { call!(context.driver, cuMemFree_v2(self.0)) }
+        let idle = context.idle_stream();
+        // SAFETY: it was imported, and its owner has outlasted its uses. The wait is over at once, and
+        // lets the other process free it.
+        unsafe {
+            call!(context.driver, cuMemFreeAsync(self.0, idle))?;
+            call!(context.driver, cuStreamSynchronize(idle))
+        }
     }
 }
 
 impl<T: Pod> DeviceSlice<T> {
-    /// A handle for [`Stream::open_ipc`]. It must be from [`alloc_plain`](Stream::alloc_plain).
+    /// A handle for [`Stream::open_ipc_buffer`]. It must be from [`alloc_plain`](Stream::alloc_plain).
     #[doc(alias = "cuIpcGetMemHandle")]
-    pub fn ipc_handle(&self) -> Result<MemoryHandle> {
+    pub fn ipc_handle(&self) -> Result<BufferHandle> {
         let (cu, allocation) = (self.context().core().enter_relaxed()?, self.allocation());
         if !allocation.is_plain() {
             return Err(error!(
@@ -102,12 +107,12 @@ impl<T: Pod> DeviceSlice<T> {
         // SAFETY: the address starts a live allocation, and the pointer is to a live handle.
         let raw: sys::CUipcMemHandle =
             out(|raw| unsafe { call!(cu, cuIpcGetMemHandle(raw, allocation.address())) })?;
-        Ok(MemoryHandle { words: to_words(raw.reserved), bytes: self.byte_len() as u64 })
+        Ok(BufferHandle { words: to_words(raw.reserved), bytes: self.byte_len() as u64 })
     }
 
-    /// A handle for [`Stream::open_pool_buffer`]. It must be from a [shareable](crate::PoolOptions::shareable) pool.
+    /// A handle for [`Stream::open_ipc_pool_buffer`]. It must be from a [shareable](crate::PoolOptions::shareable) pool.
     #[doc(alias = "cuMemPoolExportPointer")]
-    pub fn pool_ipc_handle(&self) -> Result<PoolBufferHandle> {
+    pub fn ipc_pool_handle(&self) -> Result<PoolBufferHandle> {
         let (cu, address) = (self.context().core().enter_relaxed()?, self.as_ptr().as_raw());
         // SAFETY: the pointer is to a live handle, and the driver checks the address.
         let raw: sys::CUmemPoolPtrExportData =
@@ -125,7 +130,7 @@ impl Stream {
     /// The handle is as that process made it. It keeps the buffer until this one has closed it, which is
     /// when an [import's](Self::import) owner would be dropped, and the two keep their uses in order.
     #[doc(alias = "cuIpcOpenMemHandle")]
-    pub unsafe fn open_ipc<T: Pod>(&self, handle: &MemoryHandle) -> Result<DeviceSlice<T>> {
+    pub unsafe fn open_ipc_buffer<T: Pod>(&self, handle: &BufferHandle) -> Result<DeviceSlice<T>> {
         let (cu, raw) = (
             self.context().core().enter_relaxed()?,
             sys::CUipcMemHandle { reserved: from_words(&handle.words) },
@@ -144,9 +149,9 @@ impl Stream {
     /// A buffer of another process's `pool`, as elements of `T`.
     ///
     /// # Safety
-    /// As for [`open_ipc`](Self::open_ipc). That process's allocation of it has also finished before any use here.
+    /// As for [`open_ipc_buffer`](Self::open_ipc_buffer). That process's allocation of it has also finished before any use here.
     #[doc(alias = "cuMemPoolImportPointer")]
-    pub unsafe fn open_pool_buffer<T: Pod>(
+    pub unsafe fn open_ipc_pool_buffer<T: Pod>(
         &self,
         pool: &MemoryPool,
         handle: &PoolBufferHandle,
@@ -185,7 +190,7 @@ impl Stream {
         };
         DeviceSlice::<u8>::new(Arc::new(allocation), self.clone(), bytes)
             .into_cast()
-            .map_err(|(error, _)| error)
+            .map_err(Into::into)
     }
 }
 
@@ -220,9 +225,9 @@ fn as_pointer(descriptor: BorrowedFd<'_>) -> *mut c_void {
 }
 
 impl MemoryPool {
-    /// A descriptor for [`Context::open_pool`].
+    /// A descriptor for [`Context::open_ipc_pool`].
     #[doc(alias = "cuMemPoolExportToShareableHandle")]
-    pub fn export(&self) -> Result<OwnedFd> {
+    pub fn ipc_descriptor(&self) -> Result<OwnedFd> {
         let cu = self.context().core().enter_relaxed()?;
         // SAFETY: the pool is live, and the call stores a new descriptor.
         unsafe {
@@ -234,9 +239,9 @@ impl MemoryPool {
 }
 
 impl PhysicalMemory {
-    /// A descriptor for [`Context::open_physical`]. The memory lasts while any process has it or a mapping.
+    /// A descriptor for [`Context::open_ipc_physical`]. The memory lasts while any process has it or a mapping.
     #[doc(alias = "cuMemExportToShareableHandle")]
-    pub fn export(&self) -> Result<OwnedFd> {
+    pub fn ipc_descriptor(&self) -> Result<OwnedFd> {
         let cu = self.handle.context().enter_relaxed()?;
         // SAFETY: the handle is live, and the call stores a new descriptor.
         unsafe {
@@ -248,7 +253,7 @@ impl PhysicalMemory {
 }
 
 impl Context {
-    /// As [`alloc_physical`](Self::alloc_physical), for memory that can be [exported](PhysicalMemory::export).
+    /// As [`alloc_physical`](Self::alloc_physical), for memory that can be [shared](PhysicalMemory::ipc_descriptor).
     pub fn alloc_physical_shareable(&self, bytes: usize) -> Result<PhysicalMemory> {
         self.create_physical(bytes, true)
     }
@@ -258,7 +263,7 @@ impl Context {
     /// # Safety
     /// `descriptor` was exported from memory of that size, and all that map it keep their uses in order.
     #[doc(alias = "cuMemImportFromShareableHandle")]
-    pub unsafe fn open_physical(
+    pub unsafe fn open_ipc_physical(
         &self,
         descriptor: BorrowedFd<'_>,
         bytes: usize,
@@ -272,16 +277,16 @@ impl Context {
                     cuMemImportFromShareableHandle(handle, as_pointer(descriptor), DESCRIPTOR)
                 )
             })?;
-            Ok(PhysicalMemory { handle: Owned::new(self.core(), Physical(handle)), bytes })
+            Ok(PhysicalMemory::from_raw(self, handle, bytes))
         }
     }
 
-    /// Another process's pool, for [`Stream::open_pool_buffer`]. Nothing can be allocated from it.
+    /// Another process's pool, for [`Stream::open_ipc_pool_buffer`]. Nothing can be allocated from it.
     ///
     /// # Safety
     /// `descriptor` was exported from a pool on this context's device.
     #[doc(alias = "cuMemPoolImportFromShareableHandle")]
-    pub unsafe fn open_pool(&self, descriptor: BorrowedFd<'_>) -> Result<MemoryPool> {
+    pub unsafe fn open_ipc_pool(&self, descriptor: BorrowedFd<'_>) -> Result<MemoryPool> {
         let cu = self.core().enter_relaxed()?;
         // SAFETY: as the caller promises, and the call stores a new pool.
         unsafe {

@@ -12,14 +12,3 @@ pub mod ipc;
 
 pub use self::export::{Exported, KeepAlive};
 pub use self::import::Deleter;
-
-use crate::Error;
-use crate::error::error;
-
-/// The error of an `into_raw` that has nothing to hand over.
-pub(crate) fn not_owned(what: &str) -> Error {
-    error!(
-        InvalidInput,
-        "the {what} is borrowed or was given away already, so cudrive cannot give it away"
-    )
-}

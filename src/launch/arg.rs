@@ -146,14 +146,20 @@ impl<'a> Arg<'a> {
         }
     }
 
-    /// Its entry in `kernelParams`, valid while `self` stays where it is. The driver only reads it.
     #[inline]
-    pub(super) fn as_param(&self) -> *mut c_void {
-        match &self.0 {
+    pub(super) fn address(&self) -> u64 {
+        if let Value::Pointer { address, .. } = self.0 { address } else { 0 }
+    }
+
+    /// Its entry in `kernelParams`, which the driver only reads. That points to a copy of its
+    /// `address`: with no pointer into the arguments, the compiler can fold their checks.
+    #[inline]
+    pub(super) fn as_param(&self, address: &u64) -> *mut c_void {
+        match self.0 {
             Value::Bytes { start, .. } | Value::Description { start, .. } => {
                 start.cast_mut().cast()
             }
-            Value::Pointer { address, .. } => std::ptr::from_ref(address).cast_mut().cast(),
+            Value::Pointer { .. } => std::ptr::from_ref(address).cast_mut().cast(),
         }
     }
 }

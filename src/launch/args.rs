@@ -77,7 +77,9 @@ impl fmt::Debug for Args<'_> {
 
 impl Visit for &[Arg<'_>] {
     fn visit<R>(&self, visitor: impl FnOnce(&[Arg<'_>], &mut [*mut c_void]) -> R) -> R {
-        visitor(self, &mut self.iter().map(Arg::as_param).collect::<Vec<_>>())
+        let addresses: Vec<u64> = self.iter().map(Arg::address).collect();
+        let params = self.iter().zip(&addresses).map(|(arg, address)| arg.as_param(address));
+        visitor(self, &mut params.collect::<Vec<_>>())
     }
 }
 
@@ -103,10 +105,12 @@ list! {
 macro_rules! tuple {
     ($($index:tt $name:ident $other:ident)*) => {
         impl<$($name: KernelArg),*> Visit for ($($name,)*) {
-            #[inline]
+            #[inline(always)]
+            #[allow(unused_variables, reason = "for the empty tuple")]
             fn visit<Z>(&self, visitor: impl FnOnce(&[Arg<'_>], &mut [*mut c_void]) -> Z) -> Z {
                 let args = [$(self.$index.as_arg()),*];
-                visitor(&args, &mut args.each_ref().map(Arg::as_param))
+                let addresses: &[u64] = &[$(args[$index].address()),*];
+                visitor(&args, &mut [$(args[$index].as_param(&addresses[$index])),*])
             }
         }
     };

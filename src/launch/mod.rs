@@ -87,10 +87,12 @@ impl Stream {
 
         let accesses = args.iter().filter_map(Arg::access);
         let turn = self.timeline().turn(Work("launch", Capturable::Always), accesses)?;
-        turn.keep_if_captured(|| kernel.code());
-        args.iter()
-            .filter_map(Arg::object)
-            .for_each(|(object, _)| turn.keep_if_captured(|| object.clone()));
+        if let Some(recording) = turn.recording() {
+            recording.keep(kernel.code());
+            args.iter()
+                .filter_map(Arg::object)
+                .for_each(|(object, _)| recording.keep(object.clone()));
+        }
         let (stream, params, no_extra) = (turn.stream(), params.as_mut_ptr(), std::ptr::null_mut());
         // SAFETY: the handles are live, the driver copies the arguments before it returns, and the
         // turn orders the buffers. The caller vouches for the rest.

@@ -198,11 +198,17 @@ impl Kernel {
     }
 
     /// Its form in `context`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn function_in(&self, context: &Context) -> Result<CUfunction> {
         if context == self.context() {
-            return Ok(self.as_raw_function());
+            Ok(self.as_raw_function())
+        } else {
+            self.function_elsewhere(context)
         }
+    }
+
+    #[cold]
+    fn function_elsewhere(&self, context: &Context) -> Result<CUfunction> {
         if self.library().is_none() {
             self.context().core().check_same(context.core(), "the borrowed function")?;
         }

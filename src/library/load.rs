@@ -8,8 +8,8 @@ use super::jit::JitArrays;
 use super::{JitOptions, Library, Shared};
 use crate::context::{ContextCore, Destroy, Owned};
 use crate::driver::{Raw, call, out};
+use crate::error::not_owned;
 use crate::image::{Loadable, read_file};
-use crate::interop::not_owned;
 use crate::sys::{CUlib_st, CUlibrary, CUmodule, CUresult};
 use crate::{Context, Error, ErrorKind, ImageInfo, Result};
 

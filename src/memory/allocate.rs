@@ -52,7 +52,7 @@ impl Stream {
     }
 
     #[inline]
-    fn alloc_from<T: Pod>(&self, pool: Option<&Pool>, len: usize) -> Result<DeviceSlice<T>> {
+    fn alloc_from<T: Pod>(&self, pool: Option<&Arc<Pool>>, len: usize) -> Result<DeviceSlice<T>> {
         let allocation = match byte_count::<T>(len)? {
             0 => Arc::new(Allocation::empty()),
             bytes => {
@@ -63,7 +63,7 @@ impl Stream {
     }
 
     #[inline]
-    fn allocate(&self, pool: Option<&Pool>, bytes: usize) -> Result<Arc<Allocation>> {
+    fn allocate(&self, pool: Option<&Arc<Pool>>, bytes: usize) -> Result<Arc<Allocation>> {
         let mut turn = self.timeline().turn(ALLOCATE, [])?;
         let Some(recording) = turn.recording().cloned() else {
             return self.allocate_in(&mut turn, pool, bytes);
@@ -77,14 +77,14 @@ impl Stream {
     fn allocate_in(
         &self,
         turn: &mut Turn<'_>,
-        pool: Option<&Pool>,
+        pool: Option<&Arc<Pool>>,
         bytes: usize,
     ) -> Result<Arc<Allocation>> {
         let Some(pool) = pool else { return self.allocate_plain(bytes) };
         let address = pool.allocate(turn, bytes)?;
         // SAFETY: the block was just allocated, in this context.
         let allocation =
-            Arc::new(unsafe { Allocation::pooled(address, bytes, self.timeline(), pool.reach()) });
+            Arc::new(unsafe { Allocation::from_pool(pool, address, bytes, self.timeline()) });
         allocation.tracker.stamp_first_write(turn);
         Ok(allocation)
     }
@@ -100,12 +100,11 @@ impl Stream {
     fn allocate_scratch(
         &self,
         recording: &Recording,
-        pool: Option<&Pool>,
+        pool: Option<&Arc<Pool>>,
         bytes: usize,
     ) -> Result<Arc<Allocation>> {
         // Memory that was asked for by kind is not swapped with the usual kind.
-        let reusable =
-            pool.map(std::ptr::from_ref) == self.context().0.pool.as_ref().map(std::ptr::from_ref);
+        let reusable = pool.map(Arc::as_ptr) == self.context().0.pool.as_ref().map(Arc::as_ptr);
         let scratch = reusable.then(|| recording.scratch_of(self.timeline()));
         let reused = scratch.as_ref().and_then(|scratch| take_best_fit(recording, scratch, bytes));
         let fresh = || -> Result<Arc<Allocation>> {

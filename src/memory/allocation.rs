@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
-use super::Reach;
 use super::block::{ALIGNMENT, Block, Kind};
+use super::{Pool, Reach};
 use crate::context::{ContextCore, Owned};
 use crate::driver::release::{release, report};
 use crate::driver::{Raw, call, process};
@@ -23,6 +23,8 @@ pub(crate) struct Allocation {
     /// The context whose streams can always address it, or null if all can.
     native_to: Raw<CUctx_st>,
     backing: Backing,
+    /// The user's pool that it is from. The header lets a pool go before its blocks, but the driver can crash then.
+    pool: Option<Arc<Pool>>,
     /// Where it goes for reuse, while the capture that made it lasts.
     pub(super) scratch: Weak<Scratch>,
 }
@@ -92,6 +94,24 @@ impl Allocation {
     }
 
     /// # Safety
+    /// As for `pooled`, and the block is from `pool`.
+    #[inline]
+    pub unsafe fn from_pool(
+        pool: &Arc<Pool>,
+        address: u64,
+        bytes: usize,
+        home: &Arc<Timeline>,
+    ) -> Self {
+        // SAFETY: as the caller promises.
+        let mut allocation = unsafe { Self::pooled(address, bytes, home, Reach::Peers) };
+        if let Some(grants) = &pool.grants {
+            (allocation.reach, allocation.pool) =
+                (Reach::Granted(grants.clone()), Some(pool.clone()));
+        }
+        allocation
+    }
+
+    /// # Safety
     /// The block is a plain one of `home`'s context, and nothing else frees it.
     pub unsafe fn plain(address: u64, bytes: usize, home: &Arc<Timeline>) -> Self {
         // SAFETY: as the caller promises.
@@ -133,6 +153,7 @@ impl Allocation {
             reach,
             native_to,
             backing,
+            pool: None,
             scratch: Weak::new(),
         }
     }
@@ -287,7 +308,7 @@ impl Allocation {
         if marks.is_empty() {
             return block.destroy_now();
         }
-        block.context().clone().retired.push(marks, Arc::new(block));
+        block.context().clone().retired.push(marks, Arc::new((block, self.pool.take())));
         Ok(())
     }
 }

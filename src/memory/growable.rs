@@ -15,9 +15,9 @@ use crate::{Context, Result};
 /// # let ctx = cudrive::Context::new(0)?;
 /// # let stream = ctx.create_stream()?;
 /// let mut cache = ctx.alloc_growable::<f32>(1 << 34)?; // only addresses so far
-/// cache.grow(1000)?;
+/// cache.grow_to(1000)?;
 /// let start = cache.as_ptr();
-/// cache.grow(1 << 20)?;
+/// cache.grow_to(1 << 20)?;
 /// stream.zero(&mut cache)?;
 /// assert_eq!(cache.as_ptr(), start);
 /// # Ok::<(), cudrive::Error>(())
@@ -60,7 +60,7 @@ impl<T: Pod> GrowableSlice<T> {
     }
 
     /// Makes it `len` elements long, unless it is longer. The new ones' values are unspecified.
-    pub fn grow(&mut self, len: usize) -> Result<()> {
+    pub fn grow_to(&mut self, len: usize) -> Result<()> {
         if len > self.capacity {
             return Err(error!(
                 InvalidInput,
@@ -70,7 +70,7 @@ impl<T: Pod> GrowableSlice<T> {
         if let Some(missing @ 1..) = (len * size_of::<T>()).checked_sub(self.mapped_bytes) {
             let memory = self.context().alloc_physical(missing)?;
             let added = memory.byte_len();
-            self.range.map(self.mapped_bytes, memory).map_err(|(error, _)| error)?;
+            self.range.map(self.mapped_bytes, memory)?;
             self.mapped_bytes += added;
         }
         self.len = self.len.max(len);

@@ -19,14 +19,14 @@ use crate::sys::{
     CUmemGenericAllocationHandle,
 };
 use crate::{
-    Context, Device, DeviceAttribute, DevicePtr, DeviceView, DeviceViewMut, Error, Result,
+    Context, Device, DeviceAttribute, DevicePtr, DeviceView, DeviceViewMut, Refused, Result,
 };
 
 /// Device memory that has no address until it is [mapped](AddressRange::map).
 #[doc(alias = "CUmemGenericAllocationHandle")]
 pub struct PhysicalMemory {
     pub(crate) handle: Owned<Physical>,
-    pub(crate) bytes: usize,
+    bytes: usize,
 }
 
 pub(crate) struct Physical(pub CUmemGenericAllocationHandle);
@@ -46,7 +46,7 @@ impl Destroy for Physical {
 /// # let stream = ctx.create_stream()?;
 /// let page = ctx.mapping_granularity()?;
 /// let mut range = ctx.reserve_addresses(100 * page)?;
-/// range.map(99 * page, ctx.alloc_physical(page)?).map_err(|(error, _)| error)?;
+/// range.map(99 * page, ctx.alloc_physical(page)?)?;
 /// stream.fill(&mut range.view_mut::<u8>(99 * page..100 * page)?, 1)?;
 /// # Ok::<(), cudrive::Error>(())
 /// ```
@@ -133,7 +133,7 @@ impl Context {
             // SAFETY: both pointers are to live values, and the handle that the call stores is new.
             unsafe {
                 let handle = out(|handle| call!(cu, cuMemCreate(handle, bytes, &properties, 0)))?;
-                Ok(PhysicalMemory { handle: Owned::new(self.core(), Physical(handle)), bytes })
+                Ok(PhysicalMemory::from_raw(self, handle, bytes))
             }
         })
     }
@@ -168,6 +168,26 @@ impl PhysicalMemory {
     pub fn as_raw(&self) -> CUmemGenericAllocationHandle {
         self.handle.0
     }
+
+    /// Takes over a handle.
+    ///
+    /// # Safety
+    /// `raw` is live, is of `bytes`, and nothing else releases it. Uses through other mappings of it
+    /// are kept in order by the caller.
+    pub unsafe fn from_raw(
+        context: &Context,
+        raw: CUmemGenericAllocationHandle,
+        bytes: usize,
+    ) -> Self {
+        // SAFETY: as the caller promises.
+        Self { handle: unsafe { Owned::new(context.core(), Physical(raw)) }, bytes }
+    }
+
+    /// Hands over the duty to release it.
+    pub fn into_raw(self) -> CUmemGenericAllocationHandle {
+        self.handle.disown();
+        self.as_raw()
+    }
 }
 
 impl AddressRange {
@@ -193,10 +213,13 @@ impl AddressRange {
         &mut self,
         offset: usize,
         memory: PhysicalMemory,
-    ) -> Result<(), (Error, PhysicalMemory)> {
+    ) -> Result<(), Refused<PhysicalMemory>> {
         let bytes = memory.bytes;
         self.try_map(offset, &memory).map_err(|error| {
-            (error.doing(format_args!("cannot map {bytes} bytes at offset {offset}")), memory)
+            Refused::new(
+                error.doing(format_args!("cannot map {bytes} bytes at offset {offset}")),
+                memory,
+            )
         })
     }
 

@@ -29,8 +29,6 @@ pub(crate) use self::fill::repeating_word;
 pub use self::growable::GrowableSlice;
 pub use self::guard::{ReadGuard, WriteGuard};
 pub use self::managed::{Advice, Location, ManagedSlice};
-#[cfg(unix)]
-pub(crate) use self::mapping::Physical;
 pub use self::mapping::{AddressRange, PhysicalMemory};
 pub use self::pinned::PinnedSlice;
 pub(crate) use self::pool::Pool;

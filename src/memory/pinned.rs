@@ -16,7 +16,7 @@ use crate::driver::{call, out};
 use crate::sys::{
     CU_MEMHOSTALLOC_WRITECOMBINED, CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE,
 };
-use crate::{Context, Error, Result};
+use crate::{Context, Refused, Result};
 
 /// Elements in page-locked host memory, which is mapped into the device's addresses.
 ///
@@ -79,16 +79,16 @@ impl Context {
     /// # cudrive_emulator::install_if_no_gpu()?;
     /// # let ctx = cudrive::Context::new(0)?;
     /// # let stream = ctx.create_stream()?;
-    /// let mut pinned = ctx.register(vec![1u8; 4096]).map_err(|(error, _)| error)?;
+    /// let mut pinned = ctx.register_pinned(vec![1u8; 4096])?;
     /// stream.zero(&mut pinned.slice_mut(1..))?;
     /// assert_eq!(pinned.read()?[..2], [1, 0]);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[doc(alias = "cuMemHostRegister")]
-    pub fn register<T: Pod + Send>(
+    pub fn register_pinned<T: Pod + Send>(
         &self,
         mut elements: Vec<T>,
-    ) -> Result<PinnedSlice<T>, (Error, Vec<T>)> {
+    ) -> Result<PinnedSlice<T>, Refused<Vec<T>>> {
         let (len, bytes, start) = (
             elements.len(),
             size_of_val(&elements[..]),
@@ -108,7 +108,10 @@ impl Context {
         let address = match registered {
             Ok(address) => address,
             Err(error) => {
-                return Err((error.doing(format_args!("cannot pin {bytes} bytes")), elements));
+                return Err(Refused::new(
+                    error.doing(format_args!("cannot pin {bytes} bytes")),
+                    elements,
+                ));
             }
         };
         // SAFETY: it was just registered, and the device reaches it at that address until it no longer is.
@@ -198,7 +201,7 @@ impl<T: Pod> PinnedSlice<T> {
     /// [`from_raw`](Self::from_raw). With no bytes, the pointer is dangling. It is valid while its context lives.
     ///
     /// If it is registered, or a graph or an export shares it, it comes back with the error.
-    pub fn into_raw(mut self) -> Result<NonNull<[T]>, (Error, Self)> {
+    pub fn into_raw(mut self) -> Result<NonNull<[T]>, Refused<Self>> {
         match check_can_be_given_away(&self.allocation, &self.context)
             .and_then(|()| Ok(self.write()?.elements()))
         {
@@ -208,7 +211,7 @@ impl<T: Pod> PinnedSlice<T> {
                     .give_away();
                 Ok(elements)
             }
-            Err(error) => Err((error, self)),
+            Err(error) => Err(Refused::new(error, self)),
         }
     }
 }

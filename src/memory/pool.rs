@@ -3,11 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::reach::{Grants, Reach, full_access, location};
+use super::reach::{Grants, full_access, location};
 use crate::context::{ContextCore, Owned};
 use crate::driver::{self, Raw, call, out};
-use crate::error::error;
-use crate::interop::not_owned;
+use crate::error::{error, not_owned};
 use crate::order::Turn;
 use crate::sys::{
     CUmemAllocationHandleType, CUmemAllocationType, CUmemPool_attribute as Attribute,
@@ -22,7 +21,7 @@ pub(crate) struct Pool {
 }
 
 /// A pool of the user's own, beside the one that each context has. It is cheap to clone, and its buffers
-/// outlive it.
+/// keep it alive.
 ///
 /// ```
 /// # cudrive_emulator::install_if_no_gpu()?;
@@ -101,7 +100,14 @@ impl Pool {
     /// The device's default pool is left alone, since other libraries share its settings.
     pub fn create_if_supported(context: &Arc<ContextCore>) -> Result<Option<Self>> {
         let is_supported = context.device.attribute(DeviceAttribute::MEMORY_POOLS_SUPPORTED)? != 0;
-        is_supported.then(|| Self::create(context, &PoolOptions::new(), None)).transpose()
+        if !is_supported {
+            return Ok(None);
+        }
+        let pool = Self::create(context, &PoolOptions::new(), None)?;
+        pool.raw.disown();
+        // SAFETY: the pool is new, and its handle here, which keeps the context, only borrows it now.
+        unsafe { context.adopt_pool(pool.raw.raw()) };
+        Ok(Some(pool))
     }
 
     fn create(
@@ -132,11 +138,6 @@ impl Pool {
         let (pool, stream) = (self.raw.raw(), turn.stream());
         // SAFETY: both handles are live, and the pointer is to a live integer.
         out(|at| unsafe { call!(turn, cuMemAllocFromPoolAsync(at, bytes, pool, stream)) })
-    }
-
-    #[inline]
-    pub fn reach(&self) -> Reach {
-        self.grants.clone().map_or(Reach::Peers, Reach::Granted)
     }
 
     pub fn open_to(&self, device: Device) -> Result<()> {
@@ -204,7 +205,7 @@ impl Context {
     /// What the context's own pool holds. All is zero on a device without pools.
     #[doc(alias = "cuMemPoolGetAttribute")]
     pub fn pool_stats(&self) -> Result<PoolStats> {
-        self.0.pool.as_ref().map_or(Ok(PoolStats::default()), Pool::stats)
+        self.0.pool.as_deref().map_or(Ok(PoolStats::default()), Pool::stats)
     }
 
     /// Gives its own pool's unused memory back to the device, down to `keep` bytes reserved.
@@ -270,7 +271,8 @@ impl MemoryPool {
     /// A handle to another library's pool, or to a device's default one, which it never destroys.
     ///
     /// # Safety
-    /// `raw` is a pool on `context`'s device, and stays live until this handle and its clones are gone.
+    /// `raw` is a pool on `context`'s device, and stays live until this handle, its clones, their buffers and
+    /// the graphs and queued work that use those are gone.
     pub unsafe fn borrow_raw(context: &Context, raw: CUmemoryPool) -> Self {
         // SAFETY: as the caller promises.
         let raw = unsafe { Owned::borrowed(context.core(), Raw(raw)) };
@@ -293,7 +295,7 @@ impl MemoryPool {
         }
     }
 
-    /// Hands over the duty to destroy it. Clones that are left [borrow](Self::borrow_raw) it from now on.
+    /// Hands over the duty to destroy it. Clones and buffers that are left [borrow](Self::borrow_raw) it from now on.
     pub fn into_raw(self) -> Result<CUmemoryPool> {
         self.pool.raw.disown().then(|| self.as_raw()).ok_or_else(|| not_owned("pool"))
     }

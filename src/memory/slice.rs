@@ -10,11 +10,10 @@ use bytemuck::Pod;
 use super::allocate::offer_for_reuse;
 use super::{Allocation, AsView, AsViewMut, DeviceView};
 use crate::driver::process;
-use crate::error::error;
-use crate::interop::not_owned;
+use crate::error::{error, not_owned};
 use crate::order::{Capturable, Work};
 use crate::sealed::Sealed;
-use crate::{Context, DeviceSpan, Result, Stream};
+use crate::{Context, DeviceSpan, Refused, Result, Stream};
 
 /// Elements in device memory: the device's `Box<[T]>`.
 ///
@@ -79,17 +78,18 @@ impl<T: Pod> DeviceSlice<T> {
     }
 
     /// Hands over the duty to free it, by `cuMemFreeAsync` or [`from_raw`](Self::from_raw). Work on its
-    /// stream from now on follows all of its uses. It is valid while its context lives.
+    /// stream from now on follows all of its uses. It is valid while its context lives, and any
+    /// [`MemoryPool`](crate::MemoryPool) that it is from.
     ///
     /// If it is imported, or a graph or an export shares it, it comes back with the error.
     #[doc(alias = "leak", alias = "into_raw_parts")]
-    pub fn into_raw(self) -> Result<DeviceSpan<T>, (crate::Error, Self)> {
+    pub fn into_raw(self) -> Result<DeviceSpan<T>, Refused<Self>> {
         let work = Work("give memory away", Capturable::Never("the graph may need it"));
         let ordered = check_can_be_given_away(&self.memory.0, self.context()).and_then(|()| {
             self.stream.timeline().turn(work, [self.as_view().access(true)]).map(drop)
         });
         if let Err(error) = ordered {
-            return Err((error, self));
+            return Err(Refused::new(error, self));
         }
         let span = self.as_span();
         self.memory
@@ -102,7 +102,7 @@ impl<T: Pod> DeviceSlice<T> {
 
     /// The same memory as elements of `U`. If its length does not allow that, it comes back with
     /// the error.
-    pub fn into_cast<U: Pod>(self) -> Result<DeviceSlice<U>, (crate::Error, Self)> {
+    pub fn into_cast<U: Pod>(self) -> Result<DeviceSlice<U>, Refused<Self>> {
         match self.cast::<U>().map(|view| view.len()) {
             Ok(len) => Ok(DeviceSlice {
                 memory: self.memory,
@@ -110,7 +110,7 @@ impl<T: Pod> DeviceSlice<T> {
                 len,
                 element: PhantomData,
             }),
-            Err(error) => Err((error, self)),
+            Err(error) => Err(Refused::new(error, self)),
         }
     }
 

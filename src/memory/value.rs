@@ -8,7 +8,7 @@ use crate::error::error;
 use crate::order::{Access, Capturable, Mark, Work};
 use crate::sealed::Sealed;
 use crate::sys::CUstreamWaitValue_flags as Raw;
-use crate::{Result, Stream};
+use crate::{Error, ErrorKind, Result, Stream};
 
 /// `u32` or `u64`.
 pub trait Word: Pod + Into<u64> + Sealed {}
@@ -32,6 +32,8 @@ pub enum Until<T> {
 
 impl Stream {
     /// Sets `word`, which has one element, after the work queued so far and its writes are visible.
+    ///
+    /// The driver may refuse a pool's memory: take the word from [`alloc_plain`](Self::alloc_plain) or pinned memory.
     #[doc(alias = "cuStreamWriteValue32", alias = "cuStreamWriteValue64")]
     pub fn write_value<T: Word>(&self, word: &mut impl AsViewMut<T>, value: T) -> Result<()> {
         let (access, value) = (self.one_word(word.as_view(), true)?, value.into());
@@ -48,6 +50,7 @@ impl Stream {
                 }
             }
         }
+        .map_err(explain)
     }
 
     /// Holds later work back until `word`, which has one element, is as `until` says.
@@ -98,7 +101,8 @@ impl Stream {
                     cuStreamWaitValue64_v2(turn.stream(), access.address(), value, flags)
                 ),
             }
-        }?;
+        }
+        .map_err(explain)?;
         let mark = turn.runs_now().then(|| turn.mark());
         drop(turn);
         mark.into_iter()
@@ -116,5 +120,14 @@ impl Stream {
         }
         let access = word.access(writes);
         access.allocation.check_reachable(self.context().core(), "the word").map(|()| access)
+    }
+}
+
+fn explain(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::InvalidInput => {
+            error.doing("cannot use the word: take it from alloc_plain or pinned memory")
+        }
+        _ => error,
     }
 }

@@ -17,7 +17,7 @@ struct Stamp {
 pub(super) struct Stamps {
     all: Few<Stamp>,
     tidied_len: usize,
-    /// Once streams have met here, stamps are kept apart, so that disjoint views run side by side.
+    /// Once streams have met here, or the host has had a part, stamps are kept apart, so that disjoint views run side by side.
     shared: bool,
 }
 
@@ -32,6 +32,10 @@ impl Stamps {
 
     pub fn is_shared(&self) -> bool {
         self.shared
+    }
+
+    pub fn keep_apart(&mut self) {
+        self.shared = true;
     }
 
     pub fn add_first(&mut self, mark: Mark, extent: Extent) {

@@ -204,6 +204,9 @@ impl<'a> Claim<'a> {
     pub fn add_host_guard(self) -> Result<()> {
         let mut uses = self.lock_to_hinder();
         uses.host_guards.push(self.extent);
+        if !self.extent.contains(self.tracker.whole(true).extent) {
+            uses.stamps.keep_apart();
+        }
         if uses.loans_against(self.extent).any(|loan| loan.thread == ThreadTag::current()) {
             return Err(error!(Busy, "an enclosing with_ptrs declares this memory"));
         }

@@ -276,13 +276,18 @@ impl<'a> Turn<'a> {
     }
 
     /// Says that the turn's work was one call. If that was captured, its accesses become its node's.
-    #[inline]
+    #[inline(always)]
     pub fn note_single_node(&self, kernel: impl FnOnce() -> Option<KernelUse>) {
         if let Some(recording) = self.recording() {
-            // Without a node, the graph still owns them.
-            if let Ok([node]) = self.frontier().as_deref() {
-                recording.assign_to_node(*node, kernel(), LOANS_ON_THIS_THREAD.get() == 0);
-            }
+            self.assign_to_node(recording, kernel());
+        }
+    }
+
+    #[inline(never)]
+    fn assign_to_node(&self, recording: &Recording, kernel: Option<KernelUse>) {
+        // Without a node, the graph still owns them.
+        if let Ok([node]) = self.frontier().as_deref() {
+            recording.assign_to_node(*node, kernel, LOANS_ON_THIS_THREAD.get() == 0);
         }
     }
 

@@ -5,8 +5,7 @@ use std::ops::RangeInclusive;
 
 use crate::context::Owned;
 use crate::driver::{call, out, process};
-use crate::error::error;
-use crate::interop::not_owned;
+use crate::error::{error, not_owned};
 use crate::order::{Kept, Timeline};
 use crate::sys::{
     CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUstream, CUstream_flags, Driver,

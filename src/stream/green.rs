@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::context::Owned;
 use crate::driver::{self, Raw, call, lock, out};
-use crate::error::error;
+use crate::error::{error, not_owned};
 use crate::sys::{
     CUdevResource, CUdevResourceType, CUgreenCtx, CUgreenCtx_st, CUgreenCtxCreate_flags,
 };
@@ -139,6 +139,44 @@ impl GreenContext {
     /// The driver's handle, valid while this green context lives.
     pub fn as_raw(&self) -> CUgreenCtx {
         lock(&self.raw).raw()
+    }
+
+    /// A handle to another library's green context, which it never destroys.
+    ///
+    /// # Safety
+    /// `context` is the primary one of its device. `raw` stays live until this handle, its clones and streams,
+    /// and their graphs and queued work are gone. No other call uses it while this handle makes a stream.
+    #[doc(alias = "cuGreenCtxGetDevResource")]
+    pub unsafe fn borrow_raw(context: &Context, raw: CUgreenCtx) -> Result<Self> {
+        let (cu, kind) =
+            (context.core().enter_relaxed()?, CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
+        // SAFETY: as the caller promises, and the pointer is to a live resource.
+        let (part, raw) = unsafe {
+            (
+                out(|part| call!(cu, cuGreenCtxGetDevResource(raw, part, kind)))?,
+                Owned::borrowed(context.core(), Raw(raw)),
+            )
+        };
+        Ok(Self {
+            raw: Arc::new(raw.into()),
+            multiprocessors: multiprocessors(&part),
+            context: context.clone(),
+        })
+    }
+
+    /// Takes over a green context. After an error it is still the caller's.
+    ///
+    /// # Safety
+    /// As for [`borrow_raw`](Self::borrow_raw), and nothing else destroys it.
+    pub unsafe fn from_raw(context: &Context, raw: CUgreenCtx) -> Result<Self> {
+        // SAFETY: as the caller promises.
+        unsafe { Self::borrow_raw(context, raw).inspect(|green| lock(&green.raw).own()) }
+    }
+
+    /// Hands over the duty to destroy it. Clones and streams that are left [borrow](Self::borrow_raw) it from now on.
+    pub fn into_raw(self) -> Result<CUgreenCtx> {
+        let was_owned = lock(&self.raw).disown();
+        was_owned.then(|| self.as_raw()).ok_or_else(|| not_owned("green context"))
     }
 }
 

@@ -70,21 +70,48 @@ impl Context {
             }
             _ => error,
         })?;
-        let raw = Raw(owned.raw());
-        // SAFETY: no view of it exists, so its null address is never used.
-        let allocation =
-            unsafe { Allocation::foreign(self.core(), 0, bytes, None, Some(Arc::new(owned))) };
-        Ok(Array {
-            allocation: Arc::new(allocation),
-            raw,
-            shape: shape.to_vec(),
-            context: self.clone(),
-            element: PhantomData,
-        })
+        // SAFETY: it was just made with that shape and format.
+        Ok(unsafe { Array::new(self, owned, shape) })
     }
 }
 
 impl<T: Texel> Array<T> {
+    /// # Safety
+    /// `owned` has that shape, and elements of `T`.
+    unsafe fn new(context: &Context, owned: Owned<Raw<CUarray_st>>, shape: &[usize]) -> Self {
+        let (raw, bytes) = (Raw(owned.raw()), shape.iter().product::<usize>() * size_of::<T>());
+        // SAFETY: no view of it exists, so its null address is never used.
+        let allocation =
+            unsafe { Allocation::foreign(context.core(), 0, bytes, None, Some(Arc::new(owned))) };
+        Self {
+            allocation: Arc::new(allocation),
+            raw,
+            shape: shape.to_vec(),
+            context: context.clone(),
+            element: PhantomData,
+        }
+    }
+
+    /// A handle to another library's array, which it never destroys.
+    ///
+    /// # Safety
+    /// As for [`from_raw`](Self::from_raw), except that other code destroys it, after this handle, its textures
+    /// and surfaces, and the graphs and queued work that use them are gone.
+    pub unsafe fn borrow_raw(context: &Context, raw: CUarray, shape: &[usize]) -> Self {
+        // SAFETY: as the caller promises.
+        unsafe { Self::new(context, Owned::borrowed(context.core(), Raw(raw)), shape) }
+    }
+
+    /// Takes over an array.
+    ///
+    /// # Safety
+    /// `raw` is a live array of `context`, with that shape and elements of `T`, which nothing else destroys.
+    /// Other code's uses of it are kept in order by the caller.
+    pub unsafe fn from_raw(context: &Context, raw: CUarray, shape: &[usize]) -> Self {
+        // SAFETY: as the caller promises.
+        unsafe { Self::new(context, Owned::new(context.core(), Raw(raw)), shape) }
+    }
+
     /// The context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.context

@@ -121,6 +121,8 @@ fn green_contexts_keep_kernels_to_their_own_multiprocessors() {
         let (parts, rest) = gpu.ctx.split(2, 8)?;
         let mut all = Vec::new();
         for part in parts.into_iter().chain(rest) {
+            // SAFETY: it was just given away.
+            let part = unsafe { GreenContext::from_raw(&gpu.ctx, part.into_raw()?)? };
             let (count, stream) = (part.multiprocessor_count() as usize, part.create_stream()?);
             drop(part);
             let [eager, replayed] = multiprocessors_used(gpu, stream)?;

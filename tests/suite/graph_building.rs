@@ -148,7 +148,8 @@ fn another_contexts_buffers_events_and_graphs_are_refused() {
         ] {
             fails(result, ErrorKind::WrongContext, &["GPU 1"]);
         }
-        let captured = far.a.capture_into(&CaptureOptions::new(), &graph, &[], || Ok(()));
+        let captured =
+            far.a.capture_into(&CaptureOptions::new(), &graph, &[], || Result::<()>::Ok(()));
         fails(captured, ErrorKind::WrongContext, &["the graph"]);
         Ok(())
     });
@@ -194,7 +195,7 @@ fn a_failed_capture_into_a_graph_frees_the_stream_and_marks_the_graph() {
         let result = gpu.a.capture_into(&CaptureOptions::new(), &graph, &[], || {
             gpu.launch(&gpu.a, "store", LaunchConfig::new(1, 2048), (&mut x, 1u32)).unwrap_err();
             assert_eq!(gpu.a.capture_status()?, CaptureStatus::Failed);
-            Ok(())
+            Result::<()>::Ok(())
         });
         fails(result, ErrorKind::CaptureFailed, &[]);
         fails(graph.nodes(), ErrorKind::InvalidInput, &["failed halfway"]);

@@ -55,6 +55,27 @@ fn a_kernel_node_takes_new_arguments_a_new_grid_and_a_new_kernel() {
 }
 
 #[test]
+fn a_node_that_moves_along_a_ring_leaves_the_other_slots_free() {
+    test_harness::isolated(|| {
+        let gpu = &Gpu::open(0)?;
+        let (mut ring, mut out) = (gpu.ctx.alloc_pinned::<u32>(2)?, gpu.a.zeros::<u32>(2)?);
+        let graph = gpu.ctx.create_graph()?;
+        let node = graph.add_copy(&[], &ring.slice(..1), &mut out.slice_mut(..1))?;
+        let mut exec = graph.instantiate()?;
+        ring.write_range(..1)?[0] = 7;
+        replay(&mut exec, &gpu.a)?;
+        gpu.a.record_event()?.synchronize()?;
+        ring.write_range(1..)?[0] = 8;
+        let _gate = gpu.gate(&gpu.a)?;
+        exec.set_copy(node, &ring.slice(1..), &mut out.slice_mut(1..))?;
+        replay(&mut exec, &gpu.a)?;
+        ring.write_range(..1)?[0] = 9;
+        assert_eq!(gpu.b.download(&out.slice(..1))?, [7]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_replaced_buffer_lives_until_its_launches_end_and_no_longer() {
     test_harness::isolated(|| {
         let gpu = &Gpu::open(0)?;

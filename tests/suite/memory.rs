@@ -56,7 +56,7 @@ fn casts_check_length_and_alignment() {
         fails(bytes.cast::<u32>(), ErrorKind::InvalidInput, &["9 bytes", "u32"]);
         fails(bytes.slice(1..5).cast::<u32>(), ErrorKind::InvalidInput, &["aligned"]);
         fails(bytes.cast::<()>(), ErrorKind::InvalidInput, &[]);
-        let (_, bytes) = bytes.into_cast::<u16>().unwrap_err();
+        let bytes = bytes.into_cast::<u16>().unwrap_err().into_inner();
         assert_eq!(
             gpu.a.download(&bytes.into_cast::<[u8; 3]>().unwrap())?,
             [[1, 0, 0], [0, 5, 5], [5, 5, 3]]

@@ -89,7 +89,7 @@ fn a_registered_vector_is_a_buffer() {
         let gpu = &Gpu::open(0)?;
         check_is_a_buffer(
             gpu,
-            || gpu.ctx.register(vec![0; 64]).map_err(|(error, _)| error),
+            || gpu.ctx.register_pinned(vec![0; 64]).map_err(Error::from),
             AsView::as_view,
         )
     });
@@ -100,7 +100,7 @@ fn registered_vectors_stay_in_place_and_may_share_a_page() {
     anywhere(|gpu| {
         let vectors: Vec<Vec<u32>> = (0..8).map(|index| vec![index; 3]).collect();
         let starts: Vec<_> = vectors.iter().map(|vector| vector.as_ptr()).collect();
-        let register = |vector| gpu.ctx.register(vector).map_err(|(error, _)| error);
+        let register = |vector| gpu.ctx.register_pinned(vector).map_err(Error::from);
         let mut all = vectors.into_iter().map(register).collect::<Result<Vec<_>>>()?;
         while let Some(pinned) = all.pop() {
             gpu.stall(&gpu.a)?;
@@ -112,11 +112,24 @@ fn registered_vectors_stay_in_place_and_may_share_a_page() {
             );
         }
         assert!(register(Vec::new())?.read()?.is_empty());
-        fails(
-            register(vec![1])?.into_raw().map_err(|(error, _)| error),
-            ErrorKind::InvalidInput,
-            &[],
-        );
+        fails(register(vec![1])?.into_raw(), ErrorKind::InvalidInput, &[]);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_host_refills_one_slot_of_a_ring_while_a_later_copy_is_queued() {
+    test_harness::isolated(|| {
+        let gpu = &Gpu::open(0)?;
+        let (mut ring, mut out) = (gpu.ctx.alloc_pinned::<u32>(2)?, gpu.a.zeros::<u32>(2)?);
+        ring.write_range(..1)?[0] = 7;
+        gpu.a.copy(&ring.slice(..1), &mut out.slice_mut(..1))?;
+        let (copied, gate) = (gpu.a.record_event()?, gpu.gate(&gpu.a)?);
+        gpu.a.copy(&ring.slice(1..), &mut out.slice_mut(1..))?;
+        copied.synchronize()?;
+        ring.write_range(..1)?[0] = 9;
+        drop(gate);
+        assert_eq!(gpu.a.download(&out)?, [7, 0]);
         Ok(())
     });
 }
@@ -127,8 +140,8 @@ fn a_vector_that_cannot_be_registered_comes_back() {
         let mut vector = vec![1u32, 2];
         for failing in 1.. {
             cudrive_emulator::fail_call(failing, CUresult::CUDA_ERROR_OUT_OF_MEMORY);
-            match gpu.ctx.register(vector) {
-                Err((_, returned)) => vector = returned,
+            match gpu.ctx.register_pinned(vector) {
+                Err(refused) => vector = refused.into_inner(),
                 Ok(pinned) => {
                     cudrive_emulator::fail_call(0, CUresult::CUDA_SUCCESS);
                     assert!(failing > 2 && pinned.read()?[..] == [1, 2]);

@@ -5,11 +5,35 @@ use crate::support::*;
 const MIB: usize = 1 << 20;
 
 #[test]
-fn a_pools_buffers_are_ordinary_and_outlive_it() {
+fn a_pools_buffers_are_ordinary_and_outlive_its_handle() {
     anywhere(|gpu| {
         let make = || gpu.a.alloc_in::<u32>(&gpu.ctx.create_pool(&PoolOptions::new())?, 64);
         check_is_a_buffer(gpu, make, AsView::as_view)?;
         check_drops_in_capture(gpu, || gpu.ctx.create_pool(&PoolOptions::new()))
+    });
+}
+
+#[test]
+fn no_pool_is_destroyed_before_its_blocks() {
+    test_harness::emulated_as(Config::new(), || {
+        let pools = || {
+            cudrive_emulator::live_objects().iter().filter(|name| name.starts_with("pool")).count()
+        };
+        let ctx = Context::new(0)?;
+        let (stream, graph) = (ctx.create_stream()?, ctx.create_graph()?);
+        graph.add_fill(&[], &mut stream.alloc::<u8>(1)?, 0)?;
+        graph.add_fill(
+            &[],
+            &mut stream.alloc_in::<u8>(&ctx.create_pool(&PoolOptions::new())?, 1)?,
+            0,
+        )?;
+        let (raw, blocks) = graph.into_raw()?;
+        raw!(cuGraphDestroy(raw));
+        drop((stream, ctx));
+        assert_eq!(pools(), 2);
+        drop(blocks);
+        assert_eq!(pools(), 0);
+        Ok(())
     });
 }
 
@@ -68,7 +92,7 @@ fn a_pool_goes_out_as_a_raw_handle_and_comes_back() {
         let buffer = gpu.a.alloc_in::<u8>(&borrowed, 100)?;
         fails(borrowed.into_raw(), ErrorKind::InvalidInput, &["pool"]);
         assert_eq!(owned.stats()?.used, buffer.len());
-        Ok(())
+        Ok(buffer.free_sync()?)
     });
 }
 

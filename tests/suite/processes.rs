@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::process::Command;
 
 use bytemuck::Pod;
-use cudrive::ipc::{EventHandle, MemoryHandle};
+use cudrive::ipc::{BufferHandle, EventHandle};
 
 use crate::support::*;
 
@@ -73,11 +73,12 @@ fn plain_memory_and_an_event_are_shared() {
             Ok(())
         },
         |gpu, mut message| {
-            let (memory, event): (MemoryHandle, EventHandle) =
+            let (memory, event): (BufferHandle, EventHandle) =
                 (take(&mut message), take(&mut message));
             // SAFETY: the owner keeps both until this process has exited, and the event orders the uses.
-            let (open, event) =
-                unsafe { (|| gpu.a.open_ipc::<u32>(&memory), gpu.ctx.open_ipc_event(&event)?) };
+            let (open, event) = unsafe {
+                (|| gpu.a.open_ipc_buffer::<u32>(&memory), gpu.ctx.open_ipc_event(&event)?)
+            };
             gpu.a.wait(&event)?;
             gpu.stall(&gpu.a)?;
             gpu.bump(&gpu.a, &open()?, 1)?;
@@ -100,27 +101,27 @@ fn plain_memory_and_an_event_are_shared() {
 fn a_pool_and_its_buffers_are_shared() {
     two_processes(
         |gpu| {
-            let private = gpu.ctx.create_pool(&PoolOptions::new())?.export();
+            let private = gpu.ctx.create_pool(&PoolOptions::new())?.ipc_descriptor();
             assert!(private.is_err_and(|error| error.to_string().contains("shareable")));
             let pool = gpu.ctx.create_pool(&PoolOptions::new().shareable(true))?;
             let buffers =
                 (0..3).map(|_| gpu.a.alloc_in::<u32>(&pool, 64)).collect::<Result<Vec<_>>>()?;
             gpu.a.fill(&mut buffers[0].shared_mut(), 40)?;
             gpu.a.synchronize()?;
-            let descriptor = pool.export()?;
+            let descriptor = pool.ipc_descriptor()?;
             let handles =
-                buffers.iter().map(DeviceSlice::pool_ipc_handle).collect::<Result<Vec<_>>>()?;
+                buffers.iter().map(DeviceSlice::ipc_pool_handle).collect::<Result<Vec<_>>>()?;
             run_guest(&[&bequeath(&descriptor), bytemuck::cast_slice(&handles)])?;
             assert_eq!(gpu.a.download(&buffers[0])?, [42; 64]);
             Ok(())
         },
         |gpu, mut message| {
             // SAFETY: the owner exported it, and waits until this process has exited.
-            let pool = unsafe { gpu.ctx.open_pool(inherit(&mut message)) }?;
+            let pool = unsafe { gpu.ctx.open_ipc_pool(inherit(&mut message)) }?;
             let message = std::cell::RefCell::new(message);
             // SAFETY: as above.
             let open_next = || unsafe {
-                gpu.a.open_pool_buffer::<u32>(&pool, &take(&mut message.borrow_mut()))
+                gpu.a.open_ipc_pool_buffer::<u32>(&pool, &take(&mut message.borrow_mut()))
             };
             let shared = open_next()?;
             check_drops_in_capture(gpu, open_next)?;
@@ -138,18 +139,18 @@ fn a_pool_and_its_buffers_are_shared() {
 fn physical_memory_is_shared() {
     let mapped = |gpu: &Gpu, memory: PhysicalMemory| -> Result<AddressRange> {
         let mut range = gpu.ctx.reserve_addresses(memory.byte_len())?;
-        range.map(0, memory).map(|()| range).map_err(|(error, _)| error)
+        range.map(0, memory).map(|()| range).map_err(Error::from)
     };
     two_processes(
         |gpu| {
             assert!(
                 gpu.ctx
                     .alloc_physical(1)?
-                    .export()
+                    .ipc_descriptor()
                     .is_err_and(|error| error.to_string().contains("shareable"))
             );
             let memory = gpu.ctx.alloc_physical_shareable(1)?;
-            let (descriptor, mut range) = (memory.export()?, mapped(gpu, memory)?);
+            let (descriptor, mut range) = (memory.ipc_descriptor()?, mapped(gpu, memory)?);
             gpu.a.fill(&mut range.view_mut::<u32>(0..256)?, 40)?;
             gpu.a.synchronize()?;
             run_guest(&[&bequeath(&descriptor), &range.byte_len().to_ne_bytes()])?;
@@ -159,7 +160,7 @@ fn physical_memory_is_shared() {
         |gpu, mut message| {
             // SAFETY: the owner exported memory of this size, and waits until this process has exited.
             let range = mapped(gpu, unsafe {
-                gpu.ctx.open_physical(inherit(&mut message), take(&mut message))
+                gpu.ctx.open_ipc_physical(inherit(&mut message), take(&mut message))
             }?)?;
             gpu.bump(&gpu.a, &range.view(0..256)?, 2)?;
             Ok(gpu.a.synchronize()?)

@@ -174,14 +174,16 @@ fn shared_memory_is_not_given_away_and_is_not_lost() {
         let (mut buffer, mut pinned) = (gpu.a.upload(&[1u32])?, gpu.ctx.alloc_pinned::<u32>(1)?);
         let graph = gpu.a.capture(|| gpu.a.copy(&buffer, &mut pinned))?;
         let (busy, also_busy);
-        (busy, buffer) = buffer.into_raw().unwrap_err();
-        (also_busy, pinned) = pinned.into_raw().unwrap_err();
+        (busy, buffer) =
+            buffer.into_raw().map_err(|no| (no.error().clone(), no.into_inner())).unwrap_err();
+        (also_busy, pinned) =
+            pinned.into_raw().map_err(|no| (no.error().clone(), no.into_inner())).unwrap_err();
         assert_eq!([busy.kind(), also_busy.kind()], [ErrorKind::Busy; 2]);
         run_once(&graph, &gpu.a)?;
         assert_eq!(*pinned.read()?, [1]);
         // SAFETY: the buffer outlives it.
         let borrowed = unsafe { DeviceSlice::borrow_raw(&gpu.a, buffer.as_span())? };
-        assert!(borrowed.into_raw().unwrap_err().0.to_string().contains("borrowed"));
+        assert!(borrowed.into_raw().unwrap_err().to_string().contains("borrowed"));
         Ok(())
     });
 }

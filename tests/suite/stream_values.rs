@@ -4,11 +4,16 @@ use std::time::Duration;
 
 use crate::support::*;
 
+fn plain_zeros<T: Word>(gpu: &Gpu, len: usize) -> Result<DeviceSlice<T>> {
+    let mut words = gpu.a.alloc_plain(len)?;
+    gpu.a.zero(&mut words).map(|()| words)
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn a_written_value_is_a_write_like_any_other() {
     on_gpu(|gpu| {
-        let (mut narrow, mut wide) = (gpu.a.zeros::<u32>(2)?, gpu.a.zeros::<u64>(1)?);
+        let (mut narrow, mut wide) = (plain_zeros::<u32>(gpu, 2)?, plain_zeros::<u64>(gpu, 1)?);
         gpu.stall(&gpu.a)?;
         gpu.a.write_value(&mut narrow.slice_mut(1..), 7)?;
         gpu.bump(&gpu.b, &narrow, 1)?;
@@ -64,7 +69,7 @@ fn a_replay_waits_for_the_value_too() {
 #[ignore = "needs a GPU"]
 fn another_stream_ends_a_wait_on_a_word_that_is_dropped_meanwhile() {
     on_gpu(|gpu| {
-        let (mut word, count) = (gpu.a.zeros::<u32>(1)?, gpu.a.zeros::<u32>(1)?);
+        let (mut word, count) = (plain_zeros::<u32>(gpu, 1)?, gpu.a.zeros::<u32>(1)?);
         gpu.a.wait_value(&word, Until::Equal(1))?;
         gpu.bump(&gpu.a, &count, 1)?;
         gpu.stall(&gpu.b)?;

@@ -189,3 +189,25 @@ fn a_bad_shape_and_a_device_without_textures_are_refused() {
         Ok(())
     });
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn another_librarys_array_is_borrowed_or_taken_over() {
+    on_gpu(|gpu| {
+        let (_current, mut raw) = (gpu.ctx.enter()?, sys::CUarray::default());
+        let (format, mut out) =
+            (sys::CUarray_format::CU_AD_FORMAT_UNSIGNED_INT32, gpu.a.zeros::<u32>(2)?);
+        let description =
+            sys::CUDA_ARRAY_DESCRIPTOR { Width: 2, Height: 1, Format: format, NumChannels: 1 };
+        raw!(cuArrayCreate_v2(&mut raw, &description));
+        // SAFETY: it has that shape and format, and one stream orders its uses.
+        let (owned, mut borrowed) = unsafe {
+            (Array::from_raw(&gpu.ctx, raw, &[2, 1]), Array::borrow_raw(&gpu.ctx, raw, &[2, 1]))
+        };
+        gpu.a.copy_to_array(&gpu.a.upload(&[5u32, 6])?, &mut borrowed)?;
+        drop(borrowed);
+        gpu.a.copy_from_array(&owned, &mut out)?;
+        assert_eq!(gpu.a.download(&out)?, [5, 6]);
+        Ok(())
+    });
+}

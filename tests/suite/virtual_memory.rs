@@ -3,7 +3,10 @@
 use crate::support::*;
 
 fn map_page(range: &mut AddressRange, offset: usize) -> Result<()> {
-    range.map(offset, range.context().alloc_physical(1)?).map_err(|(error, _)| error)
+    let (ctx, memory) = (range.context(), range.context().alloc_physical(1)?);
+    let (bytes, raw) = (memory.byte_len(), memory.into_raw());
+    // SAFETY: the handle was just given away, and is of that size.
+    Ok(range.map(offset, unsafe { PhysicalMemory::from_raw(ctx, raw, bytes) })?)
 }
 
 #[test]
@@ -12,7 +15,7 @@ fn a_growable_buffer_is_a_buffer() {
     on_gpu(|gpu| {
         let make = || {
             let mut buffer = gpu.ctx.alloc_growable(1 << 30)?;
-            buffer.grow(64).map(|()| buffer)
+            buffer.grow_to(64).map(|()| buffer)
         };
         check_is_a_buffer(gpu, make, AsView::as_view)?;
         check_drops_in_capture(gpu, || gpu.ctx.alloc_physical(1))
@@ -25,21 +28,21 @@ fn growing_keeps_the_address_the_values_and_captured_graphs() {
     on_gpu(|gpu| {
         let mut cache = gpu.ctx.alloc_growable::<u32>(1 << 36)?;
         assert!(cache.is_empty() && cache.capacity() == 1 << 36);
-        cache.grow(4)?;
+        cache.grow_to(4)?;
         gpu.a.fill(&mut cache, 1)?;
         let (start, large) = (cache.as_ptr(), 3 << 20);
         let mut exec = gpu.a.capture(|| gpu.bump(&gpu.a, &cache, 1))?.instantiate()?;
         gpu.stall(&gpu.a)?;
         replay(&mut exec, &gpu.a)?;
         let later = gpu.a.capture(|| {
-            cache.grow(large)?;
+            cache.grow_to(large)?;
             gpu.a.fill(&mut cache.slice_mut(4..), 7)
         })?;
         run_once(&later, &gpu.b)?;
         replay(&mut exec, &gpu.b)?;
-        cache.grow(2)?;
-        fails(cache.grow(usize::MAX), ErrorKind::InvalidInput, &["capacity"]);
-        fails(cache.grow(1 << 36), ErrorKind::OutOfMemory, &["free"]);
+        cache.grow_to(2)?;
+        fails(cache.grow_to(usize::MAX), ErrorKind::InvalidInput, &["capacity"]);
+        fails(cache.grow_to(1 << 36), ErrorKind::OutOfMemory, &["free"]);
         let values = gpu.a.download(&cache)?;
         assert_eq!((cache.as_ptr(), values.len(), &values[..4]), (start, large, &[3; 4][..]));
         assert!(values[4..].iter().all(|&value| value == 7));
@@ -82,7 +85,7 @@ fn dropped_ranges_give_their_memory_back() {
         let quarter = gpu.ctx.memory_info()?.total / 4;
         for _ in 0..5 {
             let mut buffer = gpu.ctx.alloc_growable::<u8>(quarter)?;
-            buffer.grow(quarter)?;
+            buffer.grow_to(quarter)?;
             gpu.stall(&gpu.a)?;
             gpu.a.fill(&mut buffer.slice_mut(quarter - 1..), 3)?;
             assert_eq!(gpu.b.download(&buffer.slice(quarter - 1..))?, [3]);

@@ -47,6 +47,18 @@ impl Layout {
         })
     }
 
+    /// Whether it stays within `len` elements, if its first one is at `offset`.
+    pub fn check_within(&self, offset: usize, len: usize) -> Result<()> {
+        let Self { shape, strides, before, span } = self;
+        match offset.checked_sub(*before).and_then(|start| start.checked_add(*span)) {
+            Some(end) if end <= len => Ok(()),
+            _ => Err(error!(
+                InvalidInput,
+                "the shape {shape:?} with the strides {strides:?}, from element {offset}, is not within {len} elements"
+            )),
+        }
+    }
+
     pub fn is_contiguous(&self) -> bool {
         let matches = |dense: Vec<i64>| {
             (0..dense.len()).all(|axis| self.shape[axis] == 1 || self.strides[axis] == dense[axis])

@@ -27,7 +27,7 @@ use bytemuck::Pod;
 pub use self::dtype::DataType;
 use self::layout::Layout;
 use crate::error::error;
-use crate::{DeviceSlice, DeviceView, DeviceViewMut, Result, Stream};
+use crate::{DeviceSlice, DeviceView, DeviceViewMut, Refused, Result, Stream};
 
 /// Device memory with a type, a shape and strides.
 #[derive(Debug)]
@@ -46,8 +46,12 @@ pub fn stream_code(stream: &Stream) -> i64 {
 
 impl Tensor {
     /// A contiguous tensor over the start of `buffer`. Its type must be as large as `T`.
-    pub fn new<T: Pod>(buffer: DeviceSlice<T>, dtype: DataType, shape: &[i64]) -> Result<Self> {
-        Self::over(buffer, dtype, Layout::new(shape, None)?, 0)
+    pub fn new<T: Pod>(
+        buffer: DeviceSlice<T>,
+        dtype: DataType,
+        shape: &[i64],
+    ) -> Result<Self, Refused<DeviceSlice<T>>> {
+        Self::over(buffer, dtype, Layout::new(shape, None), 0)
     }
 
     /// A tensor whose first element is `buffer[offset]`, with strides that count elements.
@@ -57,29 +61,21 @@ impl Tensor {
         shape: &[i64],
         strides: &[i64],
         offset: usize,
-    ) -> Result<Self> {
-        Self::over(buffer, dtype, Layout::new(shape, Some(strides))?, offset)
+    ) -> Result<Self, Refused<DeviceSlice<T>>> {
+        Self::over(buffer, dtype, Layout::new(shape, Some(strides)), offset)
     }
 
     fn over<T: Pod>(
         buffer: DeviceSlice<T>,
         dtype: DataType,
-        layout: Layout,
+        layout: Result<Layout>,
         offset: usize,
-    ) -> Result<Self> {
-        check_size::<T>(dtype)?;
-        let (end, len) = (
-            offset.checked_sub(layout.before).and_then(|start| start.checked_add(layout.span)),
-            buffer.len(),
-        );
-        if end.is_none_or(|end| end > len) {
-            let Layout { shape, strides, .. } = layout;
-            return Err(error!(
-                InvalidInput,
-                "the shape {shape:?} with the strides {strides:?}, from element {offset}, is not within {len} elements"
-            ));
+    ) -> Result<Self, Refused<DeviceSlice<T>>> {
+        let fitting = |layout: Layout| layout.check_within(offset, buffer.len()).map(|()| layout);
+        match check_size::<T>(dtype).and(layout).and_then(fitting) {
+            Ok(layout) => Ok(Self { storage: buffer.into_cast()?, dtype, layout, offset }),
+            Err(error) => Err(Refused::new(error, buffer)),
         }
-        Ok(Self { storage: buffer.into_cast().map_err(|(error, _)| error)?, dtype, layout, offset })
     }
 
     /// The type of its elements.

@@ -172,7 +172,7 @@ fn cudarc_shares_a_context_a_stream_a_buffer_and_a_function() {
                     .launch(config)
             })??;
 
-            let given = y.into_raw().map_err(|(error, _)| error)?;
+            let given = y.into_raw()?;
             let their_y = their_stream.upgrade_device_ptr::<f32>(given.ptr().as_raw(), given.len());
             assert_eq!(their_stream.clone_dtoh(&their_y)?, [13.0, 26.0]);
             let back = DeviceSlice::<f32>::from_raw(
