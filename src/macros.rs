@@ -26,7 +26,8 @@ macro_rules! for_each_buffer {
 /// Makes a buffer of a struct that has an `allocation` and the `len` of its elements.
 macro_rules! buffer_type {
     ($name:ident) => {
-        impl<T> $crate::sealed::Sealed for $name<T> {}
+        impl<T> $crate::sealed::Sealed<T> for $name<T> {}
+        impl<T> $crate::sealed::Writable for $name<T> {}
 
         impl<T: bytemuck::Pod> $crate::AsView<T> for $name<T> {
             #[inline]

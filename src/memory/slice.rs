@@ -12,7 +12,7 @@ use super::{Allocation, AsView, AsViewMut, DeviceView};
 use crate::driver::process;
 use crate::error::{error, not_owned};
 use crate::order::{Capturable, Work};
-use crate::sealed::Sealed;
+use crate::sealed::{Sealed, Writable};
 use crate::{Context, DeviceSpan, Refused, Result, Stream};
 
 /// Elements in device memory: the device's `Box<[T]>`.
@@ -151,7 +151,8 @@ pub(super) fn check_can_be_given_away(
     }
 }
 
-impl<T> Sealed for DeviceSlice<T> {}
+impl<T> Sealed<T> for DeviceSlice<T> {}
+impl<T> Writable for DeviceSlice<T> {}
 
 impl<T: Pod> AsView<T> for DeviceSlice<T> {
     #[inline]

@@ -15,6 +15,7 @@
 //!
 //! Locks are taken in this order: timelines (by address), an event, a recording, a tracker.
 
+mod access;
 mod extent;
 mod few;
 mod footprint;
@@ -26,12 +27,15 @@ mod timeline;
 mod tracker;
 mod turn;
 mod waiting;
+mod work;
 
+pub(crate) use self::access::Access;
 pub(crate) use self::extent::Extent;
 pub(crate) use self::footprint::{Footprint, KeptSet, KernelUse, Needs};
 pub(crate) use self::recording::{Recording, Scratch, refuse_if_captured};
 pub(crate) use self::retired::{Kept, Retired};
 pub(crate) use self::timeline::{Mark, OwnedEvent, Seen, Timeline, create_event};
 pub(crate) use self::tracker::{Claim, Tracker};
-pub(crate) use self::turn::{Access, Capturable, Turn, Work};
+pub(crate) use self::turn::Turn;
 pub(crate) use self::waiting::confirm_reached;
+pub(crate) use self::work::{Capturable, Work};

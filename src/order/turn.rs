@@ -6,77 +6,16 @@ use std::sync::Arc;
 
 use super::timeline::Locked;
 use super::tracker::Obstacle;
-use super::{Claim, Extent, Kept, KernelUse, Mark, Recording, Timeline, refuse_if_captured};
+use super::{Access, Claim, Kept, KernelUse, Mark, Recording, Timeline, Work, refuse_if_captured};
 use crate::Result;
 use crate::context::Current;
 use crate::driver::{call, process};
 use crate::error::error;
-use crate::memory::Allocation;
 use crate::sys::{CUgraphNode, CUstream, CUstreamCaptureStatus, Driver};
 
 thread_local! {
     pub(super) static LOANS_ON_THIS_THREAD: Cell<usize> = const { Cell::new(0) };
 }
-
-/// Bytes of an allocation that an operation reads or writes.
-#[derive(Clone, Copy)]
-pub(crate) struct Access<'a> {
-    pub allocation: &'a Arc<Allocation>,
-    pub extent: Extent,
-}
-
-impl<'a> Access<'a> {
-    pub fn whole(allocation: &'a Arc<Allocation>, writes: bool) -> Self {
-        Self { allocation, extent: allocation.tracker.whole(writes).extent }
-    }
-
-    #[inline]
-    pub fn address(self) -> u64 {
-        self.allocation.address() + self.extent.start as u64
-    }
-
-    #[inline]
-    pub fn bytes(self) -> usize {
-        self.extent.end - self.extent.start
-    }
-
-    #[inline]
-    pub fn has_bytes(&self) -> bool {
-        self.bytes() > 0
-    }
-
-    #[inline]
-    pub fn check_allowed(self) -> Result<()> {
-        if self.extent.writes && self.allocation.is_read_only {
-            return Err(error!(ReadOnly, "the buffer is read-only: duplicate it to change it"));
-        }
-        Ok(())
-    }
-
-    /// Tells its allocation from every other live one.
-    pub fn key(self) -> usize {
-        Arc::as_ptr(self.allocation).addr()
-    }
-
-    #[inline]
-    pub fn claim(self) -> Claim<'a> {
-        Claim { tracker: &self.allocation.tracker, extent: self.extent }
-    }
-}
-
-/// Which captures an operation may be part of.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Capturable {
-    /// Also another library's, which owns none of the memory.
-    Always,
-    ByThisCrate,
-    /// With what to do instead.
-    Never(&'static str),
-}
-
-/// An operation's name, as in "cannot {name}", and how it goes with capture.
-#[derive(Clone, Copy)]
-pub(crate) struct Work(pub &'static str, pub Capturable);
 
 /// The right to queue work on a stream, in its context, after every conflicting use.
 pub(crate) struct Turn<'a> {
@@ -207,32 +146,6 @@ impl Timeline {
         let own = self.lock();
         held.extend(after.iter().map(|other| other.lock()));
         (own, held)
-    }
-}
-
-impl Work {
-    fn check_captured_by(self, recording: &Recording) -> Result<()> {
-        let Self(name, capturable) = self;
-        if !recording.is_on_this_thread() {
-            Err(error!(RefusedInCapture, "cannot {name}: another thread is capturing the stream"))
-        } else if let Capturable::Never(remedy) = capturable {
-            Err(error!(RefusedInCapture, "cannot {name} during a capture: {remedy}"))
-        } else {
-            Ok(())
-        }
-    }
-
-    fn check_captured_by_others<'b>(self, mut all: impl Iterator<Item = Access<'b>>) -> Result<()> {
-        // No host guard could hold off the replays of a graph that is not ours.
-        if self.1 == Capturable::Always && !all.any(|access| access.allocation.is_on_host()) {
-            return Ok(());
-        }
-        Err(error!(
-            RefusedInCapture,
-            "cannot {} while other code is capturing the stream: only launches, copies and fills \
-             on device memory can be part of its graph",
-            self.0
-        ))
     }
 }
 

@@ -14,7 +14,7 @@ pub use self::chunks::{Chunks, ChunksMut};
 use super::Allocation;
 use crate::error::error;
 use crate::order::{Access, Extent};
-use crate::sealed::Sealed;
+use crate::sealed::{Sealed, Writable};
 use crate::{DevicePtr, Result};
 
 /// Elements that device work may read, borrowed from a buffer: the device's `&[T]`.
@@ -31,14 +31,14 @@ pub struct DeviceView<'a, T> {
 #[doc(alias = "CudaViewMut")]
 pub struct DeviceViewMut<'a, T>(DeviceView<'a, T>);
 
-/// Memory that device work can read: a device or pinned slice, or a view of one.
-pub trait AsView<T: Pod>: Sealed {
+/// Memory that device work can read: any buffer, or a view of one.
+pub trait AsView<T: Pod>: Sealed<T> {
     /// All of its elements.
     fn as_view(&self) -> DeviceView<'_, T>;
 }
 
-/// Memory that device work can write: a device or pinned slice, or a mutable view of one.
-pub trait AsViewMut<T: Pod>: AsView<T> {
+/// Memory that device work can write: any buffer, or a mutable view of one.
+pub trait AsViewMut<T: Pod>: AsView<T> + Writable {
     /// All of its elements.
     #[inline]
     fn as_view_mut(&mut self) -> DeviceViewMut<'_, T> {
@@ -139,7 +139,7 @@ impl<T> Clone for DeviceView<'_, T> {
 
 impl<T> Copy for DeviceView<'_, T> {}
 
-impl<T> Sealed for DeviceView<'_, T> {}
+impl<T> Sealed<T> for DeviceView<'_, T> {}
 
 impl<T: Pod> AsView<T> for DeviceView<'_, T> {
     #[inline]
@@ -148,7 +148,8 @@ impl<T: Pod> AsView<T> for DeviceView<'_, T> {
     }
 }
 
-impl<T> Sealed for DeviceViewMut<'_, T> {}
+impl<T> Sealed<T> for DeviceViewMut<'_, T> {}
+impl<T> Writable for DeviceViewMut<'_, T> {}
 
 impl<T: Pod> AsView<T> for DeviceViewMut<'_, T> {
     #[inline]
