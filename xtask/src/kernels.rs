@@ -72,13 +72,7 @@ pub fn compile(given: Option<&str>) -> Result<()> {
 }
 
 fn fetch_nvcc(toolkit: &str) -> Result<PathBuf> {
-    let prefix = shell::tool_dir(&format!("nvcc-{toolkit}"));
-    let nvcc = prefix.join("bin/nvcc");
-    if !nvcc.exists() {
-        let create = ["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"];
-        let packages = ["cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev"]
-            .map(|name| format!("{name}={toolkit}"));
-        shell::run(Command::new("micromamba").args(create).arg(&prefix).args(packages))?;
-    }
-    Ok(nvcc)
+    let packages = ["cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev"]
+        .map(|name| format!("{name}={toolkit}"));
+    Ok(shell::conda_prefix(&format!("nvcc-{toolkit}"), "bin/nvcc", &packages)?.join("bin/nvcc"))
 }

@@ -1,10 +1,12 @@
 //! Maintenance commands: `cargo xtask <command>`.
 
+mod api;
 #[cfg(feature = "generator")]
 mod bindings;
 mod bundle;
 mod kernels;
 mod shell;
+mod toolchains;
 
 use anyhow::{Result, bail};
 
@@ -12,7 +14,9 @@ const USAGE: &str = "usage: cargo xtask <command>
 
   bindings [INCLUDE_DIR]  regenerate cuda-sys from cuda.h (needs libclang; pip fetches the header)
   kernels [NVCC]          recompile the test kernels (micromamba fetches nvcc)
-  bundle                  build gpu-bundle/, which runs on a GPU machine without Rust";
+  bundle                  build gpu-bundle/, which runs on a GPU machine without Rust
+  api [--check]           list the public API in api/, or compare it (micromamba fetches Rust)
+  portability             type-check with the oldest Rust, and for Windows and aarch64 (likewise)";
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -23,6 +27,9 @@ fn main() -> Result<()> {
         ["kernels"] => kernels::compile(None),
         ["kernels", nvcc] => kernels::compile(Some(nvcc)),
         ["bundle"] => bundle::build(),
+        ["api"] => api::list(false),
+        ["api", "--check"] => api::list(true),
+        ["portability"] => toolchains::check_portability(),
         _ => bail!(USAGE),
     }
 }

@@ -15,6 +15,16 @@ pub fn tool_dir(name: &str) -> PathBuf {
     root().join("target/tools").join(name)
 }
 
+/// A folder that has `program`, which micromamba makes from `packages` unless it is there.
+pub fn conda_prefix(name: &str, program: &str, packages: &[String]) -> Result<PathBuf> {
+    let prefix = tool_dir(name);
+    if !prefix.join(program).exists() {
+        let create = ["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"];
+        run(Command::new("micromamba").args(create).arg(&prefix).args(packages))?;
+    }
+    Ok(prefix)
+}
+
 pub fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(root());
