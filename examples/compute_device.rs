@@ -87,7 +87,10 @@ impl<'a, T: Pod> Array<'a, T> {
     }
 
     fn reinterpret<U: Pod>(self) -> Result<Array<'a, U>> {
-        Ok(Array { data: self.data.into_cast()?, device: self.device })
+        Ok(Array {
+            data: self.data.into_cast().map_err(cudrive::Refused::into_error)?,
+            device: self.device,
+        })
     }
 
     fn to_vec(&self) -> Result<Vec<T>> {

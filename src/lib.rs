@@ -74,7 +74,7 @@ pub use crate::graph::{
     Capture, CaptureMode, CaptureOptions, CaptureStatus, Condition, Graph, GraphExec, KernelNode,
     Node, NodeKind,
 };
-pub use crate::image::{GlobalInfo, GlobalKind, ImageFormat, ImageInfo, KernelInfo, Variant};
+pub use crate::image::{GlobalInfo, GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo};
 #[cfg(feature = "dlpack")]
 pub use crate::interop::dlpack;
 #[cfg(feature = "cuda-driver-sys")]

@@ -6,7 +6,7 @@ use crate::Error;
 
 /// An [`Error`] with the value that the failed call was given, so that nothing is lost.
 ///
-/// `?` turns it into the error, and drops the value.
+/// `?` works on it where any error will do. Elsewhere, write `.map_err(Refused::into_error)?`.
 ///
 /// ```
 /// # cudrive_emulator::install_if_no_gpu()?;
@@ -34,15 +34,15 @@ impl<T> Refused<T> {
         &self.error
     }
 
+    /// Drops the value.
+    // Not `From`: with a second way to make an `Error`, a capture's closure would need its type spelled out.
+    pub fn into_error(self) -> Error {
+        self.error
+    }
+
     /// The value, as it was before the call.
     pub fn into_inner(self) -> T {
         *self.value
-    }
-}
-
-impl<T> From<Refused<T>> for Error {
-    fn from(refused: Refused<T>) -> Self {
-        refused.error
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use cudrive::{
-    GlobalInfo, GlobalKind, ImageFormat, ImageInfo, KernelInfo, Param, ParamKind, Variant,
+    GlobalInfo, GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo, Param, ParamKind,
 };
 use serde_json::{Value, json};
 
@@ -85,7 +85,7 @@ fn print_kernel(out: &mut impl Write, kernel: &KernelInfo) -> io::Result<()> {
     Ok(())
 }
 
-fn variant_json(variant: &Variant) -> Value {
+fn variant_json(variant: &ImageVariant) -> Value {
     json!({
         "format": format_name(variant.format()),
         "target": variant.target(),

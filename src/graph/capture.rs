@@ -165,27 +165,32 @@ impl Stream {
 
     /// The node that was captured last on this stream, for updating it later.
     ///
-    /// Ask right after the launch, copy or fill. Work that does nothing makes no node.
+    /// Ask right after the launch, copy or fill. It is an error if that made no node, as empty work does, or may
+    /// have made several, as [`copy_batch`](Self::copy_batch) and a [`fill`](Self::fill) with a wide value do.
     #[doc(alias = "cuStreamGetCaptureInfo")]
     pub fn last_captured_node(&self) -> Result<Node> {
-        match self.captured_ends()?[..] {
-            [node] => Ok(node),
+        match self.captured_ends()? {
+            (recording, ends)
+                if ends.len() == 1
+                    && !recording.is_disclaimed(self.timeline().raw(), ends[0].as_raw()) =>
+            {
+                Ok(ends[0])
+            }
             _ => Err(error!(InvalidInput, "no single node has just been captured on this stream")),
         }
     }
 
-    fn captured_ends(&self) -> Result<Vec<Node>> {
+    fn captured_ends(&self) -> Result<(Arc<Recording>, Vec<Node>)> {
         let turn =
             self.timeline().turn(Work("ask for a captured node", Capturable::ByThisCrate), [])?;
-        let graph = turn
+        let recording = turn
             .recording()
-            .ok_or_else(|| error!(InvalidInput, "the stream is not being captured"))?
-            .graph;
-        Ok(turn
+            .ok_or_else(|| error!(InvalidInput, "the stream is not being captured"))?;
+        let ends = turn
             .frontier()?
             .into_iter()
-            .map(|raw| Node::new(graph, raw.expose_provenance()))
-            .collect())
+            .map(|raw| Node::new(recording.graph, raw.expose_provenance()));
+        Ok((recording.clone(), ends.collect()))
     }
 
     /// `start` begins the driver's capture, which the result ends on this thread.
@@ -232,7 +237,7 @@ impl Capture<'_> {
     fn join_and_find_ends(&self) -> Result<Vec<Node>> {
         let _current = self.stream.context().core().enter()?;
         self.recording.as_deref().map_or(Ok(()), Recording::join_members)?;
-        self.stream.captured_ends()
+        self.stream.captured_ends().map(|(_, ends)| ends)
     }
 }
 

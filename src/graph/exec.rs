@@ -8,6 +8,7 @@ use super::ledger::Ledger;
 use super::{Graph, GraphId, Root};
 use crate::context::Owned;
 use crate::driver::{Raw, call, lock, process};
+use crate::launch::Attributes;
 use crate::order::{Capturable, Footprint, Kept, Mark, Needs, Work};
 use crate::sys::{CUgraphExec, CUgraphExec_st};
 use crate::{Context, ErrorKind, Result, Stream};
@@ -23,6 +24,8 @@ pub struct GraphExec {
     pub(super) root: Option<Arc<Root>>,
     /// That graph and its conditional bodies.
     pub(super) parts: HashSet<GraphId>,
+    /// Of its kernel nodes that have any. No update changes them.
+    pub(super) attributes: HashMap<usize, Attributes>,
     /// The driver runs one executable's launches in order, so this follows them all.
     pub(super) last_launch: Option<Mark>,
     pub(super) launches: u64,
@@ -86,7 +89,12 @@ impl Graph {
             .collect();
         let (holdings, root) =
             (Holdings::of(lock(&self.footprint).clone()), Some(self.root.clone()));
+        let kernels = holdings
+            .nodes
+            .iter()
+            .filter_map(|(&node, held)| Some((node, held.needs.kernel.as_ref()?.attributes)));
         Ok(GraphExec {
+            attributes: kernels.filter(|(_, attributes)| !attributes.is_empty()).collect(),
             raw: Arc::new(raw),
             holdings,
             root,
@@ -106,9 +114,9 @@ impl GraphExec {
 
     /// Sends it to the device ahead of time, so that the first launch is as quick as the later ones.
     #[doc(alias = "cuGraphUpload")]
-    pub fn upload(&mut self, stream: &Stream) -> Result<()> {
+    pub fn preload(&mut self, stream: &Stream) -> Result<()> {
         self.context.core().check_same(stream.context().core(), "the graph")?;
-        let turn = stream.timeline().turn(Work("upload a graph", NOT_CAPTURABLE), [])?;
+        let turn = stream.timeline().turn(Work("preload a graph", NOT_CAPTURABLE), [])?;
         // SAFETY: both handles are live, and `&mut self` keeps other calls off the executable.
         unsafe { call!(turn, cuGraphUpload(self.raw.raw(), turn.stream())) }
     }

@@ -174,7 +174,7 @@ impl Graph {
 
     /// This clone's copy of a node of the graph that it was cloned from.
     #[doc(alias = "cuGraphNodeFindInClone")]
-    pub fn clone_of(&self, original: &Self, node: Node) -> Result<Node> {
+    pub fn find_cloned_node(&self, original: &Self, node: Node) -> Result<Node> {
         original.check_owns(node)?;
         let open = self.open()?;
         if open.state.original != Some(original.part.id) {

@@ -72,7 +72,8 @@ pub enum NodeKind {
     EventRecord,
     /// Runs a body or not, or again and again.
     Conditional,
-    /// Something that only other code can add, such as an allocation.
+    /// Something that only other code can add, such as an allocation. A later release may name such a
+    /// kind, so match it with `_`.
     Other,
 }
 

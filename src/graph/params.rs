@@ -43,7 +43,7 @@ pub(super) fn fill<T: Pod>(
     }
     destination.allocation.check_reachable(context.core(), "the buffer")?;
     let word = repeating_word(destination.address(), bytemuck::bytes_of(&value)).ok_or_else(|| {
-        error!(InvalidInput, "one node can only fill with a value whose bytes repeat every 1, 2 or 4: capture Stream::fill")
+        error!(InvalidInput, "one node can only fill with a value whose bytes repeat every 1, 2 or 4: launch a kernel, or copy from a filled buffer")
     })?;
     let params = CUDA_MEMSET_NODE_PARAMS {
         dst: destination.address(),

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::exec::Holdings;
 use super::{Graph, GraphExec, GraphId};
 use crate::context::Owned;
 use crate::driver::{Raw, lock, process};
@@ -75,12 +74,13 @@ impl GraphExec {
     pub unsafe fn from_raw(context: &Context, raw: CUgraphExec) -> Self {
         // SAFETY: as the caller promises.
         let raw = Arc::new(unsafe { Owned::new(context.core(), Raw(raw)) });
-        let (holdings, parts) = (Holdings::default(), Default::default());
+        let (holdings, parts, attributes) = Default::default();
         Self {
             raw,
             holdings,
             root: None,
             parts,
+            attributes,
             last_launch: None,
             launches: 0,
             context: context.clone(),

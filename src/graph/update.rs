@@ -10,7 +10,7 @@ use super::{Graph, GraphExec, Node, NodeKind, Open, params};
 use crate::driver::{call, lock};
 use crate::error::error;
 use crate::launch::with_node_params;
-use crate::order::{Footprint, Kept, Needs};
+use crate::order::{Footprint, Kept, KernelUse, Needs};
 use crate::sys::{CUgraphExecUpdateResult, CUgraphExecUpdateResultInfo, CUresult};
 use crate::{AsView, AsViewMut, Error, ErrorKind, Kernel, LaunchArgs, LaunchConfig, Result};
 
@@ -38,12 +38,8 @@ impl GraphExec {
         let needs = with_node_params(self.context(), kernel, config, args, |launch| {
             let (params, needs) = launch.ok_or_else(does_nothing)?;
             let open = self.open_at(node, &[NodeKind::Kernel])?;
-            let old =
-                self.holdings.nodes.get(&node.key()).and_then(|held| held.needs.kernel.as_ref());
-            if old
-                .zip(needs.kernel.as_ref())
-                .is_some_and(|(old, new)| old.attributes != new.attributes)
-            {
+            let old = self.attributes.get(&node.key()).copied().unwrap_or_default();
+            if old != KernelUse::new(kernel, config).attributes {
                 return Err(error!(
                     InvalidInput,
                     "a node's cluster, and whether it is cooperative, cannot change"
@@ -119,7 +115,7 @@ impl GraphExec {
     ///
     /// If the driver refuses, the error is [`ErrorKind::UpdateRefused`] with the reason and any
     /// [`node`](Error::node), and the executable is as it was. What `graph` brings in is held until
-    /// the next such update.
+    /// the next such update. Nodes are still named by the graph that was instantiated.
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
         graph.context.core().check_same(self.context().core(), "the new graph")?;
@@ -147,10 +143,14 @@ impl GraphExec {
             .open(self.context())?;
         match kind_of(&open, node)? {
             kind if kinds.contains(&kind) => Ok(open),
-            kind => Err(error!(
-                InvalidInput,
-                "this is a {kind:?} node, and the update is for {kinds:?}"
-            )),
+            kind => {
+                let wanted: Vec<String> = kinds.iter().map(|kind| format!("{kind:?}")).collect();
+                Err(error!(
+                    InvalidInput,
+                    "this is a {kind:?} node, and the update is for a {} node",
+                    wanted.join(" or ")
+                ))
+            }
         }
     }
 

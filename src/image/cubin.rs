@@ -5,7 +5,7 @@ use std::ffi::CStr;
 
 use super::bytes::Bytes;
 use super::symbols::Symbols;
-use super::{GlobalInfo, GlobalKind, ImageFormat, KernelInfo, Variant};
+use super::{GlobalInfo, GlobalKind, ImageFormat, ImageVariant, KernelInfo};
 use crate::error::error;
 use crate::{Error, Param, ParamKind, Result};
 
@@ -51,7 +51,7 @@ fn damaged(what: &str) -> Error {
     error!(InvalidImage, "the cubin is damaged: {what}")
 }
 
-pub(super) fn read(data: &[u8]) -> Result<Variant> {
+pub(super) fn read(data: &[u8]) -> Result<ImageVariant> {
     let file = Bytes { data, format: "cubin" };
     let header = file.part(0, 64, "its header")?;
     if !data.starts_with(MAGIC) {
@@ -77,7 +77,7 @@ pub(super) fn read(data: &[u8]) -> Result<Variant> {
     let symbols = kernels(&sections, &mut allowance)
         .and_then(|kernels| Ok(Symbols { kernels, globals: globals(&sections, &mut allowance)? }));
     let target = format!("sm_{architecture}");
-    Ok(Variant {
+    Ok(ImageVariant {
         format: ImageFormat::Cubin,
         target,
         ptx_version: None,

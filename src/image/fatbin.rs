@@ -3,7 +3,7 @@
 use super::bytes::Bytes;
 use super::symbols::Symbols;
 use super::unpack::{Budget, Codec, unpack};
-use super::{ImageFormat, Variant, cubin, ptx};
+use super::{ImageFormat, ImageVariant, cubin, ptx};
 use crate::Result;
 use crate::error::error;
 
@@ -20,7 +20,7 @@ struct Entry<'a> {
 }
 
 /// Also returns the fatbin without whatever follows it.
-pub(super) fn read(data: &[u8], budget: Budget) -> Result<(Vec<Variant>, &[u8])> {
+pub(super) fn read(data: &[u8], budget: Budget) -> Result<(Vec<ImageVariant>, &[u8])> {
     let file = Bytes { data, format: "fatbin" };
     let header = file.part(0, 16, "its header")?;
     let header_bytes = header.number(6, 2)?;
@@ -82,7 +82,7 @@ fn entries(body: Bytes<'_>) -> Result<Vec<Entry<'_>>> {
 }
 
 impl Entry<'_> {
-    fn read(&self, may_unpack: bool) -> Result<Variant> {
+    fn read(&self, may_unpack: bool) -> Result<ImageVariant> {
         let read_plain = |data: &[u8]| match self.format {
             ImageFormat::Ptx => Ok(ptx::read(&String::from_utf8_lossy(data))),
             _ => cubin::read(data),
@@ -92,7 +92,7 @@ impl Entry<'_> {
             None => return read_plain(self.payload),
             Some((Some(codec), len)) if may_unpack => {
                 match unpack(codec, self.payload, len).and_then(|data| read_plain(&data)) {
-                    Ok(variant) => return Ok(Variant { is_compressed: true, ..variant }),
+                    Ok(variant) => return Ok(ImageVariant { is_compressed: true, ..variant }),
                     Err(error) => Err(error),
                 }
             }
@@ -103,7 +103,7 @@ impl Entry<'_> {
                 Err(error!(Unsupported, "the fatbin is compressed in an unknown way"))
             }
         };
-        Ok(Variant {
+        Ok(ImageVariant {
             format: self.format,
             target: format!("sm_{}", self.architecture),
             ptx_version: None,

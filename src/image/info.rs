@@ -24,7 +24,7 @@ use crate::{ErrorKind, Param, Result, Version};
 #[derive(Clone, Debug)]
 pub struct ImageInfo {
     format: ImageFormat,
-    variants: Vec<Variant>,
+    variants: Vec<ImageVariant>,
 }
 
 /// The form of an image, or of a variant in one.
@@ -37,13 +37,14 @@ pub enum ImageFormat {
     Cubin,
     /// A bundle of variants.
     Fatbin,
-    /// A variant that is neither PTX nor a cubin, such as input for link-time optimisation.
+    /// A variant that is neither PTX nor a cubin, such as input for link-time optimisation. A later
+    /// release may name such a format, so match it with `_`.
     Other,
 }
 
 /// The code for one target. Only a fatbin has more than one.
 #[derive(Clone, Debug)]
-pub struct Variant {
+pub struct ImageVariant {
     pub(super) format: ImageFormat,
     pub(super) target: String,
     pub(super) ptx_version: Option<Version>,
@@ -111,7 +112,7 @@ impl ImageInfo {
     }
 
     /// Its code for each target.
-    pub fn variants(&self) -> &[Variant] {
+    pub fn variants(&self) -> &[ImageVariant] {
         &self.variants
     }
 
@@ -141,13 +142,13 @@ impl ImageInfo {
 
     /// The variables of all variants, in order and each once. It fails as [`kernels`](Self::kernels) does.
     pub fn globals(&self) -> Result<Vec<GlobalInfo>> {
-        let all = self.variants.iter().map(Variant::globals).collect::<Result<Vec<_>>>()?;
+        let all = self.variants.iter().map(ImageVariant::globals).collect::<Result<Vec<_>>>()?;
         let mut seen = std::collections::HashSet::new();
         Ok(all.into_iter().flatten().filter(|&global| seen.insert(global)).cloned().collect())
     }
 }
 
-impl Variant {
+impl ImageVariant {
     /// Whether it is PTX or a cubin.
     pub fn format(&self) -> ImageFormat {
         self.format
@@ -180,7 +181,7 @@ impl Variant {
 }
 
 /// Such as `PTX 8.0 for sm_75`.
-impl fmt::Display for Variant {
+impl fmt::Display for ImageVariant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.format, self.ptx_version) {
             (ImageFormat::Ptx, Some(version)) => write!(f, "PTX {version}"),

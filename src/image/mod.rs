@@ -16,6 +16,6 @@ mod unpack;
 #[cfg(feature = "demangle")]
 pub(crate) use self::demangle::demangle;
 pub(crate) use self::info::read_file;
-pub use self::info::{ImageFormat, ImageInfo, Variant};
+pub use self::info::{ImageFormat, ImageInfo, ImageVariant};
 pub(crate) use self::loadable::Loadable;
 pub use self::symbols::{GlobalInfo, GlobalKind, KernelInfo};

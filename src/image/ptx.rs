@@ -2,7 +2,7 @@
 
 use super::symbols::Symbols;
 use super::tokens::Tokens;
-use super::{GlobalInfo, GlobalKind, ImageFormat, ImageInfo, KernelInfo, Variant};
+use super::{GlobalInfo, GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo};
 use crate::error::error;
 use crate::{Error, Param, ParamKind, Result, Version};
 
@@ -16,12 +16,12 @@ struct Reader<'a> {
     target: Option<&'a str>,
 }
 
-pub(super) fn read(text: &str) -> Variant {
+pub(super) fn read(text: &str) -> ImageVariant {
     let text = text.split('\0').next().unwrap_or_default();
     let mut reader = Reader { text, tokens: Tokens::new(text), version: None, target: None };
     let symbols = reader.header().and_then(|()| reader.items());
     let target = reader.target.unwrap_or("an unknown target").to_owned();
-    Variant {
+    ImageVariant {
         format: ImageFormat::Ptx,
         target,
         ptx_version: reader.version,

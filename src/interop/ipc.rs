@@ -28,7 +28,9 @@ use crate::error::error;
 use crate::memory::Allocation;
 use crate::order::Kept;
 use crate::sys::{self, CUmemAllocationHandleType};
-use crate::{Context, DeviceSlice, Event, EventFlags, MemoryPool, PhysicalMemory, Result, Stream};
+use crate::{
+    Context, DeviceSlice, Event, EventFlags, MemoryPool, PhysicalMemory, Refused, Result, Stream,
+};
 
 const DESCRIPTOR: CUmemAllocationHandleType =
     CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -128,7 +130,8 @@ impl Stream {
     ///
     /// # Safety
     /// The handle is as that process made it. It keeps the buffer until this one has closed it, which is
-    /// when an [import's](Self::import) owner would be dropped, and the two keep their uses in order.
+    /// when an [import's](Self::import) owner would be dropped, and the two keep their uses in order. If it is
+    /// opened twice, the caller keeps those buffers' uses in order too.
     #[doc(alias = "cuIpcOpenMemHandle")]
     pub unsafe fn open_ipc_buffer<T: Pod>(&self, handle: &BufferHandle) -> Result<DeviceSlice<T>> {
         let (cu, raw) = (
@@ -190,7 +193,7 @@ impl Stream {
         };
         DeviceSlice::<u8>::new(Arc::new(allocation), self.clone(), bytes)
             .into_cast()
-            .map_err(Into::into)
+            .map_err(Refused::into_error)
     }
 }
 

@@ -19,8 +19,8 @@ use crate::{AsView, AsViewMut, DeviceView, DeviceViewMut};
 ///   [`shared_mut`](crate::DeviceSlice::shared_mut) pass one that it may also write.
 /// - [`Arg`] has the rest: null, an optional buffer, a padded struct, raw bytes.
 ///
-/// Implement it for a type of your own by returning the `Arg` of what it wraps, such as
-/// [`Arg::reading`] of its buffer or [`Arg::from`] a view.
+/// Implement it for a type of your own by returning the `Arg` of what it wraps. For one that is written,
+/// that is `Arg::from(self.buffer.shared_mut())`, since this takes `&self`.
 #[doc(alias = "DeviceRepr", alias = "PushKernelArg")]
 #[diagnostic::on_unimplemented(
     note = "pass a buffer as `&buffer` or `&mut buffer` and a number by value; derive \
@@ -236,6 +236,7 @@ impl KernelArg for Arg<'_> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: NoUninit> KernelArg for T {
     #[inline]
     fn as_arg(&self) -> Arg<'_> {

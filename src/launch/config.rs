@@ -53,6 +53,13 @@ impl From<(u32, u32, u32)> for Dim3 {
     }
 }
 
+impl From<[u32; 3]> for Dim3 {
+    #[inline]
+    fn from(sizes: [u32; 3]) -> Self {
+        Self(sizes)
+    }
+}
+
 impl fmt::Display for Dim3 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [x, y, z] = self.0;
@@ -145,9 +152,29 @@ impl LaunchConfig {
         i32::try_from(self.shared_bytes).unwrap_or(i32::MAX).unsigned_abs()
     }
 
-    /// The bytes of dynamic shared memory for each block.
-    pub fn shared_bytes(&self) -> usize {
+    /// What [`shared_memory`](Self::shared_memory) set.
+    pub fn get_shared_memory(&self) -> usize {
         self.shared_bytes
+    }
+
+    /// What [`cluster`](Self::cluster) set.
+    pub fn get_cluster(&self) -> Option<Dim3> {
+        self.attributes.cluster
+    }
+
+    /// What [`cooperative`](Self::cooperative) set.
+    pub fn get_cooperative(&self) -> bool {
+        self.attributes.is_cooperative
+    }
+
+    /// What [`programmatic_dependency`](Self::programmatic_dependency) set.
+    pub fn get_programmatic_dependency(&self) -> bool {
+        self.attributes.overlaps_previous
+    }
+
+    /// What [`priority`](Self::priority) set.
+    pub fn get_priority(&self) -> Option<i32> {
+        self.attributes.priority
     }
 
     /// The number of blocks.

@@ -80,7 +80,7 @@ impl Stream {
     ) -> Result<()> {
         let ([gx, gy, gz], [bx, by, bz]) = (config.grid().to_array(), config.block().to_array());
         if config.is_empty() {
-            return Ok(());
+            return self.timeline().skip();
         }
         check::reachable(self.context(), args)?;
         let (function, shared) = (kernel.function_in(self.context())?, config.raw_shared_bytes());

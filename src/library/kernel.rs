@@ -141,7 +141,7 @@ impl Kernel {
     /// # Safety
     /// `function` is of `context`, and stays loaded until this handle, its clones, the graphs that launch
     /// them and their queued work are gone.
-    pub unsafe fn borrow_raw(context: &Context, function: CUfunction) -> Result<Self> {
+    pub unsafe fn borrow_raw_function(context: &Context, function: CUfunction) -> Result<Self> {
         let cu = context.core().enter_relaxed()?;
         // SAFETY: as the caller promises.
         let signature = Arc::new(unsafe { Signature::of_function(&cu, function) }?);
@@ -159,7 +159,7 @@ impl Kernel {
         crate::image::demangle(self.name())
     }
 
-    /// The library that it is part of, unless it is [borrowed](Self::borrow_raw).
+    /// The library that it is part of, unless it is [borrowed](Self::borrow_raw_function).
     pub fn library(&self) -> Option<&Library> {
         if let Owner::Library(library) = &self.owner { Some(library) } else { None }
     }

@@ -43,7 +43,7 @@ impl Stream {
         pairs.retain(|[from, _]| from.has_bytes());
         check_independent(pairs.as_flattened().to_vec())?;
         if pairs.is_empty() {
-            return Ok(());
+            return self.timeline().skip();
         }
         let turn = self
             .timeline()
@@ -64,7 +64,9 @@ impl Stream {
                     cuMemcpyAsync(to.address(), from.address(), from.bytes(), turn.stream())
                 )
             }
-        })
+        })?;
+        turn.note_no_single_node();
+        Ok(())
     }
 }
 

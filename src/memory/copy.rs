@@ -26,7 +26,7 @@ impl Stream {
     pub(super) fn copy_bytes(&self, source: Access<'_>, destination: Access<'_>) -> Result<()> {
         let (from, to, bytes) = (source.address(), destination.address(), source.bytes());
         if bytes == 0 {
-            return Ok(());
+            return self.timeline().skip();
         }
         let own = self.context().core();
         if !(source.allocation.is_reachable(own) && destination.allocation.is_reachable(own))

@@ -27,7 +27,7 @@ impl Stream {
     fn fill_bytes(&self, destination: Access<'_>, pattern: &[u8]) -> Result<()> {
         let (start, bytes) = (destination.address(), destination.bytes());
         if bytes == 0 {
-            return Ok(());
+            return self.timeline().skip();
         }
         destination.allocation.check_reachable(self.context().core(), "the buffer")?;
         let turn = self.timeline().turn(Work("fill", Capturable::Always), [destination])?;
@@ -52,6 +52,7 @@ impl Stream {
             }?;
             filled += more;
         }
+        turn.note_no_single_node();
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use super::{AddressRange, Allocation, byte_count};
 use crate::error::error;
-use crate::{Context, Result};
+use crate::{Context, Refused, Result};
 
 /// Elements in device memory that can grow in place, so that addresses and captured graphs stay valid.
 ///
@@ -70,7 +70,7 @@ impl<T: Pod> GrowableSlice<T> {
         if let Some(missing @ 1..) = (len * size_of::<T>()).checked_sub(self.mapped_bytes) {
             let memory = self.context().alloc_physical(missing)?;
             let added = memory.byte_len();
-            self.range.map(self.mapped_bytes, memory)?;
+            self.range.map(self.mapped_bytes, memory).map_err(Refused::into_error)?;
             self.mapped_bytes += added;
         }
         self.len = self.len.max(len);

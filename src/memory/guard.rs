@@ -34,7 +34,7 @@ macro_rules! host_access {
 
             /// As [`read`](Self::read), leaving the rest to the device.
             pub fn read_range(&self, range: impl RangeBounds<usize>) -> Result<ReadGuard<'_, T>> {
-                Guard::new(self.context(), self.try_slice(range)?, false).map(ReadGuard)
+                Guard::new(self.try_slice(range)?, false).map(ReadGuard)
             }
 
             /// As [`read`](Self::read), but awaits the device's work in place of blocking.
@@ -50,7 +50,7 @@ macro_rules! host_access {
 
             /// As [`write`](Self::write), leaving the rest to the device.
             pub fn write_range(&mut self, range: impl RangeBounds<usize>) -> Result<WriteGuard<'_, T>> {
-                Guard::new(self.context(), self.try_slice(range)?, true).map(WriteGuard)
+                Guard::new(self.try_slice(range)?, true).map(WriteGuard)
             }
 
             /// As [`write`](Self::write), but awaits the device's work in place of blocking.
@@ -74,13 +74,13 @@ async fn await_conflicts<T: Pod>(
 }
 
 impl<'a, T: Pod> Guard<'a, T> {
-    fn new(context: &Context, view: DeviceView<'a, T>, writes: bool) -> Result<Self> {
+    fn new(view: DeviceView<'a, T>, writes: bool) -> Result<Self> {
         let access = view.access(writes);
         process::check_usable()?;
         refuse_if_captured("access memory from the host", [access].into_iter())?;
         let guard = Self { view, writes };
         access.claim().add_host_guard()?;
-        context.core().release_finished();
+        // Nothing is released here: a free may wait for a stream that waits for this very write.
         Ok(guard)
     }
 

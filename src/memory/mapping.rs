@@ -48,7 +48,7 @@ impl Destroy for Physical {
 /// let mut range = ctx.reserve_addresses(100 * page)?;
 /// range.map(99 * page, ctx.alloc_physical(page)?)?;
 /// stream.fill(&mut range.view_mut::<u8>(99 * page..100 * page)?, 1)?;
-/// # Ok::<(), cudrive::Error>(())
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct AddressRange {
     pub(super) allocation: Arc<Allocation>,

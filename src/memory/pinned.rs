@@ -177,12 +177,13 @@ impl<T: Pod> PinnedSlice<T> {
         &self.context
     }
 
-    /// Takes over `len` elements of pinned memory.
+    /// Takes over pinned memory.
     ///
     /// # Safety
-    /// `start` is the start of a live allocation by `cuMemHostAlloc` in `context`, portable, mapped and
-    /// not write-combined, whose first `len` elements are initialised. Nothing else uses or frees it.
-    pub unsafe fn from_raw(context: &Context, start: NonNull<T>, len: usize) -> Self {
+    /// `elements` are at the start of a live allocation by `cuMemHostAlloc` in `context`, portable, mapped and
+    /// not write-combined, and are initialised. Nothing else uses or frees it.
+    pub unsafe fn from_raw(context: &Context, elements: NonNull<[T]>) -> Self {
+        let (start, len) = (elements.cast::<T>(), elements.len());
         // What `into_raw` gives for no bytes was never allocated.
         if start == NonNull::dangling() {
             return Self::new(context, Allocation::empty(), len);

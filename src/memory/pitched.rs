@@ -53,7 +53,7 @@ impl Stream {
         size: [usize; 3],
     ) -> Result<()> {
         if size.contains(&0) || size_of::<T>() == 0 {
-            return Ok(());
+            return self.timeline().skip();
         }
         let from = spanned(source.as_view(), source_layout, size, "source")?.access(false);
         let to =

@@ -27,7 +27,7 @@ pub(crate) struct Pool {
 /// # cudrive_emulator::install_if_no_gpu()?;
 /// # let ctx = cudrive::Context::new(0)?;
 /// # let stream = ctx.create_stream()?;
-/// let pool = ctx.create_pool(&cudrive::PoolOptions::new().retain(64 << 20).limit(1 << 30))?;
+/// let pool = ctx.create_pool(&cudrive::PoolOptions::new().retention(64 << 20).limit(1 << 30))?;
 /// let buffer = stream.alloc_in::<f32>(&pool, 1000)?;
 /// assert_eq!(pool.stats()?.used, 4000);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -69,7 +69,7 @@ impl PoolOptions {
     }
 
     /// At each wait, it gives unused memory back to the device until it holds `bytes`.
-    pub fn retain(mut self, bytes: usize) -> Self {
+    pub fn retention(mut self, bytes: usize) -> Self {
         self.retained = Some(bytes);
         self
     }
@@ -248,7 +248,7 @@ impl MemoryPool {
         self.pool.trim(keep)
     }
 
-    /// Changes what [`PoolOptions::retain`] set.
+    /// Changes what [`PoolOptions::retention`] set.
     pub fn set_retention(&self, bytes: usize) -> Result<()> {
         self.pool.set_retention(bytes)
     }

@@ -57,7 +57,11 @@ impl Stream {
     ///
     /// The wait follows earlier writes of the word, and later ones do not wait for it: they are what ends it.
     /// Nothing else knows of this order, so the writer must not wait for this stream's later work. If the
-    /// value never comes, the stream never goes on. A capture of it first waits for the earlier writes.
+    /// value never comes, the stream never goes on. Until it does, a call that waits for the whole device
+    /// hangs, and an allocation, replay or wait can make one when it frees what was dropped.
+    ///
+    /// A capture of it first waits for the earlier writes. A replay of it follows only its own stream's work,
+    /// so wait for a reset of the word before replaying.
     ///
     /// ```no_run
     /// # let ctx = cudrive::Context::new(0)?;

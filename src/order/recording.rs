@@ -11,7 +11,7 @@ use crate::driver::process::{self, ThreadTag};
 use crate::error::error;
 use crate::graph::GraphId;
 use crate::memory::Allocation;
-use crate::sys::CUgraphNode;
+use crate::sys::{CUgraphNode, CUstream};
 use crate::{Result, Stream};
 
 thread_local! {
@@ -40,6 +40,8 @@ struct State {
     latest: Option<Needs>,
     kept: KeptSet,
     side_stream: Option<Stream>,
+    /// By stream, the node that it ended in after work that made none or several.
+    disclaimed: HashMap<usize, usize>,
 }
 
 struct Member {
@@ -56,6 +58,14 @@ impl Recording {
             Arc::new(Self { graph, thread: ThreadTag::current(), state: Mutex::default() });
         update_thread_list(|all| all.push(recording.clone()));
         recording
+    }
+
+    pub fn disclaim(&self, stream: CUstream, node: CUgraphNode) {
+        lock(&self.state).disclaimed.insert(stream.addr(), node.addr());
+    }
+
+    pub fn is_disclaimed(&self, stream: CUstream, node: CUgraphNode) -> bool {
+        lock(&self.state).disclaimed.get(&stream.addr()) == Some(&node.addr())
     }
 
     pub fn is_on_this_thread(&self) -> bool {

@@ -1,5 +1,6 @@
 //! One stream's epochs, and the lock under which they advance.
 
+use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
@@ -48,6 +49,8 @@ pub(crate) struct State {
     pub host_waits: usize,
     /// What others wait on.
     pub(super) fence: Option<Beacon>,
+    /// What they wait on instead for work before a wait on a value, which they may be about to write. Oldest first.
+    early_fences: VecDeque<Beacon>,
     /// What the host polls. It is not recorded again until reached, so polling makes progress.
     pub(super) probe: Option<Beacon>,
     /// The stream is gone, and `fence` is its last event.
@@ -226,6 +229,10 @@ impl Locked<'_> {
     /// An event that follows the work of `epoch` queued so far, and the newest epoch that it covers.
     /// The event lives as long as the timeline.
     pub fn fence(&mut self, epoch: u64) -> Result<(CUevent, u64)> {
+        let first_covering = self.early_fences.partition_point(|early| early.epoch < epoch);
+        if let Some(early) = self.early_fences.get(first_covering) {
+            return Ok((early.event.raw(), early.epoch));
+        }
         let mut fence = self.fence.take();
         let result = match &mut fence {
             Some(fence) if fence.epoch >= epoch => Ok((fence.event.raw(), fence.epoch)),
@@ -237,6 +244,21 @@ impl Locked<'_> {
         };
         self.fence = fence;
         result
+    }
+
+    /// Records an event that stays where it is until it is reached, so that no wait for the work so far covers more.
+    pub(super) fn leave_early_fence(&mut self) -> Result<()> {
+        let is_spare =
+            self.early_fences.front().is_some_and(|early| early.epoch <= self.timeline.finished());
+        let mut early = if is_spare { self.early_fences.pop_front() } else { None };
+        let recorded = self.record(&mut early);
+        match early {
+            Some(early) if recorded.is_ok() => self.early_fences.push_back(early),
+            // It covers nothing new, but another thread may still have its handle.
+            Some(early) => self.early_fences.push_front(early),
+            None => {}
+        }
+        recorded.map(drop)
     }
 
     pub(super) fn record(&mut self, beacon: &mut Option<Beacon>) -> Result<(CUevent, u64)> {

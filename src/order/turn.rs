@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use super::timeline::Locked;
 use super::tracker::Obstacle;
-use super::{Access, Claim, Kept, KernelUse, Mark, Recording, Timeline, Work, refuse_if_captured};
+use super::{
+    Access, Capturable, Claim, Kept, KernelUse, Mark, Recording, Timeline, Work, refuse_if_captured,
+};
 use crate::Result;
 use crate::context::Current;
 use crate::driver::{call, process};
@@ -51,6 +53,17 @@ impl Timeline {
             }
         })?;
         Ok(Turn { timeline: self, locked, cu, runs_now })
+    }
+
+    /// What an operation does that has nothing to do.
+    #[cold]
+    pub fn skip(self: &Arc<Self>) -> Result<()> {
+        if process::is_capturing()
+            && let Ok(turn) = self.turn(Work("do nothing", Capturable::ByThisCrate), [])
+        {
+            turn.note_no_single_node();
+        }
+        Ok(())
     }
 
     /// Runs `free` as in a turn, unless the stream is gone or captured.
@@ -171,7 +184,7 @@ impl<'a> Turn<'a> {
 
     /// Records an event now, so that waits for the work so far do not cover what is queued next.
     pub fn leave_fence(&mut self) -> Result<()> {
-        self.locked.fence(self.timeline.epoch()).map(drop)
+        if self.runs_now { self.locked.leave_early_fence() } else { Ok(()) }
     }
 
     /// The capture that this work goes into.
@@ -201,6 +214,15 @@ impl<'a> Turn<'a> {
         // Without a node, the graph still owns them.
         if let Ok([node]) = self.frontier().as_deref() {
             recording.assign_to_node(*node, kernel, LOANS_ON_THIS_THREAD.get() == 0);
+        }
+    }
+
+    /// Says that the turn's work was no call or several, so that no node can stand for it.
+    pub fn note_no_single_node(&self) {
+        if let Some(recording) = self.recording()
+            && let Ok([node]) = self.frontier().as_deref()
+        {
+            recording.disclaim(self.stream(), *node);
         }
     }
 

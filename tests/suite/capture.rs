@@ -30,7 +30,7 @@ fn the_same_code_gives_the_same_result_eagerly_and_replayed_in_every_mode() {
                 gpu.a.capture_with(&CaptureOptions::new().mode(mode), || step(gpu, &mut state))?;
             assert_eq!(gpu.a.download(&state)?, [0, 0]);
             let (mut first, mut second) = (graph.instantiate()?, graph.instantiate()?);
-            first.upload(&gpu.b)?;
+            first.preload(&gpu.b)?;
             replay(&mut first, &gpu.a)
                 .and(replay(&mut second, &gpu.b))
                 .and(replay(&mut first, &gpu.b))?;

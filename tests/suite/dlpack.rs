@@ -111,17 +111,21 @@ fn a_bad_tensor_is_refused_and_deleted_once() {
             fails(consume(gpu, &mut managed), kind, &[word]);
             assert_eq!(deletions.swap(0, Ordering::SeqCst), 1, "{word}");
         }
-        fails(
+        gives_back(
             Tensor::new(buffer.try_clone()?, DataType::U32, &[5]),
             ErrorKind::InvalidInput,
             &["within 4"],
         );
-        fails(
+        gives_back(
             Tensor::with_strides(buffer.try_clone()?, DataType::U32, &[2], &[-1], 0),
             ErrorKind::InvalidInput,
             &["within 4"],
         );
-        fails(Tensor::new(buffer, DataType::F64, &[2]), ErrorKind::InvalidInput, &["not as large"]);
+        gives_back(
+            Tensor::new(buffer, DataType::F64, &[2]),
+            ErrorKind::InvalidInput,
+            &["not as large"],
+        );
         Ok(())
     });
 }

@@ -77,7 +77,7 @@ fn long_run_of_cublas_kernels_as_ptx_cubin_and_compressed_fatbin() {
         for fatbin in fatbins(&library) {
             let info = ImageInfo::parse(fatbin)?;
             let is_packed =
-                |variant: &Variant| variant.target() == target && variant.is_compressed();
+                |variant: &ImageVariant| variant.target() == target && variant.is_compressed();
             if info.kernels()?.is_empty() || !info.variants().iter().any(is_packed) {
                 continue;
             }

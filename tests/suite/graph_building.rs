@@ -148,8 +148,7 @@ fn another_contexts_buffers_events_and_graphs_are_refused() {
         ] {
             fails(result, ErrorKind::WrongContext, &["GPU 1"]);
         }
-        let captured =
-            far.a.capture_into(&CaptureOptions::new(), &graph, &[], || Result::<()>::Ok(()));
+        let captured = far.a.capture_into(&CaptureOptions::new(), &graph, &[], || Ok(()));
         fails(captured, ErrorKind::WrongContext, &["the graph"]);
         Ok(())
     });
@@ -195,7 +194,7 @@ fn a_failed_capture_into_a_graph_frees_the_stream_and_marks_the_graph() {
         let result = gpu.a.capture_into(&CaptureOptions::new(), &graph, &[], || {
             gpu.launch(&gpu.a, "store", LaunchConfig::new(1, 2048), (&mut x, 1u32)).unwrap_err();
             assert_eq!(gpu.a.capture_status()?, CaptureStatus::Failed);
-            Result::<()>::Ok(())
+            Ok(())
         });
         fails(result, ErrorKind::CaptureFailed, &[]);
         fails(graph.nodes(), ErrorKind::InvalidInput, &["failed halfway"]);
@@ -212,8 +211,8 @@ fn a_clone_changes_apart_and_outlives_its_original() {
         let node = gpu.add_mix(&graph, &[], &out, &input, 0)?;
         let clone = graph.try_clone()?;
         fails(clone.add_empty(&[node]), ErrorKind::InvalidInput, &["another graph"]);
-        fails(graph.clone_of(&graph, node), ErrorKind::InvalidInput, &["not cloned"]);
-        let twin = clone.clone_of(&graph, node)?;
+        fails(graph.find_cloned_node(&graph, node), ErrorKind::InvalidInput, &["not cloned"]);
+        let twin = clone.find_cloned_node(&graph, node)?;
         // A graph can embed itself, as it was.
         clone.add_child(&[twin], &clone)?;
         assert_eq!((graph.node_count()?, clone.kernel_node(twin)?), (1, graph.kernel_node(node)?));

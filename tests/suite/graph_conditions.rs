@@ -145,8 +145,7 @@ fn an_old_driver_names_the_version_that_a_node_needs() {
     emulated_as(Config::new().driver_version(12, 0), |gpu| {
         let graph = gpu.ctx.create_graph()?;
         fails(graph.create_condition(0), ErrorKind::DriverTooOld, &["12.3", "12.0"]);
-        let captured =
-            gpu.a.capture_into(&CaptureOptions::new(), &graph, &[], || Result::<()>::Ok(()));
+        let captured = gpu.a.capture_into(&CaptureOptions::new(), &graph, &[], || Ok(()));
         fails(captured, ErrorKind::DriverTooOld, &["12.3", "12.0"]);
         // The rest works.
         let out = gpu.a.upload(&[1u32])?;

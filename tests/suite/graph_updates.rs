@@ -55,6 +55,46 @@ fn a_kernel_node_takes_new_arguments_a_new_grid_and_a_new_kernel() {
 }
 
 #[test]
+fn work_that_is_no_node_or_several_never_names_another() {
+    anywhere(|gpu| {
+        let (a, words, wide) = (&gpu.a, gpu.a.zeros::<u32>(4)?, gpu.a.zeros::<f64>(4)?);
+        let (none, part) = (words.slice(..0), |index: usize| words.slice(index..=index));
+        let unnamed: [&dyn Fn() -> Result<()>; 8] = [
+            &|| gpu.bump(a, &none, 1),
+            &|| a.copy(&none, &mut none.shared_mut()),
+            &|| a.zero(&mut none.shared_mut()),
+            &|| a.upload_into(&[], &mut none.shared_mut()),
+            &|| a.copy_2d(&none, 0, &mut none.shared_mut(), 0, [0, 0]),
+            &|| a.copy_batch::<u32>([]),
+            &|| a.copy_batch([(part(0), part(1).shared_mut()), (part(2), part(3).shared_mut())]),
+            &|| a.fill(&mut wide.shared_mut(), 1.1),
+        ];
+        let _capture = a.begin_capture(&CaptureOptions::new())?;
+        for work in unnamed {
+            gpu.bump(a, &words, 1).and_then(|()| a.last_captured_node())?;
+            work()?;
+            fails(a.last_captured_node(), ErrorKind::InvalidInput, &["no single node"]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_node_cannot_become_cooperative_even_after_a_whole_update() {
+    anywhere(|gpu| {
+        let word = gpu.a.zeros::<u32>(1)?;
+        let (graph, node) = capture_mix(gpu, &word, &word)?;
+        let (mut exec, mix) = (graph.instantiate()?, gpu.library.kernel("mix")?);
+        exec.update(&capture_mix(gpu, &word, &word)?.0)?;
+        let args = (word.shared_mut(), &word, 0u32, 1u32);
+        // SAFETY: both arguments have one word.
+        let changed = unsafe { exec.set_kernel(node, &mix, threads(1).cooperative(true), args) };
+        fails(changed, ErrorKind::InvalidInput, &["cooperative"]);
+        Ok(set_mix(gpu, &mut exec, node, &word, &word)?)
+    });
+}
+
+#[test]
 fn a_node_that_moves_along_a_ring_leaves_the_other_slots_free() {
     test_harness::isolated(|| {
         let gpu = &Gpu::open(0)?;

@@ -62,7 +62,7 @@ fn an_offset_that_depends_on_the_gpu_is_marked() -> Outcome {
     assert_eq!(exact(params_of(TESTING, "by_value")?), [true, true, false, false, false]);
     if cfg!(feature = "decompress") {
         let fatbin = include_bytes!("../../kernels/testing.fatbin");
-        let third = |variant: &Variant| {
+        let third = |variant: &ImageVariant| {
             let param = variant
                 .kernels()
                 .unwrap()

@@ -140,3 +140,20 @@ fn a_dependent_kernel_starts_early_and_parallelize_keeps_its_edge() {
         Ok(())
     });
 }
+
+#[test]
+fn a_config_tells_what_was_set() {
+    let settings = |c: LaunchConfig| {
+        (
+            c.get_shared_memory(),
+            c.get_cluster(),
+            c.get_cooperative(),
+            c.get_programmatic_dependency(),
+            c.get_priority(),
+        )
+    };
+    let plain = LaunchConfig::new([4, 2, 1], 1);
+    assert_eq!(settings(plain.cooperative(true)), (0, None, true, false, None));
+    let full = plain.shared_memory(8).cluster(2).programmatic_dependency(true).priority(-1);
+    assert_eq!(settings(full), (8, Some(Dim3::new(2, 1, 1)), false, true, Some(-1)));
+}

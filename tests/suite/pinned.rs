@@ -89,7 +89,7 @@ fn a_registered_vector_is_a_buffer() {
         let gpu = &Gpu::open(0)?;
         check_is_a_buffer(
             gpu,
-            || gpu.ctx.register_pinned(vec![0; 64]).map_err(Error::from),
+            || gpu.ctx.register_pinned(vec![0; 64]).map_err(Refused::into_error),
             AsView::as_view,
         )
     });
@@ -100,7 +100,7 @@ fn registered_vectors_stay_in_place_and_may_share_a_page() {
     anywhere(|gpu| {
         let vectors: Vec<Vec<u32>> = (0..8).map(|index| vec![index; 3]).collect();
         let starts: Vec<_> = vectors.iter().map(|vector| vector.as_ptr()).collect();
-        let register = |vector| gpu.ctx.register_pinned(vector).map_err(Error::from);
+        let register = |vector| gpu.ctx.register_pinned(vector).map_err(Refused::into_error);
         let mut all = vectors.into_iter().map(register).collect::<Result<Vec<_>>>()?;
         while let Some(pinned) = all.pop() {
             gpu.stall(&gpu.a)?;
@@ -112,7 +112,7 @@ fn registered_vectors_stay_in_place_and_may_share_a_page() {
             );
         }
         assert!(register(Vec::new())?.read()?.is_empty());
-        fails(register(vec![1])?.into_raw(), ErrorKind::InvalidInput, &[]);
+        gives_back(register(vec![1])?.into_raw(), ErrorKind::InvalidInput, &[]);
         Ok(())
     });
 }

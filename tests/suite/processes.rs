@@ -139,7 +139,7 @@ fn a_pool_and_its_buffers_are_shared() {
 fn physical_memory_is_shared() {
     let mapped = |gpu: &Gpu, memory: PhysicalMemory| -> Result<AddressRange> {
         let mut range = gpu.ctx.reserve_addresses(memory.byte_len())?;
-        range.map(0, memory).map(|()| range).map_err(Error::from)
+        range.map(0, memory).map(|()| range).map_err(Refused::into_error)
     };
     two_processes(
         |gpu| {

@@ -82,8 +82,10 @@ fn streams_events_and_libraries_go_and_come_back() {
             );
             let (library, mut buffer) =
                 (Library::from_raw(&gpu.ctx, raw.2)?, stream.upload(&[1u32])?);
-            let function =
-                Kernel::borrow_raw(&gpu.ctx, library.kernel("add_one")?.as_raw_function())?;
+            let function = Kernel::borrow_raw_function(
+                &gpu.ctx,
+                library.kernel("add_one")?.as_raw_function(),
+            )?;
             assert!(
                 function.name() == "add_one"
                     && function.library().is_none()
@@ -118,7 +120,7 @@ fn a_graph_and_an_executable_go_with_what_they_own() {
         let _newer = gpu.a.zeros::<u32>(1)?;
         // SAFETY: both are live with what they use, and each is taken over once.
         unsafe {
-            fails(
+            gives_back(
                 Graph::borrow_raw(&gpu.ctx, raw_graph).into_raw(),
                 ErrorKind::InvalidInput,
                 &["borrowed"],
@@ -158,8 +160,7 @@ fn memory_of_each_kind_goes_and_comes_back_after_its_uses() {
             unsafe {
                 assert_eq!(elements.as_ref(), vec![5; elements.len()]);
                 assert_eq!(
-                    *PinnedSlice::<u32>::from_raw(&gpu.ctx, elements.cast(), elements.len())
-                        .read()?,
+                    *PinnedSlice::<u32>::from_raw(&gpu.ctx, elements).read()?,
                     vec![5; elements.len()]
                 );
             }
@@ -173,17 +174,13 @@ fn shared_memory_is_not_given_away_and_is_not_lost() {
     anywhere(|gpu| {
         let (mut buffer, mut pinned) = (gpu.a.upload(&[1u32])?, gpu.ctx.alloc_pinned::<u32>(1)?);
         let graph = gpu.a.capture(|| gpu.a.copy(&buffer, &mut pinned))?;
-        let (busy, also_busy);
-        (busy, buffer) =
-            buffer.into_raw().map_err(|no| (no.error().clone(), no.into_inner())).unwrap_err();
-        (also_busy, pinned) =
-            pinned.into_raw().map_err(|no| (no.error().clone(), no.into_inner())).unwrap_err();
-        assert_eq!([busy.kind(), also_busy.kind()], [ErrorKind::Busy; 2]);
+        buffer = gives_back(buffer.into_raw(), ErrorKind::Busy, &[]);
+        pinned = gives_back(pinned.into_raw(), ErrorKind::Busy, &[]);
         run_once(&graph, &gpu.a)?;
         assert_eq!(*pinned.read()?, [1]);
         // SAFETY: the buffer outlives it.
         let borrowed = unsafe { DeviceSlice::borrow_raw(&gpu.a, buffer.as_span())? };
-        assert!(borrowed.into_raw().unwrap_err().to_string().contains("borrowed"));
+        gives_back(borrowed.into_raw(), ErrorKind::InvalidInput, &["borrowed"]);
         Ok(())
     });
 }

@@ -49,14 +49,14 @@ fn outside_events_one_shot_callbacks_replays_and_nested_captures() {
             (gpu.b.record_event()?, gpu.b.capture(|| gpu.stall(&gpu.b))?.instantiate()?);
         let ended = gpu.b.capture_with(&CaptureOptions::new(), || gpu.b.record_event())?.1;
         refused(gpu.b.wait(&ended), "last recorded in a capture");
-        refused(gpu.ctx.legacy_stream()?.capture(|| Result::<()>::Ok(())), "legacy");
-        refused(gpu.a.with_ptrs((), |()| gpu.a.capture(|| Result::<()>::Ok(())))?, "with_ptrs");
+        refused(gpu.ctx.legacy_stream()?.capture(|| Ok(())), "legacy");
+        refused(gpu.a.with_ptrs((), |()| gpu.a.capture(|| Ok(())))?, "with_ptrs");
         during_capture(gpu, |_| {
             refused(gpu.a.wait(&outside), "outside this capture");
             refused(gpu.a.wait(&ended), "cannot join");
             gpu.a.wait(&gpu.ctx.create_event()?)?;
             refused(gpu.a.add_callback(drop), "launch_host_fn");
-            refused(replay(&mut exec, &gpu.a).and(exec.upload(&gpu.a)), "cannot replay");
+            refused(replay(&mut exec, &gpu.a).and(exec.preload(&gpu.a)), "cannot replay");
             refused(gpu.a.begin_capture(&CaptureOptions::new()), "already");
             let inside = gpu.a.record_event()?;
             refused(gpu.ctx.legacy_stream()?.wait(&inside), "legacy");

@@ -61,3 +61,19 @@ fn handles_can_be_shared_between_threads_and_errors_are_small() {
         [8, 8, 16]
     );
 }
+
+#[test]
+fn a_captures_closure_needs_no_type_in_a_function_that_gives_our_error() {
+    fn nodes_for_zeroing(stream: &cudrive::Stream) -> cudrive::Result<usize> {
+        let mut buffer = stream.alloc::<u32>(4)?;
+        let graph = stream.capture(|| {
+            stream.zero(&mut buffer)?;
+            Ok(())
+        })?;
+        graph.node_count()
+    }
+    crate::support::anywhere(|gpu| {
+        assert_eq!(nodes_for_zeroing(&gpu.a)?, 1);
+        Ok(())
+    });
+}

@@ -55,6 +55,25 @@ fn a_stream_waits_until_the_host_writes_the_value() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn the_host_ends_several_waits_on_a_word_that_their_stream_wrote() {
+    on_gpu(|gpu| {
+        let count = gpu.a.zeros::<u32>(1)?;
+        for _ in 0..3 {
+            let (mut word, stream) =
+                (gpu.ctx.alloc_pinned_from(&[9u32])?, gpu.ctx.create_stream()?);
+            stream.zero(&mut word)?;
+            stream.wait_value(&word, Until::Reached(1))?;
+            stream.wait_value(&word, Until::Reached(2))?;
+            gpu.bump(&stream, &count, 1)?;
+            word.write()?[0] = 2;
+        }
+        assert_eq!(gpu.a.download(&count)?, [3]);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_replay_waits_for_the_value_too() {
     on_gpu(|gpu| {
         let mut exec = None;

@@ -26,15 +26,21 @@ macro_rules! raw {
 
 /// The call fails with this kind, and its message has these words.
 #[track_caller]
-pub fn fails<T>(result: Result<T, impl Into<Error>>, kind: ErrorKind, words: &[&str]) -> Error {
-    let Err(error): Result<T> = result.map_err(Into::into) else {
-        panic!("the call succeeded, and should give {kind:?}")
-    };
+pub fn fails<T>(result: Result<T>, kind: ErrorKind, words: &[&str]) -> Error {
+    let Err(error) = result else { panic!("the call succeeded, and should give {kind:?}") };
     assert_eq!(error.kind(), kind, "{error}");
     for word in words {
         assert!(error.to_string().contains(word), "{word:?} is not in: {error}");
     }
     error
+}
+
+/// As [`fails`], for a call that gives its value back.
+#[track_caller]
+pub fn gives_back<T, V>(result: Result<T, Refused<V>>, kind: ErrorKind, words: &[&str]) -> V {
+    let Err(refused) = result else { panic!("the call succeeded, and should give {kind:?}") };
+    fails::<()>(Err(refused.error().clone()), kind, words);
+    refused.into_inner()
 }
 
 /// A context with two streams and the test kernels.

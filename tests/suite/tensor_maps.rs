@@ -85,6 +85,7 @@ fn each_broken_rule_is_named() {
             (tiled([16, 10]).strides(&[]), "needs 1 strides"),
             (tiled([15, 10]), "[60] bytes"),
             (tiled([16, 10]).strides(&[usize::MAX]), "below 2^40"),
+            (TensorMapOptions::new(TensorElement::U32, &[161], &[8]), "reaches 164 elements"),
             (tiled([16, 11]), "reaches 176 elements, and the buffer has 160"),
         ] {
             fails(gpu.ctx.create_tensor_map(&options, &buffer), ErrorKind::InvalidInput, &[rule]);

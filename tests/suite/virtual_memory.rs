@@ -6,7 +6,9 @@ fn map_page(range: &mut AddressRange, offset: usize) -> Result<()> {
     let (ctx, memory) = (range.context(), range.context().alloc_physical(1)?);
     let (bytes, raw) = (memory.byte_len(), memory.into_raw());
     // SAFETY: the handle was just given away, and is of that size.
-    Ok(range.map(offset, unsafe { PhysicalMemory::from_raw(ctx, raw, bytes) })?)
+    range
+        .map(offset, unsafe { PhysicalMemory::from_raw(ctx, raw, bytes) })
+        .map_err(Refused::into_error)
 }
 
 #[test]

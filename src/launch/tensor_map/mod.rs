@@ -45,6 +45,8 @@ pub struct TensorMap {
 
 impl Context {
     /// Describes a tensor at the start of `buffer`. A rule that it breaks is named in the error.
+    ///
+    /// Each row counts up to a multiple of 16 bytes, since a store may overwrite that padding.
     #[doc(alias = "cuTensorMapEncodeTiled")]
     pub fn create_tensor_map<T: Pod>(
         &self,

@@ -162,7 +162,9 @@ impl TensorMapOptions {
             bytes.iter().all(|&stride| stride.is_multiple_of(16) && stride < 1 << 40),
             format!("the strides are {bytes:?} bytes, and must be multiples of 16 below 2^40"),
         )?;
-        let reached = strides.iter().zip(&shape[1..]).fold(shape[0], |end, (stride, len)| {
+        // A store may write on to the end of a row's last 16 bytes.
+        let padded_row = shape[0].next_multiple_of(16 / size);
+        let reached = strides.iter().zip(&shape[1..]).fold(padded_row, |end, (stride, len)| {
             end.saturating_add(stride.saturating_mul(len - 1))
         });
         Ok((bytes, reached))

@@ -47,7 +47,7 @@ impl Stream {
         let destination = destination.as_view();
         check_lengths(source.len(), destination.len())?;
         if size_of_val(source) == 0 {
-            return Ok(());
+            return self.timeline().skip();
         }
         self.upload_bytes(bytemuck::cast_slice(source), destination.access(true))
     }

@@ -32,6 +32,8 @@ pub struct DeviceView<'a, T> {
 pub struct DeviceViewMut<'a, T>(DeviceView<'a, T>);
 
 /// Memory that device work can read: any buffer, or a view of one.
+///
+/// It is sealed: give a type of your own a method that returns a [`DeviceView`].
 pub trait AsView<T: Pod>: Sealed<T> {
     /// All of its elements.
     fn as_view(&self) -> DeviceView<'_, T>;

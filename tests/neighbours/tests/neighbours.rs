@@ -158,7 +158,7 @@ fn cudarc_shares_a_context_a_stream_a_buffer_and_a_function() {
             assert_eq!(ctx, Context::new(0)?);
             let stream = Stream::borrow_raw(&ctx, their_stream.cu_stream().cast())?;
             let (x, mut y) = (stream.import(span, their_x)?, stream.upload(&[10f32, 20.0])?);
-            let saxpy = Kernel::borrow_raw(&ctx, their_saxpy.cu_function().cast())?;
+            let saxpy = Kernel::borrow_raw_function(&ctx, their_saxpy.cu_function().cast())?;
             stream.launch(&saxpy, LaunchConfig::new(1, 2), (2f32, &x, &mut y, 2u32))?;
             stream.with_ptrs((&x, &mut y), |(x, y)| {
                 let (x, y, config) =
