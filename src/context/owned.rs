@@ -141,6 +141,5 @@ destroyed_by! {
     CUgraph_st => cuGraphDestroy,
     CUgraphExec_st => cuGraphExecDestroy,
     CUgreenCtx_st => cuGreenCtxDestroy,
-    CUmemPoolHandle_st => cuMemPoolDestroy,
     CUstream_st => cuStreamDestroy_v2,
 }

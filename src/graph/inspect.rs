@@ -7,8 +7,8 @@ use super::{Graph, Node, NodeKind, Open};
 use crate::driver::{call, lock, out};
 use crate::error::error;
 use crate::library::Signature;
-use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraphEdgeData, CUgraphNode};
-use crate::{ErrorKind, LaunchConfig, Param, Result};
+use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraphEdgeData, CUgraphNode, Function};
+use crate::{LaunchConfig, Param, Result};
 
 /// What a kernel node launches.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,30 +79,34 @@ impl Graph {
         Ok(nodes.into_iter().map(|raw| self.node(raw)).collect())
     }
 
+    /// Node by node, since `cuGraphGetEdges` takes time that grows with the square of the graph.
     pub(super) fn read_edges(&self, open: &Open<'_>) -> Result<Vec<Edge>> {
-        // SAFETY: the graph is live and locked, and the arrays are null or have room for `count`.
-        let read = |from, to, data, count: &mut usize| unsafe {
-            // The older function fails on an edge that has data.
-            match call!(open, cuGraphGetEdges_v2(self.as_raw(), from, to, data, count)) {
-                Err(error) if error.kind() == ErrorKind::DriverTooOld => {
-                    call!(open, cuGraphGetEdges(self.as_raw(), from, to, count))
+        let mut edges = Vec::new();
+        for later in self.read_nodes(open)? {
+            // SAFETY: the node is live and its graph locked, and the arrays are null or have room for `count`.
+            let read = |from, data, count: &mut usize| unsafe {
+                // The older function fails on an edge that has data.
+                match open.has(Function::cuGraphNodeGetDependencies_v2) {
+                    true => call!(
+                        open,
+                        cuGraphNodeGetDependencies_v2(later.as_raw(), from, data, count)
+                    ),
+                    false => call!(open, cuGraphNodeGetDependencies(later.as_raw(), from, count)),
                 }
-                result => result,
+            };
+            let mut count = out(|count| read(null_mut(), null_mut(), count))?;
+            let (mut from, mut data) =
+                (vec![CUgraphNode::default(); count], vec![CUgraphEdgeData::default(); count]);
+            if count > 0 {
+                read(from.as_mut_ptr(), data.as_mut_ptr(), &mut count)?;
             }
-        };
-        let mut count = out(|count| read(null_mut(), null_mut(), null_mut(), count))?;
-        let (mut from, mut to) =
-            (vec![CUgraphNode::default(); count], vec![CUgraphNode::default(); count]);
-        let mut data = vec![CUgraphEdgeData::default(); count];
-        if count > 0 {
-            read(from.as_mut_ptr(), to.as_mut_ptr(), data.as_mut_ptr(), &mut count)?;
+            edges.extend(from.into_iter().zip(data).map(|(from, data)| Edge {
+                earlier: self.node(from),
+                later,
+                has_data: [data.from_port, data.to_port, data.type_] != [0; 3],
+            }));
         }
-        let edge = |((from, to), data): (_, CUgraphEdgeData)| Edge {
-            earlier: self.node(from),
-            later: self.node(to),
-            has_data: [data.from_port, data.to_port, data.type_] != [0; 3],
-        };
-        Ok(from.into_iter().zip(to).zip(data).map(edge).collect())
+        Ok(edges)
     }
 
     /// `node` is this graph's.

@@ -23,7 +23,7 @@ pub(crate) struct Allocation {
     /// The context whose streams can always address it, or null if all can.
     native_to: Raw<CUctx_st>,
     backing: Backing,
-    /// The user's pool that it is from. The header lets a pool go before its blocks, but the driver can crash then.
+    /// The user's pool that it is from.
     pool: Option<Arc<Pool>>,
     /// Where it goes for reuse, while the capture that made it lasts.
     pub(super) scratch: Weak<Scratch>,
@@ -271,6 +271,7 @@ impl Allocation {
             (Backing::Pooled, Some(home)) => {
                 match home.turn_to_free(self.tracker.whole(true), free) {
                     Ok(Some(result)) => {
+                        self.pool.iter().for_each(|pool| pool.note_free(home.mark()));
                         self.backing = Backing::None;
                         return result;
                     }

@@ -1,23 +1,44 @@
 //! Pools, which keep freed memory for the next allocation.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::reach::{Grants, full_access, location};
-use crate::context::{ContextCore, Owned};
-use crate::driver::{self, Raw, call, out};
+use crate::context::{ContextCore, Destroy, Owned};
+use crate::driver::{self, Raw, call, lock, out};
 use crate::error::{error, not_owned};
-use crate::order::Turn;
+use crate::order::{Mark, Turn};
 use crate::sys::{
     CUmemAllocationHandleType, CUmemAllocationType, CUmemPool_attribute as Attribute,
     CUmemPoolHandle_st, CUmemPoolProps, CUmemoryPool,
 };
 use crate::{Context, Device, DeviceAttribute, Result, Version};
 
+/// The header lets a pool go before its blocks and their frees, but a process that did so has crashed with
+/// driver 580. So blocks hold this, and the driver's pool waits for their frees.
 pub(crate) struct Pool {
-    pub raw: Owned<Raw<CUmemPoolHandle_st>>,
+    raw: Arc<Owned<Raw<CUmemPoolHandle_st>>>,
     /// None for a context's own pool, which its peers can reach.
     pub grants: Option<Arc<Grants>>,
+    /// The last on each stream.
+    frees: Mutex<Vec<Mark>>,
+}
+
+impl Destroy for Raw<CUmemPoolHandle_st> {
+    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+        // SAFETY: both handles are live. The wait is over at once, and ends the frees that have no mark.
+        unsafe {
+            let waited = call!(context.driver, cuStreamSynchronize(context.idle_stream()));
+            waited.and(call!(context.driver, cuMemPoolDestroy(self.0)))
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let frees = std::mem::take(self.frees.get_mut().unwrap_or_else(PoisonError::into_inner));
+        frees.into_iter().for_each(|free| self.raw.context().retire(free, self.raw.clone()));
+    }
 }
 
 /// A pool of the user's own, beside the one that each context has. It is cheap to clone, and its buffers
@@ -97,6 +118,20 @@ pub(super) fn handle_type(shareable: bool) -> CUmemAllocationHandleType {
 }
 
 impl Pool {
+    fn new(raw: Owned<Raw<CUmemPoolHandle_st>>, grants: Option<Arc<Grants>>) -> Self {
+        Self { raw: Arc::new(raw), grants, frees: Mutex::default() }
+    }
+
+    pub(super) fn note_free(&self, free: Mark) {
+        let mut frees = lock(&self.frees);
+        let is_outdated = |other: &mut Mark| {
+            other.is_known_finished() || (other.is_on(&free.timeline) && other.epoch <= free.epoch)
+        };
+        let _dropped_after_unlocking: Vec<Mark> = frees.extract_if(.., is_outdated).collect();
+        frees.push(free);
+        drop(frees);
+    }
+
     /// The device's default pool is left alone, since other libraries share its settings.
     pub fn create_if_supported(context: &Arc<ContextCore>) -> Result<Option<Self>> {
         let is_supported = context.device.attribute(DeviceAttribute::MEMORY_POOLS_SUPPORTED)? != 0;
@@ -127,7 +162,7 @@ impl Pool {
         // SAFETY: the call stores a new pool, and the properties are zero where not set.
         let raw =
             unsafe { Owned::create(context, |raw| call!(cu, cuMemPoolCreate(raw, &properties))) }?;
-        let pool = Self { raw, grants };
+        let pool = Self::new(raw, grants);
         pool.set_retention(options.retained.unwrap_or(usize::MAX)).map(|()| pool)
     }
 
@@ -276,10 +311,7 @@ impl MemoryPool {
     pub unsafe fn borrow_raw(context: &Context, raw: CUmemoryPool) -> Self {
         // SAFETY: as the caller promises.
         let raw = unsafe { Owned::borrowed(context.core(), Raw(raw)) };
-        Self {
-            pool: Arc::new(Pool { raw, grants: Some(Arc::default()) }),
-            context: context.clone(),
-        }
+        Self { pool: Arc::new(Pool::new(raw, Some(Arc::default()))), context: context.clone() }
     }
 
     /// Takes over a pool.

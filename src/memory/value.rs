@@ -33,7 +33,7 @@ pub enum Until<T> {
 impl Stream {
     /// Sets `word`, which has one element, after the work queued so far and its writes are visible.
     ///
-    /// The driver may refuse a pool's memory: take the word from [`alloc_plain`](Self::alloc_plain) or pinned memory.
+    /// The driver refuses a pool's memory: take the word from [`alloc_plain`](Self::alloc_plain) or pinned memory.
     #[doc(alias = "cuStreamWriteValue32", alias = "cuStreamWriteValue64")]
     pub fn write_value<T: Word>(&self, word: &mut impl AsViewMut<T>, value: T) -> Result<()> {
         let (access, value) = (self.one_word(word.as_view(), true)?, value.into());

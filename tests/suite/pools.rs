@@ -5,20 +5,46 @@ use crate::support::*;
 const MIB: usize = 1 << 20;
 
 #[test]
-fn a_pools_buffers_are_ordinary_and_outlive_its_handle() {
+fn a_pools_buffers_are_ordinary() {
+    anywhere(|gpu| {
+        let pool = gpu.ctx.create_pool(&PoolOptions::new())?;
+        check_is_a_buffer(gpu, || gpu.a.alloc_in::<u32>(&pool, 64), AsView::as_view)
+    });
+}
+
+#[test]
+fn a_pools_buffers_outlive_its_handle() {
     anywhere(|gpu| {
         let make = || gpu.a.alloc_in::<u32>(&gpu.ctx.create_pool(&PoolOptions::new())?, 64);
-        check_is_a_buffer(gpu, make, AsView::as_view)?;
-        check_drops_in_capture(gpu, || gpu.ctx.create_pool(&PoolOptions::new()))
+        check_is_a_buffer(gpu, make, AsView::as_view)
+    });
+}
+
+#[test]
+fn a_pool_can_be_dropped_during_a_capture() {
+    anywhere(|gpu| check_drops_in_capture(gpu, || gpu.ctx.create_pool(&PoolOptions::new())));
+}
+
+fn live_pools() -> usize {
+    cudrive_emulator::live_objects().iter().filter(|name| name.starts_with("pool")).count()
+}
+
+#[test]
+fn no_pool_is_destroyed_before_its_frees() {
+    emulated(|gpu| {
+        let held = cudrive_emulator::hold(gpu.a.as_raw());
+        drop(gpu.a.alloc_in::<u8>(&gpu.ctx.create_pool(&PoolOptions::new())?, 1)?);
+        assert_eq!(live_pools(), 2);
+        drop(held);
+        gpu.a.synchronize()?;
+        assert_eq!(live_pools(), 1);
+        Ok(())
     });
 }
 
 #[test]
 fn no_pool_is_destroyed_before_its_blocks() {
     test_harness::emulated_as(Config::new(), || {
-        let pools = || {
-            cudrive_emulator::live_objects().iter().filter(|name| name.starts_with("pool")).count()
-        };
         let ctx = Context::new(0)?;
         let (stream, graph) = (ctx.create_stream()?, ctx.create_graph()?);
         graph.add_fill(&[], &mut stream.alloc::<u8>(1)?, 0)?;
@@ -30,9 +56,9 @@ fn no_pool_is_destroyed_before_its_blocks() {
         let (raw, blocks) = graph.into_raw()?;
         raw!(cuGraphDestroy(raw));
         drop((stream, ctx));
-        assert_eq!(pools(), 2);
+        assert_eq!(live_pools(), 2);
         drop(blocks);
-        assert_eq!(pools(), 0);
+        assert_eq!(live_pools(), 0);
         Ok(())
     });
 }

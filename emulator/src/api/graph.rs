@@ -87,6 +87,35 @@ impl Call {
         Ok(())
     }
 
+    pub(super) unsafe fn cuGraphNodeGetDependencies(
+        &mut self,
+        node: Handle,
+        earlier: *mut CUgraphNode,
+        count: Option<&mut usize>,
+    ) -> Status {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.cuGraphNodeGetDependencies_v2(node, earlier, std::ptr::null_mut(), count) }
+    }
+
+    pub(super) unsafe fn cuGraphNodeGetDependencies_v2(
+        &mut self,
+        Handle(id): Handle,
+        earlier: *mut CUgraphNode,
+        data: *mut CUgraphEdgeData,
+        count: Option<&mut usize>,
+    ) -> Status {
+        let (count, all) =
+            (required(count)?, Vec::from_iter(self.get::<Node>(id)?.dependencies.iter().copied()));
+        // SAFETY: each array is null, or has room for that many.
+        unsafe {
+            if !data.is_null() {
+                data.write_bytes(0, *count);
+            }
+            write_ids(earlier, count, &all);
+        }
+        Ok(())
+    }
+
     pub(super) unsafe fn cuGraphAddDependencies(
         &mut self,
         Handle(id): Handle,
