@@ -21,7 +21,7 @@ pub(crate) trait Destroy: Send + Sync + 'static {
 /// Destroys a driver object on drop, in its context, wherever that is allowed.
 pub(crate) struct Owned<T: Destroy> {
     parts: ManuallyDrop<(T, Arc<ContextCore>)>,
-    /// Other code will destroy it. What it holds beside the handle is leaked, since that may need it.
+    /// Other code will destroy it.
     is_borrowed: AtomicBool,
 }
 
@@ -71,12 +71,8 @@ impl<T: Destroy> Owned<T> {
     /// This is the last use of `self`.
     unsafe fn take_if_owned(&mut self) -> Option<(T, Arc<ContextCore>)> {
         // SAFETY: as the caller promises.
-        let (object, context) = unsafe { ManuallyDrop::take(&mut self.parts) };
-        if *self.is_borrowed.get_mut() {
-            std::mem::forget(object);
-            return None;
-        }
-        Some((object, context))
+        let parts = unsafe { ManuallyDrop::take(&mut self.parts) };
+        (!*self.is_borrowed.get_mut()).then_some(parts)
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::jit::JitArrays;
 use super::{JitOptions, Library, Shared};
 use crate::context::{ContextCore, Destroy, Owned};
-use crate::driver::{Raw, call, out};
+use crate::driver::{Raw, call, lock, out, process};
 use crate::error::not_owned;
 use crate::image::{Loadable, read_file};
 use crate::sys::{CUlib_st, CUlibrary, CUmodule, CUresult};
@@ -25,7 +25,7 @@ pub(crate) struct Origin {
 pub(super) struct Loaded {
     pub raw: Raw<CUlib_st>,
     /// None if other code loaded it.
-    jit: Option<JitArrays>,
+    jit: Option<Arc<JitArrays>>,
 }
 
 impl Destroy for Loaded {
@@ -96,7 +96,7 @@ impl Context {
         };
         let raw = Raw(raw.map_err(|error| explain(error, &jit))?);
         // SAFETY: it was just loaded.
-        let loaded = unsafe { Owned::new(self.core(), Loaded { raw, jit: Some(jit) }) };
+        let loaded = unsafe { Owned::new(self.core(), Loaded { raw, jit: Some(Arc::new(jit)) }) };
         let jit = loaded.jit.as_ref().expect("it was just put there");
         let module = module_of(&loaded).map_err(|error| explain(error, jit))?;
         // SAFETY: as in `explain`.
@@ -193,8 +193,14 @@ impl Library {
     }
 
     /// Hands over the duty to unload it. Whatever else has it [borrows](Self::borrow_raw) it from now on.
-    /// The 64 KiB of its compiler's logs are leaked, since the driver may still write to them.
+    /// The 64 KiB of its compiler's logs are never freed, since the driver may still write to them.
     pub fn into_raw(self) -> Result<CUlibrary> {
-        self.shared.loaded.disown().then(|| self.as_raw()).ok_or_else(|| not_owned("library"))
+        static GIVEN_AWAY: Mutex<Vec<Arc<JitArrays>>> = Mutex::new(Vec::new());
+        process::check_usable()?;
+        if !self.shared.loaded.disown() {
+            return Err(not_owned("library"));
+        }
+        lock(&GIVEN_AWAY).extend(self.shared.loaded.jit.clone());
+        Ok(self.as_raw())
     }
 }
