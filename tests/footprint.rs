@@ -6,7 +6,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::ffi::*;
 use std::sync::atomic::{AtomicIsize, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use cudrive::sys::*;
 use cudrive::{Context, DeviceSlice, Kernel, LaunchConfig, Result, Stream};
@@ -102,6 +102,10 @@ fn stays_flat_with<S>(
     prepare: impl FnOnce(&Rig) -> Result<S>,
     mut round: impl FnMut(&Rig, &mut S) -> Result<()>,
 ) {
+    // A GPU's free memory is one figure for all processes, so these tests would measure one another.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = (test_harness::backend() == Backend::Gpu)
+        .then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner));
     test_harness::isolated(|| {
         let (rig, mut samples) = (Rig::new()?, Vec::with_capacity(1000));
         let mut lasting = prepare(&rig)?;
@@ -116,6 +120,9 @@ fn stays_flat_with<S>(
         let growth =
             [0, 1, 2].map(|index| floor(&samples[900..], index) - floor(&samples[100..200], index));
         println!("growth in bytes of the heap, the device and resident memory: {growth:?}");
+        let mut steps: Vec<_> = samples.iter().map(|sample| sample[1]).enumerate().collect();
+        steps.dedup_by_key(|step| step.1);
+        println!("the device's bytes in use, by the sample in which they changed: {steps:?}");
         // Less than a byte a round; resident memory, which has the driver's own, less than one object a round.
         assert!(growth[0] < 64 << 10 && growth[1] < 64 << 10 && growth[2] < 8 << 20, "{growth:?}");
         assert_eq!(
