@@ -7,7 +7,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use crate::driver::release::{insist, release, report};
 use crate::driver::{self, Raw, Relaxed, call, lock, out};
 use crate::error::error;
-use crate::memory::Grants;
+use crate::memory::{Grants, Pool};
 use crate::order::Retired;
 use crate::sys::{
     CUcontext, CUctx_st, CUevent_flags, CUevent_st, CUmemPoolHandle_st, CUmemoryPool, CUstream,
@@ -199,10 +199,10 @@ impl Drop for ContextCore {
         release(move || {
             let _relaxed = insist(|| Relaxed::new(driver))?;
             let (raw, pool, Idle { stream, event }) = (raw, pool, idle);
-            // SAFETY: each is null or live, and nothing else has its handle.
+            // SAFETY: each is null or live, a pool is made after the stream, and nothing else has their handles.
             unsafe {
                 if !pool.0.is_null() {
-                    report(call!(driver, cuMemPoolDestroy(pool.0)));
+                    report(Pool::destroy(driver, pool.0, stream.0));
                 }
                 if !event.0.is_null() {
                     report(call!(driver, cuEventDestroy_v2(event.0)));

@@ -36,7 +36,7 @@ impl Graph {
                 lines.extend((count > 0).then(|| format!("{name} -> {inner}0 [style=dashed]")));
             }
         }
-        for edge in self.read_edges(open)? {
+        for edge in self.read_edges(open, &nodes)? {
             lines.push(format!(
                 "{prefix}{} -> {prefix}{}",
                 positions[&edge.earlier], positions[&edge.later]

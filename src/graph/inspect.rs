@@ -16,7 +16,8 @@ use crate::{LaunchConfig, Param, Result};
 pub struct KernelNode {
     /// The kernel's name.
     pub name: String,
-    /// Its grid, block and shared memory.
+    /// Its grid, block and shared memory and, for a launch through cudrive, its cluster and whether it is
+    /// cooperative. A priority or a programmatic dependency is not reported.
     pub config: LaunchConfig,
     /// The bytes of each argument, unless the kernel's parameters are not known.
     pub args: Option<Vec<Vec<u8>>>,
@@ -44,11 +45,9 @@ impl Graph {
     /// Its edges, each as the earlier node and the later one.
     #[doc(alias = "cuGraphGetEdges")]
     pub fn edges(&self) -> Result<Vec<(Node, Node)>> {
-        Ok(self
-            .read_edges(&self.open()?)?
-            .into_iter()
-            .map(|edge| (edge.earlier, edge.later))
-            .collect())
+        let open = self.open()?;
+        let edges = self.read_edges(&open, &self.read_nodes(&open)?)?;
+        Ok(edges.into_iter().map(|edge| (edge.earlier, edge.later)).collect())
     }
 
     /// What `node` does.
@@ -79,10 +78,11 @@ impl Graph {
         Ok(nodes.into_iter().map(|raw| self.node(raw)).collect())
     }
 
-    /// Node by node, since `cuGraphGetEdges` takes time that grows with the square of the graph.
-    pub(super) fn read_edges(&self, open: &Open<'_>) -> Result<Vec<Edge>> {
+    /// The edges into `nodes`, which are this graph's. `cuGraphGetEdges` would take time that grows with the
+    /// square of the graph.
+    pub(super) fn read_edges(&self, open: &Open<'_>, nodes: &[Node]) -> Result<Vec<Edge>> {
         let mut edges = Vec::new();
-        for later in self.read_nodes(open)? {
+        for &later in nodes {
             // SAFETY: the node is live and its graph locked, and the arrays are null or have room for `count`.
             let read = |from, data, count: &mut usize| unsafe {
                 // The older function fails on an edge that has data.

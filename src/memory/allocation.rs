@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::block::{ALIGNMENT, Block, Kind};
-use super::{Pool, Reach};
+use super::{Grants, Pool, Reach};
 use crate::context::{ContextCore, Owned};
 use crate::driver::release::{release, report};
 use crate::driver::{Raw, call, process};
@@ -104,9 +104,8 @@ impl Allocation {
     ) -> Self {
         // SAFETY: as the caller promises.
         let mut allocation = unsafe { Self::pooled(address, bytes, home, Reach::Peers) };
-        if let Some(grants) = &pool.grants {
-            (allocation.reach, allocation.pool) =
-                (Reach::Granted(grants.clone()), Some(pool.clone()));
+        if pool.grants.is_some() {
+            allocation.pool = Some(pool.clone());
         }
         allocation
     }
@@ -205,12 +204,18 @@ impl Allocation {
     pub fn is_reachable(&self, user: &ContextCore) -> bool {
         self.is_native_to(user)
             || match &self.reach {
-                Reach::Peers => {
-                    self.backing.context(&self.tracker).is_some_and(|own| own.peers.has(user))
-                }
+                Reach::Peers => self.peers().is_some_and(|peers| peers.has(user)),
                 Reach::Granted(grants) => grants.has(user),
                 Reach::Everyone | Reach::Nobody => false,
             }
+    }
+
+    /// A user's pool has peers of its own.
+    fn peers(&self) -> Option<&Grants> {
+        match &self.pool {
+            Some(pool) => pool.grants.as_ref(),
+            None => self.backing.context(&self.tracker).map(|own| &own.peers),
+        }
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use crate::error::{error, not_owned};
 use crate::order::{Mark, Turn};
 use crate::sys::{
     CUmemAllocationHandleType, CUmemAllocationType, CUmemPool_attribute as Attribute,
-    CUmemPoolHandle_st, CUmemPoolProps, CUmemoryPool,
+    CUmemPoolHandle_st, CUmemPoolProps, CUmemoryPool, CUstream, Driver,
 };
 use crate::{Context, Device, DeviceAttribute, Result, Version};
 
@@ -19,18 +19,15 @@ use crate::{Context, Device, DeviceAttribute, Result, Version};
 pub(crate) struct Pool {
     raw: Arc<Owned<Raw<CUmemPoolHandle_st>>>,
     /// None for a context's own pool, which its peers can reach.
-    pub grants: Option<Arc<Grants>>,
+    pub grants: Option<Grants>,
     /// The last on each stream.
     frees: Mutex<Vec<Mark>>,
 }
 
 impl Destroy for Raw<CUmemPoolHandle_st> {
     unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
-        // SAFETY: both handles are live. The wait is over at once, and ends the frees that have no mark.
-        unsafe {
-            let waited = call!(context.driver, cuStreamSynchronize(context.idle_stream()));
-            waited.and(call!(context.driver, cuMemPoolDestroy(self.0)))
-        }
+        // SAFETY: as the caller promises, and the context's stream is live.
+        unsafe { Pool::destroy(context.driver, self.0, context.idle_stream()) }
     }
 }
 
@@ -118,16 +115,30 @@ pub(super) fn handle_type(shareable: bool) -> CUmemAllocationHandleType {
 }
 
 impl Pool {
-    fn new(raw: Owned<Raw<CUmemPoolHandle_st>>, grants: Option<Arc<Grants>>) -> Self {
+    fn new(raw: Owned<Raw<CUmemPoolHandle_st>>, grants: Option<Grants>) -> Self {
         Self { raw: Arc::new(raw), grants, frees: Mutex::default() }
+    }
+
+    /// Waits for the frees on the context's `idle` stream, which have no mark and nothing before them.
+    ///
+    /// # Safety
+    /// Both handles are live, and `raw` is never used again.
+    pub unsafe fn destroy(driver: &Driver, raw: CUmemoryPool, idle: CUstream) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let waited = call!(driver, cuStreamSynchronize(idle));
+            waited.and(call!(driver, cuMemPoolDestroy(raw)))
+        }
     }
 
     pub(super) fn note_free(&self, free: Mark) {
         let mut frees = lock(&self.frees);
-        let is_outdated = |other: &mut Mark| {
-            other.is_known_finished() || (other.is_on(&free.timeline) && other.epoch <= free.epoch)
-        };
-        let _dropped_after_unlocking: Vec<Mark> = frees.extract_if(.., is_outdated).collect();
+        if let Some(last) = frees.iter_mut().find(|last| last.is_on(&free.timeline)) {
+            last.epoch = free.epoch.max(last.epoch);
+            return;
+        }
+        let _dropped_after_unlocking: Vec<Mark> =
+            frees.extract_if(.., |last| last.is_known_finished()).collect();
         frees.push(free);
         drop(frees);
     }
@@ -148,7 +159,7 @@ impl Pool {
     fn create(
         context: &Arc<ContextCore>,
         options: &PoolOptions,
-        grants: Option<Arc<Grants>>,
+        grants: Option<Grants>,
     ) -> Result<Self> {
         let properties = CUmemPoolProps {
             allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -259,7 +270,7 @@ impl Context {
         } else if options.limit.is_some() {
             driver::require(Version::new(12, 2), "a pool's limit")?;
         }
-        let pool = Pool::create(self.core(), options, Some(Arc::default()));
+        let pool = Pool::create(self.core(), options, Some(Grants::default()));
         Ok(MemoryPool {
             pool: Arc::new(pool.map_err(|error| error.doing("cannot create the pool"))?),
             context: self.clone(),
@@ -311,7 +322,7 @@ impl MemoryPool {
     pub unsafe fn borrow_raw(context: &Context, raw: CUmemoryPool) -> Self {
         // SAFETY: as the caller promises.
         let raw = unsafe { Owned::borrowed(context.core(), Raw(raw)) };
-        Self { pool: Arc::new(Pool::new(raw, Some(Arc::default()))), context: context.clone() }
+        Self { pool: Arc::new(Pool::new(raw, Some(Grants::default()))), context: context.clone() }
     }
 
     /// Takes over a pool.

@@ -9,7 +9,7 @@ use crate::sys::{CUmemAccess_flags, CUmemAccessDesc, CUmemLocation, CUmemLocatio
 
 pub(crate) enum Reach {
     Everyone,
-    /// Those with peer access to its context.
+    /// Those with peer access to its context, or to the user's pool that it is from.
     Peers,
     Granted(Arc<Grants>),
     Nobody,

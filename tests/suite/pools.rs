@@ -1,5 +1,8 @@
 //! The user's own pools.
 
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
@@ -59,6 +62,25 @@ fn no_pool_is_destroyed_before_its_blocks() {
         assert_eq!(live_pools(), 2);
         drop(blocks);
         assert_eq!(live_pools(), 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_context_that_other_code_keeps_can_be_dropped_with_frees_queued() {
+    test_harness::isolated(|| {
+        let device = Device::new(0)?.as_raw();
+        raw!(cuDevicePrimaryCtxRetain(&mut std::ptr::null_mut(), device));
+        for _ in 0..20 {
+            let (stream, (done, outcome)) = (Context::new(0)?.create_stream()?, channel());
+            let buffer = stream.zeros::<u8>(MIB)?;
+            stream.add_callback(|_| std::thread::sleep(Duration::from_millis(20)))?;
+            drop(buffer);
+            stream.add_callback(move |result| _ = done.send(result))?;
+            drop(stream);
+            outcome.recv()??;
+        }
+        raw!(cuDevicePrimaryCtxRelease_v2(device));
         Ok(())
     });
 }

@@ -442,6 +442,27 @@ fn a_captured_copy_reads_host_memory_at_each_replay_and_a_running_graph_may_be_d
 }
 
 #[test]
+fn a_captured_sequence_has_an_edge_from_each_node_to_the_next() {
+    anywhere(|gpu| {
+        let graph =
+            gpu.try_capture(THREAD_LOCAL, || (0..3).for_each(|_| gpu.stall(gpu.a))).unwrap();
+        let ([mut nodes, mut from, mut to], mut count) = ([[null_mut(); 3]; 3], 3);
+        ok!(gpu, cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count));
+        ok!(gpu, cuGraphGetEdges(graph, null_mut(), null_mut(), &mut count));
+        assert_eq!(count, 2);
+        // Spare room is cleared.
+        (from[2], to[2], count) = (nodes[0], nodes[0], 3);
+        ok!(gpu, cuGraphGetEdges(graph, from.as_mut_ptr(), to.as_mut_ptr(), &mut count));
+        assert_eq!(count, 2);
+        assert_eq!(
+            [from, to],
+            [[nodes[0], nodes[1], null_mut()], [nodes[1], nodes[2], null_mut()]]
+        );
+        ok!(gpu, cuGraphDestroy(graph));
+    });
+}
+
+#[test]
 fn the_legacy_stream_orders_blocking_streams_only() {
     anywhere(|gpu| {
         let (blocking, word): (CUstream, _) = (made!(gpu, cuStreamCreate(0)), gpu.alloc(4));

@@ -29,7 +29,8 @@ impl Graph {
     /// was launched inside `with_ptrs`.
     pub unsafe fn parallelize(&self) -> Result<()> {
         let open = self.open()?;
-        let (mut nodes, edges) = (self.read_nodes(&open)?, self.read_edges(&open)?);
+        let mut nodes = self.read_nodes(&open)?;
+        let edges = self.read_edges(&open, &nodes)?;
         let positions: HashMap<Node, usize> = nodes.iter().copied().zip(0..).collect();
         let step = |&node| Ok(Step { after: Vec::new(), needs: self.complete_needs(&open, node)? });
         let mut steps = nodes.iter().map(step).collect::<Result<Vec<_>>>()?;
