@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicIsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use cudrive::sys::*;
-use cudrive::{Context, DeviceSlice, Kernel, LaunchConfig, Result, Stream};
+use cudrive::{Context, DeviceSlice, Kernel, LaunchConfig, PoolOptions, Result, Stream};
 use test_harness::Backend;
 
 const ROUNDS: u32 = 100_000;
@@ -137,6 +137,20 @@ fn stays_flat_with<S>(
 #[ignore = "takes half a minute on the emulator"]
 fn long_run_of_short_lived_streams() {
     stays_flat(|rig| rig.mix(&rig.ctx.create_stream()?, &rig.total, &rig.weights));
+}
+
+#[test]
+#[ignore = "takes half a minute on the emulator"]
+fn long_run_of_short_lived_streams_that_free() {
+    stays_flat_with(
+        |rig| rig.ctx.create_pool(&PoolOptions::new()),
+        |rig, pool| {
+            let stream = rig.ctx.create_stream()?;
+            // It uses nothing that lasts, so only the pools can find out that it has finished.
+            drop((stream.zeros::<u8>(1)?, stream.alloc_in::<u8>(pool, 1)?));
+            rig.mix(&rig.stream, &rig.total, &rig.weights)
+        },
+    );
 }
 
 #[test]

@@ -60,7 +60,11 @@ run_mode() {
     # Some tests choose the emulator themselves, and would pass with no GPU.
     examples/quickstart > /dev/null || { echo "== FAILED: the quickstart does not run on a GPU here"; return 1; }
     case $mode in
-        test) for binary in tests/*; do [[ $binary = *.so ]] || attempt "$binary" --include-ignored "$@"; done ;;
+        test)
+            # glibc overwrites what is freed, so that a driver which reads it fails at once.
+            export MALLOC_PERTURB_=165 GLIBC_TUNABLES=glibc.malloc.tcache_count=0
+            for binary in tests/*; do [[ $binary = *.so ]] || attempt "$binary" --include-ignored "$@"; done
+            ;;
         examples)
             for binary in examples/*; do attempt "$binary"; done
             for command in devices doctor; do attempt bin/cudrive $command; done

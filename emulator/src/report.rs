@@ -8,7 +8,8 @@ use std::fmt;
 pub enum ReportKind {
     /// Two operations that nothing orders touch the same bytes, and one of them writes or frees.
     Race,
-    /// Device or pinned memory was used, or freed again, after it was freed.
+    /// Device or pinned memory was used, or freed again, after it was freed. Or a stream allocated
+    /// behind a free from a pool that is destroyed, which can crash the driver.
     UseAfterFree,
     /// An access lies outside every allocation, or runs past the end of one.
     OutOfBounds,

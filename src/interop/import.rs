@@ -155,7 +155,8 @@ impl<T: Pod> DeviceSlice<T> {
     ///
     /// # Safety
     /// `span` starts where a live allocation of the stream's context does and lies within it. Nothing
-    /// else frees that, or uses it but the work that is queued on `stream` now.
+    /// else frees that, or uses it but the work that is queued on `stream` now. A pool that it is from, other
+    /// than the context's own, lasts until its free has finished.
     #[doc(alias = "upgrade_device_ptr", alias = "from_raw_parts")]
     pub unsafe fn from_raw(stream: &Stream, span: DeviceSpan<T>) -> Result<Self> {
         let allocation = match stream.examine(span)? {

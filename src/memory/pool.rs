@@ -14,13 +14,15 @@ use crate::sys::{
 };
 use crate::{Context, Device, DeviceAttribute, Result, Version};
 
-/// The header lets a pool go before its blocks and their frees, but a process that did so has crashed with
-/// driver 580. So blocks hold this, and the driver's pool waits for their frees.
+/// The header lets a pool go before its blocks and their frees, but driver 580 may then read the destroyed
+/// pool and crash. So blocks hold this, or for a context's own pool the context, and the driver's pool
+/// waits for their frees.
 pub(crate) struct Pool {
     raw: Arc<Owned<Raw<CUmemPoolHandle_st>>>,
     /// None for a context's own pool, which its peers can reach.
     pub grants: Option<Grants>,
-    /// The last on each stream.
+    /// The last on each stream. A context's own pool hears of it only when the stream is dropped, which
+    /// spares each free a lock.
     frees: Mutex<Vec<Mark>>,
 }
 
@@ -131,16 +133,22 @@ impl Pool {
         }
     }
 
-    pub(super) fn note_free(&self, free: Mark) {
+    pub fn note_free(&self, free: Mark) {
         let mut frees = lock(&self.frees);
-        if let Some(last) = frees.iter_mut().find(|last| last.is_on(&free.timeline)) {
+        if let Some(last) = frees.iter_mut().rfind(|last| last.is_on(&free.timeline)) {
             last.epoch = free.epoch.max(last.epoch);
             return;
         }
-        let _dropped_after_unlocking: Vec<Mark> =
-            frees.extract_if(.., |last| last.is_known_finished()).collect();
+        // Only a full list is swept, so that each stream costs a bounded number of queries on average.
+        let mut finished = Vec::new();
+        if frees.len() == frees.capacity() {
+            finished.extend(frees.extract_if(.., |last| last.poll_if_closed()));
+            let unfinished = frees.len();
+            frees.reserve(unfinished);
+        }
         frees.push(free);
-        drop(frees);
+        // Their destructors call the driver.
+        drop((frees, finished));
     }
 
     /// The device's default pool is left alone, since other libraries share its settings.
@@ -318,7 +326,7 @@ impl MemoryPool {
     ///
     /// # Safety
     /// `raw` is a pool on `context`'s device, and stays live until this handle, its clones, their buffers and
-    /// the graphs and queued work that use those are gone.
+    /// the graphs that use those are gone, and the buffers' frees have finished.
     pub unsafe fn borrow_raw(context: &Context, raw: CUmemoryPool) -> Self {
         // SAFETY: as the caller promises.
         let raw = unsafe { Owned::borrowed(context.core(), Raw(raw)) };
@@ -328,7 +336,8 @@ impl MemoryPool {
     /// Takes over a pool.
     ///
     /// # Safety
-    /// `raw` is a live pool on `context`'s device that nothing else destroys.
+    /// `raw` is a live pool on `context`'s device that nothing else destroys. Whatever other code allocates from it
+    /// is freed, and those frees have finished, before this handle and its clones are gone.
     pub unsafe fn from_raw(context: &Context, raw: CUmemoryPool) -> Self {
         // SAFETY: as the caller promises.
         unsafe {
@@ -339,6 +348,7 @@ impl MemoryPool {
     }
 
     /// Hands over the duty to destroy it. Clones and buffers that are left [borrow](Self::borrow_raw) it from now on.
+    /// Wait for its buffers' frees before destroying it, or the driver may crash.
     pub fn into_raw(self) -> Result<CUmemoryPool> {
         self.pool.raw.disown().then(|| self.as_raw()).ok_or_else(|| not_owned("pool"))
     }

@@ -78,8 +78,8 @@ impl<T: Pod> DeviceSlice<T> {
     }
 
     /// Hands over the duty to free it, by `cuMemFreeAsync` or [`from_raw`](Self::from_raw). Work on its
-    /// stream from now on follows all of its uses. It is valid while its context lives, and any
-    /// [`MemoryPool`](crate::MemoryPool) that it is from.
+    /// stream from now on follows all of its uses. Keep its context, and any
+    /// [`MemoryPool`](crate::MemoryPool) that it is from, until that free has finished.
     ///
     /// If it is imported, or a graph or an export shares it, it comes back with the error.
     #[doc(alias = "leak", alias = "into_raw_parts")]

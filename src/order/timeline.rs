@@ -53,6 +53,10 @@ pub(crate) struct State {
     early_fences: VecDeque<Beacon>,
     /// What the host polls. It is not recorded again until reached, so polling makes progress.
     pub(super) probe: Option<Beacon>,
+    /// The epoch of the last free of a pool's block here, or zero.
+    pub(super) last_free: u64,
+    /// The stream's last handle is gone, so nobody would note another free.
+    pub(super) refuses_frees: bool,
     /// The stream is gone, and `fence` is its last event.
     pub(super) closed: bool,
     /// The stream may be gone, and left no last event.
@@ -160,6 +164,14 @@ impl Timeline {
     pub fn disown_stream(&self) -> bool {
         let stream = self.lock().stream.take();
         stream.is_some_and(|stream| stream.disown())
+    }
+
+    /// Takes no more frees, and gives the last one unless it has finished.
+    pub fn end_frees(self: &Arc<Self>) -> Option<Mark> {
+        let mut locked = self.lock();
+        locked.refuses_frees = true;
+        (locked.last_free > self.finished())
+            .then(|| Mark { timeline: self.clone(), epoch: locked.last_free })
     }
 
     /// Leaves a last event and lets go of the stream.

@@ -75,10 +75,15 @@ impl Timeline {
     ) -> Result<Option<R>> {
         let mut cu = self.context.enter()?;
         cu.relax()?;
-        let takes_frees =
-            |locked: &Locked<'_>| Ok(!locked.is_frozen() && !locked.is_captured_by_others()?);
-        let (_locked, runs_now) = self.order(std::iter::once(claim), takes_frees)?;
-        Ok(runs_now.then(|| free(self.context.driver, self.raw())))
+        let takes_frees = |locked: &Locked<'_>| {
+            Ok(!(locked.refuses_frees || locked.is_frozen() || locked.is_captured_by_others()?))
+        };
+        let (mut locked, runs_now) = self.order(std::iter::once(claim), takes_frees)?;
+        if !runs_now {
+            return Ok(None);
+        }
+        locked.last_free = self.epoch();
+        Ok(Some(free(self.context.driver, self.raw())))
     }
 
     /// Locks the stream and, if `runs_now` says so, orders it after what `claims` conflict with.

@@ -112,7 +112,7 @@ impl Mark {
     }
 
     /// As `poll`, but asks the driver only about a stream that is gone.
-    pub(super) fn poll_if_closed(&self) -> bool {
+    pub fn poll_if_closed(&self) -> bool {
         self.poll_if(|locked| locked.closed)
     }
 

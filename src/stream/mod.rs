@@ -118,7 +118,11 @@ impl Drop for Shared {
         let green = self.green.take();
         release(move || {
             context.0.streams.forget_dropped(timeline.raw());
+            let last_free = timeline.end_frees();
             let (last_work, closed) = (timeline.mark(), timeline.close());
+            if let (Some(pool), Some(free)) = (&context.0.pool, last_free) {
+                pool.note_free(free);
+            }
             green.into_iter().for_each(|green| context.core().retire(last_work.clone(), green));
             closed
         });

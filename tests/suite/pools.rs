@@ -66,19 +66,45 @@ fn no_pool_is_destroyed_before_its_blocks() {
     });
 }
 
+/// As a plugin does that opens the context for each call, while its host keeps it.
 #[test]
-fn a_context_that_other_code_keeps_can_be_dropped_with_frees_queued() {
+fn a_stream_can_outlast_the_contexts_handles_and_their_pools() {
     test_harness::isolated(|| {
         let device = Device::new(0)?.as_raw();
         raw!(cuDevicePrimaryCtxRetain(&mut std::ptr::null_mut(), device));
         for _ in 0..20 {
-            let (stream, (done, outcome)) = (Context::new(0)?.create_stream()?, channel());
-            let buffer = stream.zeros::<u8>(MIB)?;
-            stream.add_callback(|_| std::thread::sleep(Duration::from_millis(20)))?;
-            drop(buffer);
-            stream.add_callback(move |result| _ = done.send(result))?;
-            drop(stream);
-            outcome.recv()??;
+            let stream = Context::new(0)?.legacy_stream()?;
+            let buffer = stream.zeros::<u8>(1)?;
+            stream.record_event()?.synchronize()?;
+            stream.add_callback(|_| std::thread::sleep(Duration::from_millis(2)))?;
+            buffer.free_async()?;
+        }
+        raw!(cuDevicePrimaryCtxRelease_v2(device));
+        Ok(())
+    });
+}
+
+#[test]
+fn the_end_of_a_context_waits_for_a_stream_only_if_a_free_is_queued_there() {
+    test_harness::emulated_as(Config::new(), || {
+        let device = Device::new(0)?.as_raw();
+        raw!(cuDevicePrimaryCtxRetain(&mut std::ptr::null_mut(), device));
+        for frees in [true, false] {
+            let stream = Context::new(0)?.create_stream()?;
+            drop(stream.alloc::<u8>(1)?);
+            stream.synchronize()?;
+            let (held, (ran, outcome)) = (cudrive_emulator::hold(stream.as_raw()), channel());
+            stream.add_callback(move |result| _ = ran.send(result))?;
+            if frees {
+                drop(stream.alloc::<u8>(1)?);
+                std::thread::spawn(|| (std::thread::sleep(Duration::from_millis(50)), drop(held)));
+                drop(stream);
+                outcome.try_recv()??;
+            } else {
+                drop((stream, held));
+                outcome.recv()??;
+            }
+            assert_eq!(live_pools(), 0);
         }
         raw!(cuDevicePrimaryCtxRelease_v2(device));
         Ok(())

@@ -6,7 +6,8 @@ use cudrive_sys::*;
 
 use super::Call;
 use super::c_values::{Handle, Out, required};
-use crate::machine::{Action, Id, Kind, Pool, Status, fail};
+use crate::ReportKind;
+use crate::machine::{Action, Id, Kind, Pool, Status, Stream, fail};
 
 /// What the driver rounds a pool's limit up to.
 const LIMIT_GRANULARITY: usize = 32 << 20;
@@ -179,9 +180,28 @@ impl Call {
         if bytes == 0 {
             return address.set(0);
         }
+        self.check_earlier_frees(stream)?;
         let start = self.allocate(bytes, Kind::Pooled(pool))?;
         self.enqueue(stream, &[], "an allocation", Action::Allocate(start));
         address.set(start)
+    }
+
+    /// The header lets a pool go before its frees. But if their stream then allocates, driver 580 reads
+    /// the destroyed pool in a later wait, and may crash.
+    fn check_earlier_frees(&mut self, stream: Id) -> Status {
+        let mut frees = std::mem::take(&mut self.get::<Stream>(stream)?.frees);
+        frees.retain(|_, free| !free.is_known_by(self.queues.next_serial()));
+        let (live, orphaned) =
+            frees.into_iter().partition(|(pool, _)| self.memory.pools.contains_key(pool));
+        self.get::<Stream>(stream)?.frees = live;
+        for (pool, free) in orphaned {
+            let message = format!(
+                "an allocation follows {free} from the destroyed pool {pool:#x}: \
+                 wait for a pool's frees before destroying it"
+            );
+            self.report(ReportKind::UseAfterFree, message);
+        }
+        Ok(())
     }
 
     pub(super) fn cuMemFreeAsync(&mut self, address: CUdeviceptr, stream: CUstream) -> Status {
@@ -195,9 +215,12 @@ impl Call {
         }
         self.check_capture_modes()?;
         if address != 0 {
-            self.check_freeable(address, false)?;
+            let kind = self.check_freeable(address, false)?;
             self.memory.release(address);
             self.enqueue(stream, &[], "a free", Action::Free(address));
+            if let (Kind::Pooled(pool), Some(free)) = (kind, self.queues.newest(stream)) {
+                self.get::<Stream>(stream)?.frees.insert(pool, free);
+            }
         }
         Ok(())
     }

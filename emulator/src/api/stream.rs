@@ -41,6 +41,7 @@ impl Call {
             is_default: false,
             is_legacy: false,
             capture: None,
+            frees: Default::default(),
         };
         stream.set_handle(self.add_stream(created))
     }

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use cudrive_sys::{CU_STREAM_PER_THREAD, CUcontext, CUresult, CUstream};
 
+use super::queue::Label;
 use super::{Clock, Failure, Membership, State, Status, fail};
 use crate::ReportKind;
 use crate::ptx::Module;
@@ -68,6 +69,8 @@ pub(crate) struct Stream {
     pub is_default: bool,
     pub is_legacy: bool,
     pub capture: Option<Membership>,
+    /// The last free on it from each pool.
+    pub frees: BTreeMap<Id, Arc<Label>>,
 }
 
 pub(crate) struct Event {
@@ -287,6 +290,7 @@ impl State {
             is_default: true,
             is_legacy,
             capture: None,
+            frees: Default::default(),
         };
         let id = self.add_stream(stream);
         self.primaries[context.device].default_streams.push((owner, id));

@@ -136,6 +136,11 @@ impl Queues {
         Clock(queues.map(|(&id, queue)| (id, queue.clock.get(id))).collect())
     }
 
+    /// The last operation issued on `id`, unless the host has seen it finish.
+    pub fn newest(&self, id: Id) -> Option<Arc<Label>> {
+        self.all.get(&id)?.unknown.back().cloned()
+    }
+
     pub fn backlog(&self, id: Id) -> usize {
         self.all.get(&id).map_or(0, |queue| queue.pending.len())
     }

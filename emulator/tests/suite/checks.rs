@@ -193,6 +193,26 @@ fn a_graph_uses_an_unloaded_library() {
 }
 
 #[test]
+fn a_stream_allocates_behind_a_free_from_a_destroyed_pool() {
+    emulated(|gpu| {
+        for waits in [true, false] {
+            let pool = gpu.create_pool();
+            let block: u64 = made!(gpu, cuMemAllocFromPoolAsync(4, pool, gpu.a));
+            ok!(gpu, cuMemFreeAsync(block, gpu.a));
+            if waits {
+                ok!(gpu, cuStreamSynchronize(gpu.a));
+            }
+            ok!(gpu, cuMemPoolDestroy(pool));
+            let _: u64 = made!(gpu, cuMemAllocAsync(4, gpu.a));
+            match waits {
+                true => expect_nothing(gpu),
+                false => expect(gpu, ReportKind::UseAfterFree, &["a free", "destroyed pool"]),
+            }
+        }
+    });
+}
+
+#[test]
 fn memory_is_freed_twice() {
     emulated(|gpu| {
         let (block, held): (u64, _) = (made!(gpu, cuMemAllocAsync(4, gpu.a)), hold(gpu.a));

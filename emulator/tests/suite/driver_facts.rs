@@ -194,11 +194,7 @@ fn a_pools_idle_memory_counts_as_used_and_the_pool_may_go_first() {
             ok!(gpu, cuMemGetInfo_v2(&mut free, &mut 0));
             free
         };
-        let mut properties =
-            CUmemPoolProps { allocType: CUmemAllocationType(1), ..Default::default() };
-        properties.location.type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-        let (pool, mut keep_all): (CUmemoryPool, _) =
-            (made!(gpu, cuMemPoolCreate(&properties)), u64::MAX);
+        let (pool, mut keep_all) = (gpu.create_pool(), u64::MAX);
         let threshold = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
         ok!(gpu, cuMemPoolSetAttribute(pool, threshold, (&raw mut keep_all).cast()));
         let before = free();

@@ -146,6 +146,13 @@ impl Gpu {
         made!(self, cuMemAlloc_v2(bytes))
     }
 
+    pub fn create_pool(&self) -> CUmemoryPool {
+        let mut properties =
+            CUmemPoolProps { allocType: CUmemAllocationType(1), ..Default::default() };
+        properties.location.type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        made!(self, cuMemPoolCreate(&properties))
+    }
+
     pub fn read(&self, address: u64, words: usize) -> Vec<u32> {
         let mut host = vec![0u32; words];
         ok!(self, cuCtxSynchronize());
