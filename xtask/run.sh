@@ -33,6 +33,8 @@ unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_earl
 unfit+='|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|two_devices::'
 # Tests with graphs that branch or with green contexts, in which its check of stream order faults even correct programs.
 branching='graph_(building|conditions)::|parallelize::|random_programs::on_|joined_streams|event_midway|a_bad_update|an_export_that_ends|green'
+# The module that loops on the device. The sanitizer faults any such loop while another process uses the GPU.
+alone=graph_conditions
 
 # A process for each module and setting, since a fault fails all later tests in its process.
 sanitize() {
@@ -44,10 +46,12 @@ sanitize() {
             mapfile -t group < <(grep "^$module::" <<< "$names" | if [ $races = no ]; then grep -E "$branching"; else grep -Ev "$branching"; fi)
             [ ${#group[@]} -gt 0 ] || continue
             while [ "$(jobs -r | wc -l)" -ge 6 ]; do wait -n; done
+            [ "$module" != $alone ] || wait
             # Failed calls are left to the tests, which make many on purpose.
             attempt compute-sanitizer --tool=memcheck --leak-check=full --track-stream-ordered-races=$races \
                 --report-api-errors=no --print-limit=5 --error-exitcode=1 \
                 tests/suite --include-ignored --exact "${group[@]}" > "$logs/$module.$races" 2>&1 &
+            [ "$module" != $alone ] || wait
         done
     done
     wait
