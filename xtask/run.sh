@@ -25,7 +25,7 @@ attempt() {
 
 # Tests that the sanitizer can't run: deliberate faults, leaks at exit and long runs.
 unfit='faults::|at_exit|long_run'
-# It turns unloading into a wait that kills a capture, and does not support conditional nodes in loops.
+# It turns unloading into a wait that kills a capture, and faults a nested loop that waits behind a slow kernel.
 unfit+='|unloading_code|loops_nest'
 # It makes some calls wait for a kernel, which in these waits for the host.
 unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_early|stream_values::.*wait'

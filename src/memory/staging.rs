@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use super::block::{Block, Kind};
 use crate::context::Owned;
 use crate::driver::{lock, process};
-use crate::order::{Mark, OwnedEvent};
+use crate::order::{Mark, OwnedEvent, create_event};
+use crate::sys::{CUevent, CUevent_flags};
 use crate::{Context, ErrorKind, Result, Stream};
 
 pub(super) const CHUNK_BYTES: usize = 2 << 20;
@@ -36,7 +37,7 @@ pub(super) struct Chunk {
     /// The bytes before this offset may be in use until `last_use`.
     used: usize,
     last_use: Option<Mark>,
-    pub event: Option<OwnedEvent>,
+    event: Option<OwnedEvent>,
 }
 
 /// One copy's sole use of the free end of a chunk.
@@ -162,6 +163,13 @@ impl Chunk {
     /// Where its free end starts.
     pub fn address(&self) -> u64 {
         self.block.as_ref().map_or(0, |block| block.address) + self.used as u64
+    }
+
+    /// An event for its holder's use, which lives as long as it does.
+    pub fn event(&mut self, context: &Context) -> Result<CUevent> {
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
+        let event = self.event.take().map_or_else(|| create_event(context.core(), flags), Ok)?;
+        Ok(self.event.insert(event).raw())
     }
 
     /// Takes `bytes` of the free end, for the work up to `mark`.

@@ -109,8 +109,8 @@ fn capturing_forking_and_replaying() {
 
 #[test]
 fn large_transfers() {
-    let data = crate::transfers::pattern((4 << 20) + 1);
-    for limit in [8 << 20, 0] {
+    for (bytes, limit) in [(1 << 20, 2 << 20), ((4 << 20) + 1, 8 << 20), ((4 << 20) + 1, 0)] {
+        let data = crate::transfers::pattern(bytes);
         fail_each_call(Config::new().memory((1 << 30) + limit), || {
             let ctx = Context::new(0)?;
             ctx.set_staging_limit(limit)?;

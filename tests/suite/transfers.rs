@@ -26,9 +26,19 @@ fn every_size_survives_with_any_staging() {
         for (limit, threads) in [(64 * MIB, 8), (6 * MIB, 2), (8 * MIB, 1), (2 * MIB, 4), (0, 2)] {
             gpu.ctx.set_staging_limit(limit)?;
             gpu.ctx.set_staging_threads(NonZeroUsize::new(threads).unwrap());
-            [1, 129, 2 * MIB - 2, 2 * MIB, 2 * MIB + 1, 13 * MIB + 5]
-                .into_iter()
-                .try_for_each(|len| round_trip(gpu, len))?;
+            [
+                1,
+                129,
+                MIB / 2 - 2,
+                MIB / 2 - 1,
+                MIB + 3,
+                2 * MIB - 2,
+                2 * MIB,
+                2 * MIB + 1,
+                13 * MIB + 5,
+            ]
+            .into_iter()
+            .try_for_each(|len| round_trip(gpu, len))?;
         }
         Ok(())
     });

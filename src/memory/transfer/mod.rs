@@ -10,8 +10,7 @@ use std::mem::MaybeUninit;
 
 use bytemuck::Pod;
 
-use self::pipeline::{Piece, STEP_BYTES, piece_bytes};
-use super::block::host_ptr;
+use self::pipeline::{Piece, STEP_BYTES, UNCACHED_DOWNLOAD_BYTES, piece_bytes};
 use super::copy::check_lengths;
 use super::staging::{CHUNK_BYTES, Lease};
 use super::{AsView, AsViewMut, DeviceSlice};
@@ -106,7 +105,7 @@ impl Stream {
             let snapshot = recording.side_stream(self)?.upload(source)?;
             return self.copy_bytes(snapshot.as_view().access(false), destination);
         }
-        let Some(mut lease) = self.lease_up_to(CHUNK_BYTES, source.len())? else {
+        let Some(mut lease) = self.lease_one_chunk(source.len())? else {
             return self.run_pipeline(
                 UPLOAD,
                 destination,
@@ -137,30 +136,58 @@ impl Stream {
         }
         process::check_usable()?;
         source.allocation.check_reachable(self.context().core(), "the source")?;
-        match self.lease_up_to(STEP_BYTES, bytes)? {
+        match self.lease_one_chunk(bytes)? {
+            Some(lease) => self.download_through(lease, source, destination)?,
             None => {
                 self.run_pipeline(DOWNLOAD, source, destination.chunks_mut(piece_bytes(bytes)))?
-            }
-            Some(mut lease) => {
-                let turn = self.timeline().turn(DOWNLOAD, [source])?;
-                let (mark, staged) = (turn.mark(), lease.chunk.reserve(bytes, turn.mark()));
-                // SAFETY: the staged bytes are reserved until this copy ends, and the turn tracks the rest.
-                unsafe {
-                    call!(turn, cuMemcpyAsync(staged, source.address(), bytes, turn.stream()))
-                }?;
-                drop(turn);
-                mark.wait()?;
-                // SAFETY: the copy has finished, and the lease still keeps others off the chunk.
-                unsafe {
-                    host_ptr(staged).copy_to_nonoverlapping(destination.as_mut_ptr().cast(), bytes)
-                };
             }
         }
         self.context().core().release_finished();
         Ok(())
     }
 
-    fn lease_up_to(&self, most: usize, bytes: usize) -> Result<Option<Lease<'_>>> {
-        if bytes > most { Ok(None) } else { self.context().0.staging.lease(self, bytes) }
+    /// `lease` has room for `source`, and `destination` is as long.
+    fn download_through(
+        &self,
+        mut lease: Lease<'_>,
+        source: Access<'_>,
+        destination: &mut [MaybeUninit<u8>],
+    ) -> Result<()> {
+        let (from, bytes) = (source.address(), destination.len());
+        // The device moves the tail in the time that the host takes to copy the head.
+        let (head, tail) = destination.split_at_mut(match bytes > STEP_BYTES {
+            true => (bytes / 4).next_multiple_of(4096),
+            false => 0,
+        });
+        let (skipped, is_large) = (head.len() as u64, bytes >= UNCACHED_DOWNLOAD_BYTES);
+        let head_is_in = (skipped > 0).then(|| lease.chunk.event(self.context())).transpose()?;
+        let turn = self.timeline().turn(DOWNLOAD, [source])?;
+        let (mark, staged, stream) =
+            (turn.mark(), lease.chunk.reserve(bytes, turn.mark()), turn.stream());
+        // SAFETY: the staged bytes are reserved until these copies end, and the turn tracks the rest.
+        unsafe {
+            if let Some(event) = head_is_in {
+                call!(turn, cuMemcpyAsync(staged, from, head.len(), stream))?;
+                call!(turn, cuEventRecord(event, stream))?;
+            }
+            call!(turn, cuMemcpyAsync(staged + skipped, from + skipped, tail.len(), stream))?;
+        }
+        drop(turn);
+        // SAFETY: each part is read after a wait for its copy. The lease keeps the event live, and others
+        // off the chunk.
+        unsafe {
+            if let Some(event) = head_is_in {
+                let cu = self.context().core().enter_relaxed()?;
+                call!(cu, cuEventSynchronize(event))?;
+                head.after(staged, is_large);
+            }
+            mark.wait()?;
+            tail.after(staged + skipped, is_large);
+        }
+        Ok(())
+    }
+
+    fn lease_one_chunk(&self, bytes: usize) -> Result<Option<Lease<'_>>> {
+        if bytes > CHUNK_BYTES { Ok(None) } else { self.context().0.staging.lease(self, bytes) }
     }
 }

@@ -9,8 +9,8 @@ use crate::context::Current;
 use crate::driver::{Raw, call, lock};
 use crate::memory::block::host_ptr;
 use crate::memory::staging::{CHUNK_BYTES, Lease};
-use crate::order::{Access, Timeline, Work, create_event};
-use crate::sys::{CUevent_flags, CUevent_st};
+use crate::order::{Access, Timeline, Work};
+use crate::sys::CUevent_st;
 use crate::{Result, Stream};
 
 /// One thread more is worth starting for this many bytes.
@@ -22,7 +22,7 @@ pub(super) const STEP_BYTES: usize = 512 << 10;
 /// From these sizes on, stores that go around the cache are faster. The device reads staging from
 /// memory, and a download is likely to be read next.
 const UNCACHED_UPLOAD_BYTES: usize = 32 << 10;
-const UNCACHED_DOWNLOAD_BYTES: usize = 2 << 20;
+pub(super) const UNCACHED_DOWNLOAD_BYTES: usize = 2 << 20;
 
 /// Small pieces get the device started sooner, and large ones keep it busier.
 pub(super) fn piece_bytes(total: usize) -> usize {
@@ -108,15 +108,9 @@ impl Stream {
         let mut leases = self.lease_for_pipeline(pieces.len(), piece_bytes)?;
         let mut slots = Vec::new();
         for Lease { chunk, .. } in &mut leases {
-            let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
-            let event = chunk
-                .event
-                .take()
-                .map_or_else(|| create_event(self.context().core(), flags), Ok)?;
-            let event = Raw(chunk.event.insert(event).raw());
             slots.push(Slot {
                 staged: chunk.address(),
-                event,
+                event: Raw(chunk.event(self.context())?),
                 piece: None,
                 is_large: device.bytes() >= UNCACHED_DOWNLOAD_BYTES,
             });
