@@ -5,7 +5,7 @@
 use bytemuck::Pod;
 
 use crate::error::error;
-use crate::memory::{check_copy, repeating_word};
+use crate::memory::{check_both_reachable, check_copy, repeating_word};
 use crate::order::Needs;
 use crate::sys::{CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUmemorytype};
 use crate::{Context, DeviceView, Result};
@@ -16,8 +16,7 @@ pub(super) fn copy<T: Pod>(
     destination: DeviceView<'_, T>,
 ) -> Result<Option<(CUDA_MEMCPY3D, Needs)>> {
     let (source, destination) = check_copy(source, destination)?;
-    source.allocation.check_reachable(context.core(), "the source")?;
-    destination.allocation.check_reachable(context.core(), "the destination")?;
+    check_both_reachable(context.core(), source, destination)?;
     let params = CUDA_MEMCPY3D {
         srcMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
         srcDevice: source.address(),

@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 
 use super::{AsView, AsViewMut, DeviceView};
+use crate::context::ContextCore;
 use crate::driver::call;
 use crate::error::error;
 use crate::order::{Access, Capturable, Work};
@@ -44,8 +45,7 @@ impl Stream {
                 call!(turn, cuMemcpyPeerAsync(to, receiver, from, sender, bytes, turn.stream()))
             };
         }
-        source.allocation.check_reachable(own, "the source")?;
-        destination.allocation.check_reachable(own, "the destination")?;
+        check_both_reachable(own, source, destination)?;
         let turn = self.timeline().turn(Work("copy", Capturable::Always), [source, destination])?;
         // SAFETY: both ranges lie in live allocations, tracked by the turn, and do not overlap.
         unsafe { call!(turn, cuMemcpyAsync(to, from, bytes, turn.stream())) }?;
@@ -63,6 +63,16 @@ pub(crate) fn check_copy<'a, T: Pod>(
     check_lengths(source.len(), destination.len())?;
     let (source, destination) = (source.access(false), destination.access(true));
     check_apart(source, destination).map(|()| (source, destination))
+}
+
+#[inline]
+pub(crate) fn check_both_reachable(
+    user: &ContextCore,
+    source: Access<'_>,
+    destination: Access<'_>,
+) -> Result<()> {
+    source.allocation.check_reachable(user, "the source")?;
+    destination.allocation.check_reachable(user, "the destination")
 }
 
 #[inline]

@@ -24,7 +24,7 @@ mod view;
 mod with_ptrs;
 
 pub(crate) use self::allocation::{Allocation, byte_count};
-pub(crate) use self::copy::{check_apart, check_copy, check_lengths};
+pub(crate) use self::copy::{check_apart, check_both_reachable, check_copy, check_lengths};
 pub(crate) use self::fill::repeating_word;
 pub use self::growable::GrowableSlice;
 pub use self::guard::{ReadGuard, WriteGuard};

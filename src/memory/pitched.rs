@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::{AsView, AsViewMut, DeviceView, check_apart};
+use super::{AsView, AsViewMut, DeviceView, check_apart, check_both_reachable};
 use crate::driver::call;
 use crate::error::error;
 use crate::order::{Access, Capturable, Work};
@@ -85,8 +85,7 @@ impl Stream {
         to: Access<'_>,
         params: &CUDA_MEMCPY3D,
     ) -> Result<()> {
-        from.allocation.check_reachable(self.context().core(), "the source")?;
-        to.allocation.check_reachable(self.context().core(), "the destination")?;
+        check_both_reachable(self.context().core(), from, to)?;
         let turn = self.timeline().turn(Work("copy", Capturable::Always), [from, to])?;
         // SAFETY: as the caller promises, and the turn tracks both.
         unsafe { call!(turn, cuMemcpy3DAsync_v2(params, turn.stream())) }?;

@@ -131,12 +131,15 @@ impl<T: Texel> Array<T> {
         Access::whole(&self.allocation, writes)
     }
 
-    /// A copy of all of it from or to `len` dense elements, but for the two sides.
-    fn whole_copy(&self, len: usize) -> Result<CUDA_MEMCPY3D> {
-        check_lengths(len, self.shape.iter().product())?;
+    fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// A copy of all of it from or to as many dense elements, but for the two sides.
+    fn whole_copy(&self) -> CUDA_MEMCPY3D {
         let size = |axis: usize| self.shape.get(axis).copied().unwrap_or(1);
         let (row, rows) = (size(0) * size_of::<T>(), size(1));
-        Ok(CUDA_MEMCPY3D {
+        CUDA_MEMCPY3D {
             srcPitch: row,
             dstPitch: row,
             srcHeight: rows,
@@ -145,7 +148,7 @@ impl<T: Texel> Array<T> {
             Height: rows,
             Depth: size(2),
             ..Default::default()
-        })
+        }
     }
 }
 
@@ -158,12 +161,13 @@ impl Stream {
         destination: &mut Array<T>,
     ) -> Result<()> {
         let source = source.as_view();
+        check_lengths(source.len(), destination.len())?;
         let params = CUDA_MEMCPY3D {
             srcMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
             srcDevice: source.as_ptr().as_raw(),
             dstMemoryType: CUmemorytype::CU_MEMORYTYPE_ARRAY,
             dstArray: destination.as_raw(),
-            ..destination.whole_copy(source.len())?
+            ..destination.whole_copy()
         };
         // SAFETY: the box is all of each.
         unsafe { self.copy_box(source.access(false), destination.access(true), &params) }
@@ -177,13 +181,13 @@ impl Stream {
         destination: &mut impl AsViewMut<T>,
     ) -> Result<()> {
         let destination = destination.as_view();
-        check_lengths(source.shape.iter().product(), destination.len())?;
+        check_lengths(source.len(), destination.len())?;
         let params = CUDA_MEMCPY3D {
             srcMemoryType: CUmemorytype::CU_MEMORYTYPE_ARRAY,
             srcArray: source.as_raw(),
             dstMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
             dstDevice: destination.as_ptr().as_raw(),
-            ..source.whole_copy(destination.len())?
+            ..source.whole_copy()
         };
         // SAFETY: the box is all of each.
         unsafe { self.copy_box(source.access(false), destination.access(true), &params) }

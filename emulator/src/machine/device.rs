@@ -123,8 +123,9 @@ impl GlobalMemory for Reach<'_> {
     fn bytes(&mut self, address: u64, size: usize, touch: Touch) -> Result<&mut [u8], Trap> {
         let context = self.context;
         let (start, block) = self.touch(address, size, touch)?;
-        if let (false, block) = (block.context == context, block.address) {
-            self.memory.check_reachable(block, context).map_err(|what| {
+        if block.context != context {
+            let block_start = block.address;
+            self.memory.check_reachable(block_start, context).map_err(|what| {
                 Trap::Mistake(ReportKind::WrongContext, CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, what)
             })?;
         }

@@ -53,6 +53,15 @@ pub struct TensorMapOptions {
     pub(super) fills_with_nan: bool,
 }
 
+/// Returns the broken rule, which is put into words only then.
+macro_rules! ensure {
+    ($holds:expr, $($rule:tt)+) => {
+        if !$holds {
+            return Err(format!($($rule)+));
+        }
+    };
+}
+
 impl TensorMapOptions {
     /// A contiguous tensor of `shape` that is moved in boxes of `tile`, with zeros beyond its edges.
     pub fn new(element: TensorElement, shape: &[usize], tile: &[u32]) -> Self {
@@ -102,47 +111,46 @@ impl TensorMapOptions {
     /// Checks the engine's rules for elements of `size` bytes. Gives the strides in bytes, and the elements reached.
     pub(super) fn check(&self, size: usize) -> Result<(Vec<u64>, usize), String> {
         let Self { element, shape, tile, swizzle_bytes, promotion_bytes, .. } = self;
-        let ensure = |holds: bool, rule: String| if holds { Ok(()) } else { Err(rule) };
         let (rank, traits) = (shape.len(), element.traits());
-        ensure(
+        ensure!(
             traits.is_some_and(|traits| traits.0 == size),
-            format!("{element:?} is not of {size} bytes, as the buffer's elements are"),
-        )?;
-        ensure(
+            "{element:?} is not of {size} bytes, as the buffer's elements are"
+        );
+        ensure!(
             traits.is_some_and(|traits| traits.1) || !self.fills_with_nan,
-            format!("{element:?} has no NaN"),
-        )?;
-        ensure((1..=5).contains(&rank), format!("it has {rank} dimensions, and may have 1 to 5"))?;
-        ensure(
+            "{element:?} has no NaN"
+        );
+        ensure!((1..=5).contains(&rank), "it has {rank} dimensions, and may have 1 to 5");
+        ensure!(
             shape.iter().all(|len| (1..=1 << 31).contains(len)),
-            format!("each size in {shape:?} must be from 1 to 2^31"),
-        )?;
-        ensure(
+            "each size in {shape:?} must be from 1 to 2^31"
+        );
+        ensure!(
             tile.len() == rank && tile.iter().all(|len| (1..=256).contains(len)),
-            format!("the tile {tile:?} needs {rank} sizes from 1 to 256"),
-        )?;
+            "the tile {tile:?} needs {rank} sizes from 1 to 256"
+        );
         let steps_are_sound = self
             .steps
             .iter()
             .all(|steps| steps.len() == rank && steps.iter().all(|step| (1..=8).contains(step)));
-        ensure(steps_are_sound, format!("it needs {rank} steps from 1 to 8"))?;
+        ensure!(steps_are_sound, "it needs {rank} steps from 1 to 8");
         let row = tile[0] as usize * size;
-        ensure(
+        ensure!(
             row.is_multiple_of(16),
-            format!("a row of the tile has {row} bytes, and needs a multiple of 16"),
-        )?;
-        ensure(
+            "a row of the tile has {row} bytes, and needs a multiple of 16"
+        );
+        ensure!(
             SWIZZLES.contains(swizzle_bytes),
-            format!("the swizzle is {swizzle_bytes} bytes, and must be one of {SWIZZLES:?}"),
-        )?;
-        ensure(
+            "the swizzle is {swizzle_bytes} bytes, and must be one of {SWIZZLES:?}"
+        );
+        ensure!(
             *swizzle_bytes == 0 || row <= *swizzle_bytes,
-            format!("a row of the tile has {row} bytes, more than the swizzle's {swizzle_bytes}"),
-        )?;
-        ensure(
+            "a row of the tile has {row} bytes, more than the swizzle's {swizzle_bytes}"
+        );
+        ensure!(
             PROMOTIONS.contains(promotion_bytes),
-            format!("the promotion is {promotion_bytes} bytes, and must be one of {PROMOTIONS:?}"),
-        )?;
+            "the promotion is {promotion_bytes} bytes, and must be one of {PROMOTIONS:?}"
+        );
 
         let dense = || {
             (1..rank)
@@ -152,16 +160,17 @@ impl TensorMapOptions {
                 .collect()
         };
         let strides: Vec<usize> = self.strides.clone().unwrap_or_else(dense);
-        ensure(
+        ensure!(
             strides.len() == rank - 1,
-            format!("it needs {} strides, one for each outer dimension", rank - 1),
-        )?;
+            "it needs {} strides, one for each outer dimension",
+            rank - 1
+        );
         let bytes: Vec<u64> =
             strides.iter().map(|stride| stride.saturating_mul(size) as u64).collect();
-        ensure(
+        ensure!(
             bytes.iter().all(|&stride| stride.is_multiple_of(16) && stride < 1 << 40),
-            format!("the strides are {bytes:?} bytes, and must be multiples of 16 below 2^40"),
-        )?;
+            "the strides are {bytes:?} bytes, and must be multiples of 16 below 2^40"
+        );
         // A store may write on to the end of a row's last 16 bytes.
         let padded_row = shape[0].next_multiple_of(16 / size);
         let reached = strides.iter().zip(&shape[1..]).fold(padded_row, |end, (stride, len)| {
