@@ -11,6 +11,9 @@ pub struct Config {
     pub(crate) pools: bool,
     pub(crate) peers: bool,
     pub(crate) memory: usize,
+    /// The compute capability, as in `sm_90`.
+    pub(crate) architecture: u32,
+    pub(crate) multiprocessors: u32,
 }
 
 impl Config {
@@ -22,6 +25,8 @@ impl Config {
             pools: true,
             peers: true,
             memory: 4 << 30,
+            architecture: 90,
+            multiprocessors: 1,
         }
     }
 
@@ -53,6 +58,27 @@ impl Config {
     pub fn memory(mut self, bytes: usize) -> Self {
         self.memory = bytes;
         self
+    }
+
+    /// The devices' compute capability, which is 9.0 by default.
+    ///
+    /// It limits the PTX targets that load. Clusters need 9.0, and the L2 cache policy needs 8.0. The devices'
+    /// other limits stay those of an H100.
+    pub fn compute_capability(mut self, major: u32, minor: u32) -> Self {
+        self.architecture = major.saturating_mul(10).saturating_add(minor.min(9));
+        self
+    }
+
+    /// Each device's number of multiprocessors, from 1 to 1024. It limits the size of a cooperative launch.
+    ///
+    /// The default is 1, which keeps the grids small that programs size by this number.
+    pub fn multiprocessors(mut self, count: u32) -> Self {
+        self.multiprocessors = count.clamp(1, 1024);
+        self
+    }
+
+    pub(crate) fn has_clusters(&self) -> bool {
+        self.architecture >= 90
     }
 }
 

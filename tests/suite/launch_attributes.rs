@@ -30,19 +30,16 @@ fn a_launch_with_a_priority_runs_eagerly_captured_and_as_a_node() {
 }
 
 #[test]
-fn the_emulator_names_the_attribute_that_it_lacks_and_keeps_the_graph() {
-    emulated(|gpu| {
+fn an_older_device_refuses_a_cluster_and_keeps_the_graph() {
+    emulated_as(Config::new().compute_capability(8, 6), |gpu| {
         let (narrow, graph) = (gpu.library.kernel("narrow")?, gpu.ctx.create_graph()?);
-        fails(
-            gpu.launch(&gpu.a, "narrow", threads(1).cooperative(true), ()),
-            ErrorKind::Unsupported,
-            &["COOPERATIVE"],
-        );
+        let config = threads(1).cluster(1);
+        fails(gpu.launch(&gpu.a, "narrow", config, ()), ErrorKind::InvalidLaunch, &["9.0"]);
         // SAFETY: it does nothing.
         fails(
-            unsafe { graph.add_kernel(&[], &narrow, threads(1).cluster(1), ()) },
-            ErrorKind::Unsupported,
-            &[],
+            unsafe { graph.add_kernel(&[], &narrow, config, ()) },
+            ErrorKind::InvalidLaunch,
+            &["9.0"],
         );
         assert_eq!(graph.node_count()?, 0);
         Ok(())

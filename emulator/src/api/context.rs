@@ -6,9 +6,7 @@ use cudrive_sys::{CUcontext, CUdevice};
 
 use super::Call;
 use super::c_values::Out;
-use crate::machine::{CONTEXT_STACK, Context, Status, fail};
-
-pub(super) const MOST_URGENT_PRIORITY: c_int = -5;
+use crate::machine::{CONTEXT_STACK, Context, MOST_URGENT_PRIORITY, Status, fail};
 
 impl Call {
     pub(super) fn cuDevicePrimaryCtxRetain(

@@ -9,7 +9,6 @@ use super::c_values::{Out, write_text};
 use crate::DEVICE_NAME;
 use crate::machine::{Pool, Primary, Status, fail};
 
-pub(super) const ARCHITECTURE: u32 = 90;
 pub(super) const MAX_THREADS: u32 = 1024;
 pub(super) const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 pub(super) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
@@ -106,13 +105,13 @@ impl Call {
             | "MAX_REGISTERS_PER_MULTIPROCESSOR" => 65_536,
             "MAX_THREADS_PER_MULTIPROCESSOR" => 2048,
             "WARP_SIZE" | "MAX_BLOCKS_PER_MULTIPROCESSOR" => 32,
-            "COMPUTE_CAPABILITY_MAJOR" => ARCHITECTURE / 10,
-            "COMPUTE_CAPABILITY_MINOR" => ARCHITECTURE % 10,
+            "COMPUTE_CAPABILITY_MAJOR" => self.config.architecture / 10,
+            "COMPUTE_CAPABILITY_MINOR" => self.config.architecture % 10,
             "PCI_BUS_ID" => index as u32 + 1,
             "MEMORY_POOLS_SUPPORTED" => self.config.pools.into(),
-            "MULTIPROCESSOR_COUNT"
-            | "ASYNC_ENGINE_COUNT"
-            | "CONCURRENT_KERNELS"
+            "MULTIPROCESSOR_COUNT" => self.config.multiprocessors,
+            "CLUSTER_LAUNCH" => self.config.has_clusters().into(),
+            "COOPERATIVE_LAUNCH" | "ASYNC_ENGINE_COUNT" | "CONCURRENT_KERNELS"
             | "UNIFIED_ADDRESSING" => 1,
             "CAN_MAP_HOST_MEMORY" | "HOST_REGISTER_SUPPORTED" | "STREAM_PRIORITIES_SUPPORTED" => 1,
             // It has no such feature, clock or cache.

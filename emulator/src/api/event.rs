@@ -4,11 +4,11 @@ use std::ffi::c_uint;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use cudrive_sys::{CUevent, CUevent_flags, CUresult, CUstream};
+use cudrive_sys::{CUevent, CUevent_flags, CUevent_record_flags, CUresult, CUstream};
 
 use super::Call;
 use super::c_values::{Handle, Out};
-use crate::machine::{Action, Clock, Context, Event, Id, Membership, Recorded, Status, fail};
+use crate::machine::{Action, Clock, Context, Event, Id, Membership, Recorded, Status, Work, fail};
 
 impl Call {
     pub(super) fn cuEventCreate(&mut self, event: Out<CUevent>, flags: c_uint) -> Status {
@@ -41,6 +41,32 @@ impl Call {
         Ok(())
     }
 
+    pub(super) fn cuEventRecordWithFlags(
+        &mut self,
+        event: Handle,
+        stream: CUstream,
+        flags: c_uint,
+    ) -> Status {
+        if flags == 0 {
+            return self.cuEventRecord(event, stream);
+        }
+        let stream = self.stream_for_work(stream)?;
+        self.capture_external(stream, event.0, flags, Work::Record(event.0))
+    }
+
+    /// Captures a record or a wait as a node of its own. The event stays as it is until the graph runs.
+    fn capture_external(&mut self, stream: Id, event: Id, flags: c_uint, work: Work<Id>) -> Status {
+        self.get::<Event>(event)?;
+        match self.membership(stream)? {
+            // The flag for a wait has the same value.
+            _ if flags != CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0 => {
+                Err(fail!(CUDA_ERROR_INVALID_VALUE))
+            }
+            Some(member) => self.capture_work(stream, member, work),
+            None => Err(fail!(CUDA_ERROR_ILLEGAL_STATE, "the external flag is for a capture only")),
+        }
+    }
+
     pub(super) fn cuStreamWaitEvent(
         &mut self,
         stream: CUstream,
@@ -49,10 +75,7 @@ impl Call {
     ) -> Status {
         let stream = self.stream_for_work(stream)?;
         if flags != 0 {
-            return Err(fail!(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator does not implement external event waits"
-            ));
+            return self.capture_external(stream, id, flags, Work::Wait(id));
         }
         let joined = match (self.recorded(id)?, self.membership(stream)?) {
             (Recorded::Never, _) => return Ok(()),

@@ -9,6 +9,12 @@ use super::Call;
 use super::c_values::{Handle, Out, required};
 use crate::machine::{Clock, Exec, Graph, Id, Node, Program, Status, Step, Work, fail};
 
+const USE_NODE_PRIORITY: u64 =
+    CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0 as u64;
+/// No graph has allocation nodes here, so this has nothing to free.
+const AUTO_FREE: u64 =
+    CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH.0 as u64;
+
 impl Call {
     pub(super) fn cuGraphInstantiateWithFlags(
         &mut self,
@@ -18,10 +24,10 @@ impl Call {
     ) -> Status {
         let context = self.current()?;
         self.check_capture_modes()?;
-        if flags != 0 {
+        if flags & !(USE_NODE_PRIORITY | AUTO_FREE) != 0 {
             return Err(fail!(
                 CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator does not implement instantiation flags"
+                "the emulator does not implement the instantiation flags {flags:#x}"
             ));
         }
         let has_executable = self.execs.values().any(|exec| exec.source == source);
@@ -38,8 +44,13 @@ impl Call {
             context,
             source,
             program,
+            flags,
             last_launch: Clock::default(),
         }))
+    }
+
+    pub(super) fn cuGraphExecGetFlags(&mut self, Handle(id): Handle, flags: Out<u64>) -> Status {
+        flags.set(self.get::<Exec>(id)?.flags)
     }
 
     pub(super) fn cuGraphExecDestroy(&mut self, Handle(id): Handle) -> Status {
@@ -70,7 +81,8 @@ impl Call {
         info: Out<CUgraphExecUpdateResultInfo>,
     ) -> Status {
         let (mut new, exec) = (self.compile(graph)?, self.get::<Exec>(id)?);
-        if let Err((result, node)) = new.succeed(&exec.program) {
+        if let Err((result, node)) = new.succeed(&exec.program, exec.flags & USE_NODE_PRIORITY != 0)
+        {
             let errorNode = std::ptr::without_provenance_mut(node);
             info.set(CUgraphExecUpdateResultInfo { result, errorNode, ..Default::default() })?;
             return Err(fail!(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE));
@@ -122,11 +134,17 @@ impl Call {
         self.step(exec, node).map(|step| step.is_enabled = enabled != 0)
     }
 
-    fn replace_work(&mut self, exec: Handle, node: Handle, work: Work<Arc<Program>>) -> Status {
+    fn replace_work(&mut self, exec: Handle, node: Handle, mut work: Work<Arc<Program>>) -> Status {
         let step = self.step(exec, node)?;
         step.check_replaceable_by(&work)
             .map_err(|why| fail!(CUDA_ERROR_INVALID_VALUE, "{why:?}"))?;
-        step.work = work;
+        if let (Work::Plain(_, old), Work::Plain(_, new)) = (&mut step.work, &mut work)
+            && let (Some(kept), Some(attributes)) = (old.attributes_mut(), new.attributes_mut())
+        {
+            *attributes = *kept;
+            self.check_attributes(new)?;
+        }
+        self.step(exec, node)?.work = work;
         Ok(())
     }
 

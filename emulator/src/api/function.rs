@@ -6,9 +6,10 @@ use cudrive_sys::{CUfunc_cache, CUfunction_attribute, CUoccupancyB2DSize};
 
 use super::Call;
 use super::c_values::{Handle, Out};
-use super::device::{ARCHITECTURE, SHARED_BYTES_OPT_IN};
+use super::device::SHARED_BYTES_OPT_IN;
 use super::launch::most_threads;
 use crate::machine::{Id, LoadedFunction, Status, fail};
+use crate::ptx::Function;
 
 /// What a multiprocessor has, and what the driver takes of its shared memory for each block.
 const RESIDENT_THREADS: usize = 2048;
@@ -22,10 +23,14 @@ fn name_of(attribute: CUfunction_attribute) -> Status<&'static str> {
 }
 
 impl Call {
-    fn thread_limit(&mut self, id: Id) -> Status<usize> {
+    pub(super) fn code_of(&mut self, id: Id) -> Status<&Function> {
         let kernel = self.get::<LoadedFunction>(id)?.kernel;
         let kernel = &self.kernels[&kernel];
-        Ok(most_threads(&kernel.module.functions[kernel.index]) as usize)
+        Ok(&kernel.module.functions[kernel.index])
+    }
+
+    fn thread_limit(&mut self, id: Id) -> Status<usize> {
+        Ok(most_threads(self.code_of(id)?) as usize)
     }
 
     pub(super) fn cuFuncGetAttribute(
@@ -35,6 +40,9 @@ impl Call {
         Handle(id): Handle,
     ) -> Status {
         let threads = self.thread_limit(id)?;
+        let code = self.code_of(id)?;
+        let (cluster, needs_cluster) =
+            (code.required_cluster.unwrap_or_default(), code.needs_cluster);
         let function = &self.functions[&id];
         value.set(match name_of(attribute)? {
             "MAX_THREADS_PER_BLOCK" => threads as c_int,
@@ -42,7 +50,13 @@ impl Call {
             "MAX_DYNAMIC_SHARED_SIZE_BYTES" => function.max_dynamic_shared_bytes as c_int,
             "PREFERRED_SHARED_MEMORY_CARVEOUT" => function.carveout,
             "PTX_VERSION" => self.kernels[&function.kernel].module.target as c_int,
-            "BINARY_VERSION" => ARCHITECTURE as c_int,
+            "BINARY_VERSION" => self.config.architecture as c_int,
+            "CLUSTER_SIZE_MUST_BE_SET" => needs_cluster.into(),
+            "REQUIRED_CLUSTER_WIDTH" => cluster[0] as c_int,
+            "REQUIRED_CLUSTER_HEIGHT" => cluster[1] as c_int,
+            "REQUIRED_CLUSTER_DEPTH" => cluster[2] as c_int,
+            "NON_PORTABLE_CLUSTER_SIZE_ALLOWED" => function.allows_large_clusters.into(),
+            "CLUSTER_SCHEDULING_POLICY_PREFERENCE" => function.cluster_scheduling_policy,
             // It has no such resource or feature.
             _ => 0,
         })
@@ -63,10 +77,14 @@ impl Call {
             "PREFERRED_SHARED_MEMORY_CARVEOUT" if (-1..=100).contains(&value) => {
                 function.carveout = value
             }
-            name if name.contains("CLUSTER") => {
+            "NON_PORTABLE_CLUSTER_SIZE_ALLOWED" => function.allows_large_clusters = value != 0,
+            "CLUSTER_SCHEDULING_POLICY_PREFERENCE" if (0..=2).contains(&value) => {
+                function.cluster_scheduling_policy = value
+            }
+            name if name.starts_with("REQUIRED_CLUSTER") => {
                 return Err(fail!(
                     CUDA_ERROR_NOT_SUPPORTED,
-                    "the emulator does not implement clusters"
+                    "the emulator does not implement setting {name}"
                 ));
             }
             _ => return Err(fail!(CUDA_ERROR_INVALID_VALUE)),
@@ -83,7 +101,12 @@ impl Call {
         config.name().map(drop).ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE))
     }
 
-    fn resident_blocks(&mut self, id: Id, threads: usize, shared_bytes: usize) -> Status<usize> {
+    pub(super) fn resident_blocks(
+        &mut self,
+        id: Id,
+        threads: usize,
+        shared_bytes: usize,
+    ) -> Status<usize> {
         let (limit, function) = (self.thread_limit(id)?, &self.functions[&id]);
         if threads > limit || shared_bytes > function.max_dynamic_shared_bytes {
             return Ok(0);

@@ -1,18 +1,38 @@
 //! Graphs and their edges.
 
+use std::collections::btree_map::Entry;
 use std::ffi::c_uint;
 
 use cudrive_sys::*;
 
 use super::Call;
 use super::c_values::{Handle, Out, ids, required, write_ids};
-use crate::machine::{Graph, Id, Node, Status, fail};
+use crate::machine::{EdgeData, Graph, Id, Node, Status, fail};
 
 pub(super) fn check_no_edge_data(data: *const CUgraphEdgeData) -> Status {
     match data.is_null() {
         true => Ok(()),
-        false => Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "the emulator does not implement edge data")),
+        false => {
+            Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "the emulator does not implement edge data here"))
+        }
     }
+}
+
+/// Answers the part of a query for edges that is about their data. The query must not hide any.
+///
+/// # Safety
+/// `array` is null, or has room for `count` entries.
+unsafe fn write_edge_data(array: *mut CUgraphEdgeData, count: usize, all: &[EdgeData]) -> Status {
+    for index in 0..count {
+        let data = all.get(index).copied().unwrap_or_default();
+        if !array.is_null() {
+            // SAFETY: as the caller promises.
+            unsafe { array.add(index).write(data.to_raw()) };
+        } else if data != EdgeData::default() {
+            return Err(fail!(CUDA_ERROR_LOSSY_QUERY, "an edge has data"));
+        }
+    }
+    Ok(())
 }
 
 impl Call {
@@ -22,7 +42,7 @@ impl Call {
     }
 
     pub(super) fn cuGraphDestroy(&mut self, Handle(id): Handle) -> Status {
-        if self.get::<Graph>(id)?.is_body || self.captures.values().any(|c| c.graph == id) {
+        if self.get::<Graph>(id)?.is_owned() || self.captures.values().any(|c| c.graph == id) {
             return Err(fail!(CUDA_ERROR_INVALID_VALUE, "a node or a capture owns the graph"));
         }
         self.destroy_graph(id)
@@ -73,13 +93,15 @@ impl Call {
         count: Option<&mut usize>,
     ) -> Status {
         let (count, nodes) = (required(count)?, self.get::<Graph>(id)?.nodes.clone());
-        let edges_to =
-            |later: Id| self.nodes[&later].dependencies.iter().map(move |&at| (at, later));
-        let (earlier, later): (Vec<Id>, Vec<Id>) = nodes.into_iter().flat_map(edges_to).unzip();
+        let edges_to = |later: Id| {
+            self.nodes[&later].dependencies.iter().map(move |(&at, &data)| (at, later, data))
+        };
+        let (earlier, later, all): (Vec<_>, Vec<_>, Vec<_>) =
+            nodes.into_iter().flat_map(edges_to).collect();
         // SAFETY: each array is null, or has room for that many.
         unsafe {
-            if !data.is_null() {
-                data.write_bytes(0, *count);
+            if !from.is_null() {
+                write_edge_data(data, *count, &all)?;
             }
             write_ids(from, &mut count.clone(), &earlier);
             write_ids(to, count, &later);
@@ -104,60 +126,106 @@ impl Call {
         data: *mut CUgraphEdgeData,
         count: Option<&mut usize>,
     ) -> Status {
-        let (count, all) =
-            (required(count)?, Vec::from_iter(self.get::<Node>(id)?.dependencies.iter().copied()));
+        let count = required(count)?;
+        let (nodes, all): (Vec<Id>, Vec<EdgeData>) =
+            self.get::<Node>(id)?.dependencies.iter().unzip();
         // SAFETY: each array is null, or has room for that many.
         unsafe {
-            if !data.is_null() {
-                data.write_bytes(0, *count);
+            if !earlier.is_null() {
+                write_edge_data(data, *count, &all)?;
             }
-            write_ids(earlier, count, &all);
+            write_ids(earlier, count, &nodes);
         }
         Ok(())
     }
 
     pub(super) unsafe fn cuGraphAddDependencies(
         &mut self,
-        Handle(id): Handle,
+        graph: Handle,
         from: *const CUgraphNode,
         to: *const CUgraphNode,
         count: usize,
     ) -> Status {
-        // SAFETY: the caller gives that many nodes in each array.
-        let (from, to) = unsafe { (ids(from, count)?, ids(to, count)?) };
-        self.change_edges(id, from, to, |node, earlier| node.dependencies.insert(earlier))
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.cuGraphAddDependencies_v2(graph, from, to, std::ptr::null(), count) }
+    }
+
+    pub(super) unsafe fn cuGraphAddDependencies_v2(
+        &mut self,
+        Handle(id): Handle,
+        from: *const CUgraphNode,
+        to: *const CUgraphNode,
+        data: *const CUgraphEdgeData,
+        count: usize,
+    ) -> Status {
+        // SAFETY: the caller gives that many entries in each array.
+        for (earlier, later, data) in unsafe { self.edges_in(id, from, to, data, count) }? {
+            match self.get::<Node>(later)?.dependencies.entry(earlier) {
+                Entry::Vacant(edge) if earlier != later => _ = edge.insert(data),
+                _ => {
+                    return Err(fail!(
+                        CUDA_ERROR_INVALID_VALUE,
+                        "the edge is a loop, or is there already"
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(super) unsafe fn cuGraphRemoveDependencies(
         &mut self,
-        Handle(id): Handle,
+        graph: Handle,
         from: *const CUgraphNode,
         to: *const CUgraphNode,
         count: usize,
     ) -> Status {
-        // SAFETY: the caller gives that many nodes in each array.
-        let (from, to) = unsafe { (ids(from, count)?, ids(to, count)?) };
-        self.change_edges(id, from, to, |node, earlier| node.dependencies.remove(&earlier))
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.cuGraphRemoveDependencies_v2(graph, from, to, std::ptr::null(), count) }
     }
 
-    /// `change` tells whether it had anything to do.
-    fn change_edges(
+    pub(super) unsafe fn cuGraphRemoveDependencies_v2(
+        &mut self,
+        Handle(id): Handle,
+        from: *const CUgraphNode,
+        to: *const CUgraphNode,
+        data: *const CUgraphEdgeData,
+        count: usize,
+    ) -> Status {
+        // SAFETY: the caller gives that many entries in each array.
+        for (earlier, later, data) in unsafe { self.edges_in(id, from, to, data, count) }? {
+            match self.get::<Node>(later)?.dependencies.entry(earlier) {
+                Entry::Occupied(edge) if *edge.get() == data => _ = edge.remove(),
+                _ => {
+                    return Err(fail!(
+                        CUDA_ERROR_INVALID_VALUE,
+                        "the edge is missing, or has other data"
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// Each array has `count` entries, though `data` may be null.
+    unsafe fn edges_in(
         &mut self,
         graph: Id,
-        from: Vec<Id>,
-        to: Vec<Id>,
-        change: fn(&mut Node, Id) -> bool,
-    ) -> Status {
+        from: *const CUgraphNode,
+        to: *const CUgraphNode,
+        data: *const CUgraphEdgeData,
+        count: usize,
+    ) -> Status<Vec<(Id, Id, EdgeData)>> {
+        // SAFETY: as the caller promises.
+        let (from, to) = unsafe { (ids(from, count)?, ids(to, count)?) };
         self.check_nodes_in(graph, &from)?;
         self.check_nodes_in(graph, &to)?;
-        from.into_iter().zip(to).try_for_each(|(earlier, later)| {
-            match earlier != later && change(self.get(later)?, earlier) {
-                true => Ok(()),
-                false => Err(fail!(
-                    CUDA_ERROR_INVALID_VALUE,
-                    "the edge is a loop, is there already, or is missing"
-                )),
-            }
-        })
+        let data_at = |index| match data.is_null() {
+            true => EdgeData::default(),
+            // SAFETY: as the caller promises.
+            false => EdgeData::from_raw(unsafe { *data.add(index) }),
+        };
+        Ok((0..count).map(|index| (from[index], to[index], data_at(index))).collect())
     }
 }

@@ -3,12 +3,13 @@
 use std::ffi::{c_uint, c_void};
 use std::sync::Arc;
 
-use cudrive_sys::{CUlaunchAttributeID, CUlaunchConfig, CUstream};
+use cudrive_sys::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUstream};
 
 use super::Call;
+use super::attributes::read_config;
 use super::c_values::{Handle, required};
 use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS};
-use crate::machine::{Action, Id, LoadedFunction, Status, fail};
+use crate::machine::{Action, Attributes, Id, LoadedFunction, Status, fail};
 use crate::ptx::{Function, Launch};
 
 pub(super) fn most_threads(kernel: &Function) -> u32 {
@@ -18,76 +19,110 @@ pub(super) fn most_threads(kernel: &Function) -> u32 {
 }
 
 impl Call {
-    /// A priority and a programmatic dependency only allow other schedules, so they change nothing here.
+    /// A programmatic dependency only allows an earlier start, so the kernel waits as any other does.
     pub(super) unsafe fn cuLaunchKernelEx(
         &mut self,
         config: Option<&CUlaunchConfig>,
-        function: Handle,
-        params: *mut *mut c_void,
-        extra: *mut *mut c_void,
-    ) -> Status {
-        use CUlaunchAttributeID as A;
-        let c = required(config)?;
-        // SAFETY: the caller gives that many attributes, and a pointer to each of the kernel's arguments.
-        unsafe {
-            let harmless = [
-                A::CU_LAUNCH_ATTRIBUTE_IGNORE,
-                A::CU_LAUNCH_ATTRIBUTE_PRIORITY,
-                A::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            ];
-            if let Some(id) = (0..c.numAttrs as usize)
-                .map(|index| (*c.attrs.add(index)).id)
-                .find(|id| !harmless.contains(id))
-            {
-                return Err(fail!(
-                    CUDA_ERROR_NOT_SUPPORTED,
-                    "the emulator does not implement {id:?}"
-                ));
-            }
-            self.cuLaunchKernel(
-                function,
-                c.gridDimX,
-                c.gridDimY,
-                c.gridDimZ,
-                c.blockDimX,
-                c.blockDimY,
-                c.blockDimZ,
-                c.sharedMemBytes,
-                c.hStream,
-                params,
-                extra,
-            )
-        }
-    }
-
-    pub(super) unsafe fn cuLaunchKernel(
-        &mut self,
         Handle(function): Handle,
-        grid_x: c_uint,
-        grid_y: c_uint,
-        grid_z: c_uint,
-        block_x: c_uint,
-        block_y: c_uint,
-        block_z: c_uint,
-        shared_bytes: c_uint,
-        stream: CUstream,
         params: *mut *mut c_void,
         extra: *mut *mut c_void,
     ) -> Status {
-        let stream = self.stream_for_work(stream)?;
+        let config = required(config)?;
+        let stream = self.stream_for_work(config.hStream)?;
         if !extra.is_null() {
             return Err(fail!(
                 CUDA_ERROR_NOT_SUPPORTED,
                 "the emulator does not implement the `extra` form of arguments"
             ));
         }
-        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        // SAFETY: the caller gives a pointer to each of the kernel's arguments.
-        let prepared =
-            unsafe { self.prepare(function, grid, block, shared_bytes as usize, params) };
+        let mut attributes = self.streams[&stream].attributes;
+        let grid = [config.gridDimX, config.gridDimY, config.gridDimZ];
+        let block = [config.blockDimX, config.blockDimY, config.blockDimZ];
+        // SAFETY: the caller gives that many attributes, and a pointer to each of the kernel's arguments.
+        let prepared = unsafe {
+            read_config(config, &mut attributes).and_then(|is_programmatic| {
+                let (name, action) = self.prepare(
+                    function,
+                    grid,
+                    block,
+                    config.sharedMemBytes as usize,
+                    attributes,
+                    params,
+                )?;
+                self.check_attributes(&action).map(|()| (name, action, is_programmatic))
+            })
+        };
         // A launch that fails takes its capture with it.
-        let (name, action) = prepared.inspect_err(|_| _ = self.check_not_captured(stream))?;
-        self.issue(stream, name, action)
+        let (name, action, is_programmatic) =
+            prepared.inspect_err(|_| _ = self.check_not_captured(stream))?;
+        self.issue(stream, name, action)?;
+        if is_programmatic && let Some(member) = self.membership(stream)? {
+            self.make_edges_programmatic(member.frontier[0]);
+        }
+        Ok(())
+    }
+
+    pub(super) unsafe fn cuLaunchKernel(
+        &mut self,
+        function: Handle,
+        gridDimX: c_uint,
+        gridDimY: c_uint,
+        gridDimZ: c_uint,
+        blockDimX: c_uint,
+        blockDimY: c_uint,
+        blockDimZ: c_uint,
+        sharedMemBytes: c_uint,
+        hStream: CUstream,
+        params: *mut *mut c_void,
+        extra: *mut *mut c_void,
+    ) -> Status {
+        let config = CUlaunchConfig {
+            gridDimX,
+            gridDimY,
+            gridDimZ,
+            blockDimX,
+            blockDimY,
+            blockDimZ,
+            sharedMemBytes,
+            hStream,
+            ..Default::default()
+        };
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.cuLaunchKernelEx(Some(&config), function, params, extra) }
+    }
+
+    pub(super) unsafe fn cuLaunchCooperativeKernel(
+        &mut self,
+        function: Handle,
+        gridDimX: c_uint,
+        gridDimY: c_uint,
+        gridDimZ: c_uint,
+        blockDimX: c_uint,
+        blockDimY: c_uint,
+        blockDimZ: c_uint,
+        sharedMemBytes: c_uint,
+        hStream: CUstream,
+        params: *mut *mut c_void,
+    ) -> Status {
+        let mut cooperative = CUlaunchAttribute {
+            id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
+            ..Default::default()
+        };
+        cooperative.value.cooperative = 1;
+        let config = CUlaunchConfig {
+            gridDimX,
+            gridDimY,
+            gridDimZ,
+            blockDimX,
+            blockDimY,
+            blockDimZ,
+            sharedMemBytes,
+            hStream,
+            attrs: &raw mut cooperative,
+            numAttrs: 1,
+        };
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.cuLaunchKernelEx(Some(&config), function, params, std::ptr::null_mut()) }
     }
 
     /// # Safety
@@ -98,9 +133,10 @@ impl Call {
         grid: [u32; 3],
         block: [u32; 3],
         dynamic_shared_bytes: usize,
+        attributes: Attributes,
         params: *mut *mut c_void,
     ) -> Status<(String, Action)> {
-        let id = if self.kernels.contains_key(&id) { self.function_of(id)? } else { id };
+        let id = self.loaded(id)?;
         let own = self.get::<LoadedFunction>(id)?.context;
         self.check_current("the function", own)?;
         let function = &self.functions[&id];
@@ -154,7 +190,12 @@ impl Call {
         };
         Ok((
             format!("kernel `{}`", code.name),
-            Action::Kernel { launch: Arc::new(launch), library: kernel.library, function: id },
+            Action::Kernel {
+                launch: Arc::new(launch),
+                library: kernel.library,
+                function: id,
+                attributes,
+            },
         ))
     }
 }

@@ -46,8 +46,8 @@ impl Call {
         }
         // SAFETY: the caller gives a whole image, arrays of `count` options, and a log of the stated size.
         let module = unsafe {
-            let module = image::ptx_of(code.cast())
-                .and_then(|text| image::compile(&text, self.config.version))
+            let module = image::ptx_of(code.cast(), self.config.architecture)
+                .and_then(|text| image::compile(&text, &self.config))
                 .map(Arc::new);
             if let (Err(failure), Some((buffer, size))) = (&module, error_log(keys, values, count))
             {
@@ -259,7 +259,12 @@ impl Call {
         function.set_handle(self.function_of(id)?)
     }
 
-    pub(super) fn function_of(&mut self, id: Id) -> Status<Id> {
+    /// The function that `id` names. A launch may name a kernel instead.
+    pub(super) fn loaded(&mut self, id: Id) -> Status<Id> {
+        if self.kernels.contains_key(&id) { self.function_of(id) } else { Ok(id) }
+    }
+
+    fn function_of(&mut self, id: Id) -> Status<Id> {
         let context = self.current()?;
         let &mut Kernel { library, index, ref functions, .. } = self.get::<Kernel>(id)?;
         if let Some(&function) = functions.get(&context) {
@@ -276,6 +281,8 @@ impl Call {
             static_shared_bytes,
             max_dynamic_shared_bytes,
             carveout: -1,
+            allows_large_clusters: false,
+            cluster_scheduling_policy: 0,
         });
         self.get::<Kernel>(id)?.functions.insert(context, function);
         Ok(function)

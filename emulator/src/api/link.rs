@@ -40,8 +40,8 @@ impl Call {
             return Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "the emulator links only PTX"));
         }
         // SAFETY: the caller gives a whole image.
-        let text = unsafe { image::ptx_of(data.cast()) }
-            .and_then(|text| image::compile(&text, self.config.version).map(|_| text));
+        let text = unsafe { image::ptx_of(data.cast(), self.config.architecture) }
+            .and_then(|text| image::compile(&text, &self.config).map(|_| text));
         let text = self.logged(id, text)?;
         let linker = self.get::<Linker>(id)?;
         let without_header =

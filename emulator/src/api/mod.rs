@@ -1,6 +1,7 @@
 //! The driver's C functions. Each is a method of [`Call`] with the same name.
 #![allow(non_snake_case, clippy::too_many_arguments, reason = "these mirror the C interface")]
 
+mod attributes;
 mod c_values;
 mod capture;
 mod context;

@@ -10,7 +10,8 @@ use super::Call;
 use super::c_values::{Handle, Out, ids, required};
 use super::stream::host_function;
 use crate::machine::{
-    Action, Branch, Condition, Event, Graph, Id, Node, Rows, Status, Work, fail, fresh_id,
+    Action, Attributes, Branch, Condition, Event, Graph, Id, Node, Rows, Status, Work, fail,
+    fresh_id,
 };
 
 /// The functions that add a node, which differ only in their last parameters and in its work.
@@ -25,7 +26,12 @@ macro_rules! adders {
             $($param: $ty),*
         ) -> Status {
             // SAFETY: the caller gives that many nodes, and parameters that are valid for the node.
-            let (after, work) = unsafe { (ids(after, count)?, $work) };
+            let (after, work) = unsafe {
+                let after = ids(after, count)?;
+                // First, since the work may own graphs, which a refusal would leak.
+                $this.check_dependencies($graph, &after)?;
+                (after, $work)
+            };
             node.set_handle($this.add_node($graph, &after, work)?)
         }
     )*};
@@ -59,8 +65,16 @@ impl Call {
         let block = [params.blockDimX, params.blockDimY, params.blockDimZ];
         let shared_bytes = params.sharedMemBytes as usize;
         // SAFETY: as the caller promises.
-        let prepared =
-            unsafe { self.prepare(function, grid, block, shared_bytes, params.kernelParams) };
+        let prepared = unsafe {
+            self.prepare(
+                function,
+                grid,
+                block,
+                shared_bytes,
+                Attributes::default(),
+                params.kernelParams,
+            )
+        };
         prepared.map(|(name, action)| Work::Plain(name, action))
     }
 
@@ -96,7 +110,8 @@ impl Call {
         if self.has_conditionals(child)? {
             return Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "conditional nodes cannot be in a child"));
         }
-        Ok(Work::Child(Arc::new(self.compile(child)?)))
+        self.compile(child)?;
+        self.embed(child)
     }
 
     fn conditional_work(&mut self, graph: Id, params: &mut CUgraphNodeParams) -> Status<Work<Id>> {
@@ -163,6 +178,39 @@ impl Call {
         kind: Out<CUgraphNodeType>,
     ) -> Status {
         kind.set(self.get::<Node>(id)?.work.node_type())
+    }
+
+    pub(super) fn cuGraphChildGraphNodeGetGraph(
+        &mut self,
+        Handle(id): Handle,
+        graph: Out<CUgraph>,
+    ) -> Status {
+        match self.get::<Node>(id)?.work {
+            Work::Child(own) => graph.set_handle(own),
+            _ => Err(fail!(CUDA_ERROR_INVALID_VALUE, "it is not a child-graph node")),
+        }
+    }
+
+    pub(super) fn cuGraphEventRecordNodeGetEvent(
+        &mut self,
+        Handle(id): Handle,
+        event: Out<CUevent>,
+    ) -> Status {
+        match self.get::<Node>(id)?.work {
+            Work::Record(own) => event.set_handle(own),
+            _ => Err(fail!(CUDA_ERROR_INVALID_VALUE, "it is not an event-record node")),
+        }
+    }
+
+    pub(super) fn cuGraphEventWaitNodeGetEvent(
+        &mut self,
+        Handle(id): Handle,
+        event: Out<CUevent>,
+    ) -> Status {
+        match self.get::<Node>(id)?.work {
+            Work::Wait(own) => event.set_handle(own),
+            _ => Err(fail!(CUDA_ERROR_INVALID_VALUE, "it is not an event-wait node")),
+        }
     }
 
     pub(super) fn cuGraphKernelNodeGetParams_v2(

@@ -7,8 +7,9 @@ use cudrive_sys::{CUcontext, CUhostFn, CUresult, CUstream, CUstreamCallback};
 
 use super::Call;
 use super::c_values::{Handle, Out, required};
-use super::context::MOST_URGENT_PRIORITY;
-use crate::machine::{Action, Callback, Clock, Context, Status, Stream, fail};
+use crate::machine::{
+    Action, Attributes, Callback, Clock, Context, MOST_URGENT_PRIORITY, Status, Stream, fail,
+};
 
 /// # Safety
 /// `function` takes `data`, whenever the stream or graph gets there.
@@ -30,13 +31,14 @@ impl Call {
         flags: c_uint,
         priority: c_int,
     ) -> Status {
-        let (context, priority) = (self.current()?, priority.clamp(MOST_URGENT_PRIORITY, 0));
+        let (context, mut attributes) = (self.current()?, Attributes::default());
+        attributes.priority = priority.clamp(MOST_URGENT_PRIORITY, 0);
         if flags > 1 || stream.is_null() {
             return Err(fail!(CUDA_ERROR_INVALID_VALUE));
         }
         let created = Stream {
             context,
-            priority,
+            attributes,
             is_blocking: flags == 0,
             is_default: false,
             is_legacy: false,
@@ -56,7 +58,7 @@ impl Call {
 
     pub(super) fn cuStreamGetPriority(&mut self, stream: CUstream, priority: Out<c_int>) -> Status {
         let id = self.stream(stream)?;
-        priority.set(self.streams[&id].priority)
+        priority.set(self.streams[&id].attributes.priority)
     }
 
     pub(super) fn cuStreamGetFlags(&mut self, stream: CUstream, flags: Out<c_uint>) -> Status {

@@ -85,7 +85,7 @@ impl State {
             return Ok(capture.graph);
         };
         // The header leaves open what becomes of a caller's graph, so nothing may rely on it.
-        if !self.graphs[&capture.graph].is_body {
+        if !self.graphs[&capture.graph].is_owned() {
             self.destroy_graph(capture.graph)?;
         }
         Err(failure)
@@ -156,11 +156,16 @@ impl State {
         name: impl Into<Cow<'static, str>>,
         action: Action,
     ) -> Status {
-        let Some(Membership { capture, frontier }) = self.membership(stream)? else {
+        let Some(member) = self.membership(stream)? else {
             self.enqueue(stream, &[], name, action);
             return Ok(());
         };
-        let work = Work::Plain(name.into().into_owned(), action);
+        self.capture_work(stream, member, Work::Plain(name.into().into_owned(), action))
+    }
+
+    /// Adds a node at `member`, which is the place of `stream` in its capture.
+    pub fn capture_work(&mut self, stream: Id, member: Membership, work: Work<Id>) -> Status {
+        let Membership { capture, frontier } = member;
         let frontier = vec![self.add_node(self.captures[&capture].graph, &frontier, work)?];
         self.streams
             .entry(stream)

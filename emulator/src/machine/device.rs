@@ -11,7 +11,9 @@ use cudrive_sys::CUresult;
 use super::queue::Op;
 use super::race::Ranges;
 use super::replay::Branching;
-use super::{Branch, Condition, Context, Failure, Id, Memory, Program, Rows, State, lock};
+use super::{
+    Attributes, Branch, Condition, Context, Failure, Id, Memory, Program, Rows, State, lock,
+};
 use crate::ReportKind;
 use crate::ptx::{GlobalMemory, Grid, Launch, Progress, Touch, Trap};
 
@@ -31,10 +33,16 @@ pub(crate) enum Action {
     Free(u64),
     Copy { to: Place, from: Place, rows: Rows },
     Fill { to: Place, pattern: Vec<u8>, bytes: usize },
-    Kernel { launch: Arc<Launch>, library: Id, function: Id },
+    Kernel { launch: Arc<Launch>, library: Id, function: Id, attributes: Attributes },
     Callback(Callback),
     ResetConditions(Vec<Arc<Condition>>),
     Branch(Branch<Arc<Program>>),
+}
+
+impl Action {
+    pub fn attributes_mut(&mut self) -> Option<&mut Attributes> {
+        if let Self::Kernel { attributes, .. } = self { Some(attributes) } else { None }
+    }
 }
 
 /// One end of a copy.
@@ -215,8 +223,10 @@ impl State {
                     what,
                 ));
             }
-            Action::Kernel { launch, .. } => {
-                let grid = running.grid.get_or_insert_with(|| Grid::new(launch.clone()));
+            Action::Kernel { launch, attributes, .. } => {
+                let grid = running
+                    .grid
+                    .get_or_insert_with(|| Grid::new(launch.clone(), attributes.cluster));
                 if let Progress::Paused(nap) = grid.run(&mut reach, SLICE)? {
                     running.resumes_at = Some(Instant::now() + nap);
                     return Ok(false);

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cudrive_sys::CUgraphNodeType as Type;
+use cudrive_sys::{CUgraphEdgeData, CUgraphNodeType as Type};
 
-use super::{Action, Branch, Condition, Id, Program, State, Status, fail};
+use super::{Action, Branch, Condition, Id, State, Status, fail};
 
 #[derive(Default)]
 pub(crate) struct Graph {
@@ -13,14 +13,39 @@ pub(crate) struct Graph {
     pub conditions: Vec<Arc<Condition>>,
     /// It belongs to a conditional node, and goes with that.
     pub is_body: bool,
+    /// It belongs to a child-graph node, and goes with that.
+    pub is_child: bool,
     /// If it is a clone, its nodes by their originals.
     pub clones: BTreeMap<Id, Id>,
+}
+
+impl Graph {
+    pub fn is_owned(&self) -> bool {
+        self.is_body || self.is_child
+    }
+}
+
+/// An edge's ports and type. They only allow an earlier start, so every edge orders its nodes in full.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct EdgeData([u8; 3]);
+
+impl EdgeData {
+    const PROGRAMMATIC: Self = Self([1, 0, 1]);
+
+    pub fn from_raw(raw: CUgraphEdgeData) -> Self {
+        Self([raw.from_port, raw.to_port, raw.type_])
+    }
+
+    pub fn to_raw(self) -> CUgraphEdgeData {
+        let [from_port, to_port, type_] = self.0;
+        CUgraphEdgeData { from_port, to_port, type_, reserved: [0; 5] }
+    }
 }
 
 pub(crate) struct Node {
     pub graph: Id,
     pub work: Work<Id>,
-    pub dependencies: BTreeSet<Id>,
+    pub dependencies: BTreeMap<Id, EdgeData>,
     /// The `kernelParams` array that was handed out for it.
     pub arguments: Vec<usize>,
 }
@@ -32,7 +57,7 @@ pub(crate) enum Work<Body> {
     Plain(String, Action),
     Record(Id),
     Wait(Id),
-    Child(Arc<Program>),
+    Child(Body),
     Conditional(Branch<Body>),
 }
 
@@ -65,12 +90,17 @@ impl State {
         })
     }
 
-    pub fn add_node(&mut self, graph: Id, after: &[Id], work: Work<Id>) -> Status<Id> {
+    pub fn check_dependencies(&mut self, graph: Id, after: &[Id]) -> Status {
         self.check_nodes_in(graph, after)?;
-        let dependencies: BTreeSet<Id> = after.iter().copied().collect();
-        if dependencies.len() < after.len() {
-            return Err(fail!(CUDA_ERROR_INVALID_VALUE, "a dependency is given twice"));
+        match BTreeSet::from_iter(after).len() == after.len() {
+            true => Ok(()),
+            false => Err(fail!(CUDA_ERROR_INVALID_VALUE, "a dependency is given twice")),
         }
+    }
+
+    pub fn add_node(&mut self, graph: Id, after: &[Id], work: Work<Id>) -> Status<Id> {
+        self.check_dependencies(graph, after)?;
+        let dependencies = after.iter().map(|&earlier| (earlier, EdgeData::default())).collect();
         let id = self.nodes.add(Node { graph, work, dependencies, arguments: Vec::new() });
         self.get::<Graph>(graph)?.nodes.push(id);
         Ok(id)
@@ -86,8 +116,12 @@ impl State {
     /// Gives its graph, which still lists it.
     pub fn destroy_node(&mut self, id: Id) -> Status<Id> {
         let Node { graph, work, .. } = self.take(id)?;
-        if let Work::Conditional(branch) = work {
-            branch.bodies.into_iter().try_for_each(|body| self.destroy_graph(body))?;
+        match work {
+            Work::Conditional(branch) => {
+                branch.bodies.into_iter().try_for_each(|body| self.destroy_graph(body))?
+            }
+            Work::Child(child) => self.destroy_graph(child)?,
+            _ => {}
         }
         Ok(graph)
     }
@@ -104,14 +138,37 @@ impl State {
         }
         let (id, mut clones) = (self.graphs.add(Graph::default()), BTreeMap::new());
         for node in self.graphs[&original].nodes.clone() {
-            clones.insert(node, self.add_node(id, &[], self.nodes[&node].work.clone())?);
+            let work = match self.nodes[&node].work.clone() {
+                Work::Child(child) => self.embed(child)?,
+                work => work,
+            };
+            clones.insert(node, self.add_node(id, &[], work)?);
         }
         for (node, &clone) in &clones {
-            let dependencies = self.nodes[node].dependencies.iter().map(|node| clones[node]);
+            let dependencies =
+                self.nodes[node].dependencies.iter().map(|(node, &data)| (clones[node], data));
             self.get::<Node>(clone)?.dependencies = dependencies.collect();
         }
         self.get::<Graph>(id)?.clones = clones;
         Ok(id)
+    }
+
+    /// The work of a node that holds its own copy of `graph`.
+    pub fn embed(&mut self, graph: Id) -> Status<Work<Id>> {
+        let child = self.clone_graph(graph)?;
+        self.get::<Graph>(child)?.is_child = true;
+        Ok(Work::Child(child))
+    }
+
+    /// Marks the edges that lead from kernel nodes to `node`.
+    pub fn make_edges_programmatic(&mut self, node: Id) {
+        let mut edges = self.nodes[&node].dependencies.clone();
+        for (earlier, data) in &mut edges {
+            if self.nodes[earlier].work.node_type() == Type::CU_GRAPH_NODE_TYPE_KERNEL {
+                *data = EdgeData::PROGRAMMATIC;
+            }
+        }
+        self.nodes.entry(node).and_modify(|node| node.dependencies = edges);
     }
 
     /// `nodes`, and all that come before them.
@@ -119,7 +176,7 @@ impl State {
         let mut found = BTreeSet::new();
         while let Some(node) = nodes.pop() {
             if found.insert(node) {
-                nodes.extend(&self.nodes[&node].dependencies);
+                nodes.extend(self.nodes[&node].dependencies.keys());
             }
         }
         found

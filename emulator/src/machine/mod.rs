@@ -1,5 +1,6 @@
 //! The emulated driver's state, all behind one lock, and the thread that plays the devices.
 
+mod attributes;
 mod capture;
 mod device;
 mod graph;
@@ -18,9 +19,10 @@ use std::sync::Arc;
 
 use cudrive_sys::{CUresult, Function};
 
+pub(crate) use self::attributes::{Attributes, MOST_URGENT_PRIORITY};
 pub(crate) use self::capture::{Capture, Membership, THREAD_MODE};
 pub(crate) use self::device::{Action, Callback, IN_CALLBACK, Place};
-pub(crate) use self::graph::{Graph, Node, Work};
+pub(crate) use self::graph::{EdgeData, Graph, Node, Work};
 pub(crate) use self::lock::{Locked, lock};
 pub(crate) use self::memory::{Kind, Memory, Pool};
 pub(crate) use self::objects::{
@@ -136,7 +138,7 @@ impl State {
         let primaries =
             self.primaries.iter().enumerate().filter(|(_, primary)| primary.retains > 0);
         let contexts = primaries.map(|(device, _)| format!("the context of device {device}"));
-        let graphs = self.graphs.iter().filter(|(_, graph)| !graph.is_body);
+        let graphs = self.graphs.iter().filter(|(_, graph)| !graph.is_owned());
         let graphs = graphs.map(|(id, _)| format!("graph {id:#x}"));
         let libraries = self
             .libraries

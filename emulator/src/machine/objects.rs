@@ -10,7 +10,7 @@ use std::time::Instant;
 use cudrive_sys::{CU_STREAM_PER_THREAD, CUcontext, CUresult, CUstream};
 
 use super::queue::Label;
-use super::{Clock, Failure, Membership, State, Status, fail};
+use super::{Attributes, Clock, Failure, Membership, State, Status, fail};
 use crate::ReportKind;
 use crate::ptx::Module;
 
@@ -63,7 +63,8 @@ impl Context {
 /// Its queue has the same id.
 pub(crate) struct Stream {
     pub context: Context,
-    pub priority: i32,
+    /// What its launches have, unless they say otherwise.
+    pub attributes: Attributes,
     /// It synchronises with the legacy stream.
     pub is_blocking: bool,
     pub is_default: bool,
@@ -111,6 +112,8 @@ pub(crate) struct LoadedFunction {
     pub static_shared_bytes: usize,
     pub max_dynamic_shared_bytes: usize,
     pub carveout: i32,
+    pub allows_large_clusters: bool,
+    pub cluster_scheduling_policy: i32,
 }
 
 pub(crate) struct Linker {
@@ -285,7 +288,7 @@ impl State {
         let is_legacy = owner.is_none();
         let stream = Stream {
             context,
-            priority: 0,
+            attributes: Attributes::default(),
             is_blocking: !is_legacy,
             is_default: true,
             is_legacy,

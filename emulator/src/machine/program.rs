@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 
 use cudrive_sys::{CUgraphConditionalNodeType, CUgraphExecUpdateResult as Why, CUgraphNodeType};
 
-use super::{Action, Graph, Id, State, Status, Work, fail};
+use super::{Action, Callback, Graph, Id, State, Status, Work, fail};
 
 #[derive(Clone, Default)]
 pub(crate) struct Program {
@@ -47,12 +47,17 @@ impl State {
         let mut program = Program { conditions: unused.clone(), ..Program::default() };
         let mut places = BTreeMap::new();
         for node in self.sorted(&nodes)? {
-            let after = self.nodes[&node].dependencies.iter().map(|node| places[node]).collect();
+            let after = self.nodes[&node].dependencies.keys().map(|node| places[node]).collect();
             let work = match self.nodes[&node].work.clone() {
+                // The driver calls a graph's host nodes even after a fault.
+                Work::Plain(name, Action::Callback(callback)) => Work::Plain(
+                    name,
+                    Action::Callback(Callback { survives_fault: true, ..callback }),
+                ),
                 Work::Plain(name, action) => Work::Plain(name, action),
                 Work::Record(event) => Work::Record(event),
                 Work::Wait(event) => Work::Wait(event),
-                Work::Child(child) => Work::Child(child),
+                Work::Child(child) => Work::Child(Arc::new(self.compile(child)?)),
                 Work::Conditional(Branch { condition, kind, bodies }) => {
                     unused.retain(|other| other.handle != condition.handle);
                     let bodies = bodies.into_iter().map(|body| self.compile_body(body));
@@ -84,7 +89,7 @@ impl State {
         let (mut missing, mut dependants) = (BTreeMap::new(), BTreeMap::<Id, Vec<Id>>::new());
         for &node in nodes {
             let dependencies = &self.nodes[&node].dependencies;
-            dependencies.iter().for_each(|&other| dependants.entry(other).or_default().push(node));
+            dependencies.keys().for_each(|&other| dependants.entry(other).or_default().push(node));
             missing.insert(node, dependencies.len());
         }
         let mut ready: BTreeSet<Id> = nodes.iter().copied().filter(|n| missing[n] == 0).collect();
@@ -125,12 +130,13 @@ impl Program {
         })
     }
 
-    /// The step for a kernel, copy or fill node, which may be in a body. Queued launches keep theirs.
+    /// The step for a kernel, copy or fill node, which may be in a body or a child. Queued launches keep theirs.
     pub fn step_mut(&mut self, node: Id) -> Option<&mut Step> {
         self.steps.iter_mut().find_map(|step| match step {
             Step { work: Work::Conditional(branch), .. } => {
                 branch.bodies.iter_mut().find_map(|body| Arc::make_mut(body).step_mut(node))
             }
+            Step { work: Work::Child(child), .. } => Arc::make_mut(child).step_mut(node),
             Step { work: Work::Plain(_, Action::Nothing | Action::Callback(_)), .. } => None,
             Step { work: Work::Plain(..), .. } => Some(step).filter(|step| step.node == node),
             _ => None,
@@ -138,7 +144,7 @@ impl Program {
     }
 
     /// Takes on the node names and switches of `old`, or tells why and where it can't replace that.
-    pub fn succeed(&mut self, old: &Self) -> Result<(), (Why, Id)> {
+    pub fn succeed(&mut self, old: &Self, uses_priorities: bool) -> Result<(), (Why, Id)> {
         if self.steps.len() != old.steps.len() {
             return Err((Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, 0));
         }
@@ -148,10 +154,28 @@ impl Program {
             }
             old.check_replaceable_by(&new.work).map_err(|why| (why, new.node))?;
             match (&mut new.work, &old.work) {
-                (Work::Child(new), Work::Child(old)) => Arc::make_mut(new).succeed(old)?,
+                (Work::Child(new), Work::Child(old)) => {
+                    Arc::make_mut(new).succeed(old, uses_priorities)?
+                }
+                (
+                    Work::Plain(_, Action::Kernel { launch, attributes, .. }),
+                    Work::Plain(_, Action::Kernel { launch: old_launch, attributes: before, .. }),
+                ) => {
+                    if attributes.is_cooperative != before.is_cooperative
+                        || (uses_priorities && attributes.priority != before.priority)
+                    {
+                        return Err((Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED, new.node));
+                    }
+                    // The driver reports success, though it takes a new cluster only with the same grid, and
+                    // never drops one.
+                    let taken = attributes.cluster.filter(|_| launch.grid == old_launch.grid);
+                    attributes.cluster = taken.or(before.cluster);
+                }
                 (Work::Conditional(new), Work::Conditional(old)) => {
                     let mut pairs = new.bodies.iter_mut().zip(&old.bodies);
-                    pairs.try_for_each(|(new, old)| Arc::make_mut(new).succeed(old))?;
+                    pairs.try_for_each(|(new, old)| {
+                        Arc::make_mut(new).succeed(old, uses_priorities)
+                    })?;
                 }
                 _ => {}
             }

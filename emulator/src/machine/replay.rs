@@ -13,6 +13,7 @@ pub(crate) struct Exec {
     /// The graph that it was made from.
     pub source: Id,
     pub program: Arc<Program>,
+    pub flags: u64,
     pub last_launch: Clock,
 }
 

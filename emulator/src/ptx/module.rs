@@ -20,6 +20,9 @@ pub(crate) struct Function {
     pub(super) results: Vec<Slot>,
     pub max_threads: Option<u32>,
     pub required_block: Option<[u32; 3]>,
+    pub required_cluster: Option<[u32; 3]>,
+    /// It cannot be launched without a cluster.
+    pub needs_cluster: bool,
     /// None if it is only declared.
     pub(super) body: Option<Vec<Instruction>>,
     pub(super) registers: usize,
@@ -105,12 +108,26 @@ pub(super) enum Special {
     BlockSize(usize),
     Block(usize),
     GridSize(usize),
+    Cluster(ClusterRegister),
     Lane,
     Warp,
     /// The lanes below, at and above this one.
     LaneMask([bool; 3]),
     DynamicSharedBytes,
     Nanoseconds,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum ClusterRegister {
+    /// The block's position in its cluster.
+    Block(usize),
+    Size(usize),
+    /// The cluster's position in the grid.
+    Index(usize),
+    Count(usize),
+    Rank,
+    Blocks,
+    IsExplicit,
 }
 
 impl Module {

@@ -54,6 +54,25 @@ fn after_a_fault_a_callback_runs_and_a_host_function_does_not() {
 }
 
 #[test]
+fn a_running_graphs_host_node_is_called_after_another_streams_fault() {
+    unsafe extern "system" fn host_node(sender: *mut c_void) {
+        unsafe { &*sender.cast::<Sender<()>>() }.clone().send(()).unwrap();
+    }
+    faulting(|| {
+        let (gpu, (sender, ran)) = (Gpu::open(), channel::<()>());
+        let sender = std::ptr::from_ref(&sender).cast_mut().cast();
+        let exec = gpu.capture(|| {
+            gpu.stall(gpu.a);
+            ok!(gpu, cuLaunchHostFunc(gpu.a, Some(host_node), sender));
+        });
+        ok!(gpu, cuGraphLaunch(exec, gpu.a));
+        gpu.store(gpu.b, 0, 1);
+        assert_eq!(status!(gpu, cuStreamSynchronize(gpu.b)), ILLEGAL_ADDRESS);
+        Ok(ran.recv_timeout(Duration::from_secs(10))?)
+    });
+}
+
+#[test]
 fn a_trap_and_a_misaligned_store_have_their_own_statuses() {
     for (variant, expected) in [("trap", 719), ("misaligned", 716)] {
         test_harness::in_child(variant, &[], || {

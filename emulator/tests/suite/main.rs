@@ -10,6 +10,8 @@ mod raw;
 mod checks;
 mod driver_facts;
 mod faults;
+mod graph_nodes;
 mod instructions;
 mod language;
+mod launch_attributes;
 mod steering;

@@ -7,6 +7,7 @@ pub use cudrive_sys::*;
 
 pub const TESTING: &str = include_str!("../../../kernels/testing.ptx");
 pub const SUCCESS: CUresult = CUresult::CUDA_SUCCESS;
+pub const INVALID_VALUE: CUresult = CUresult::CUDA_ERROR_INVALID_VALUE;
 pub const THREAD_LOCAL: CUstreamCaptureMode =
     CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
 
@@ -30,6 +31,15 @@ macro_rules! made {
     ($gpu:expr, $function:ident($($arg:expr),*)) => {{
         let mut answer = Default::default();
         ok!($gpu, $function(&mut answer $(, $arg)*));
+        answer
+    }};
+}
+
+/// A call that must succeed, and answers through its last parameter.
+macro_rules! asked {
+    ($gpu:expr, $function:ident($($arg:expr),*)) => {{
+        let mut answer = Default::default();
+        ok!($gpu, $function($($arg,)* &mut answer));
         answer
     }};
 }
@@ -198,6 +208,14 @@ impl Gpu {
         let exec = made!(self, cuGraphInstantiateWithFlags(graph, 0));
         ok!(self, cuGraphDestroy(graph));
         exec
+    }
+
+    /// The nodes of `graph`, in the order in which they were added.
+    pub fn nodes(&self, graph: CUgraph) -> Vec<CUgraphNode> {
+        let (mut nodes, mut count) = (vec![null_mut(); 16], 16);
+        ok!(self, cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count));
+        nodes.truncate(count);
+        nodes
     }
 
     /// Runs `work` on a new thread on which the context is current.

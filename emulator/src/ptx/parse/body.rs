@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Parser;
 use super::tokens::Parsed;
 use crate::ptx::isa::{self, Opcode, Type};
-use crate::ptx::module::{Instruction, Operand, Space, Special};
+use crate::ptx::module::{ClusterRegister, Instruction, Operand, Space, Special};
 
 const DEEPEST_NESTING: usize = 64;
 const MOST_REGISTERS: usize = 1 << 20;
@@ -174,6 +174,13 @@ pub(super) fn builtin(name: &str) -> Operand {
         ("%ntid", Some(axis)) => Special::BlockSize(axis),
         ("%ctaid", Some(axis)) => Special::Block(axis),
         ("%nctaid", Some(axis)) => Special::GridSize(axis),
+        ("%cluster_ctaid", Some(axis)) => Special::Cluster(ClusterRegister::Block(axis)),
+        ("%cluster_nctaid", Some(axis)) => Special::Cluster(ClusterRegister::Size(axis)),
+        ("%clusterid", Some(axis)) => Special::Cluster(ClusterRegister::Index(axis)),
+        ("%nclusterid", Some(axis)) => Special::Cluster(ClusterRegister::Count(axis)),
+        ("%cluster_ctarank", _) => Special::Cluster(ClusterRegister::Rank),
+        ("%cluster_nctarank", _) => Special::Cluster(ClusterRegister::Blocks),
+        ("%is_explicit_cluster", _) => Special::Cluster(ClusterRegister::IsExplicit),
         ("%laneid", _) => Special::Lane,
         ("%warpid", _) => Special::Warp,
         ("%lanemask_lt", _) => Special::LaneMask([true, false, false]),

@@ -270,6 +270,8 @@ impl<'a> Parser<'a> {
                     self.function.max_threads = Some(sizes.into_iter().fold(1, u32::saturating_mul))
                 }
                 ".reqntid" => self.function.required_block = Some(sizes),
+                ".reqnctapercluster" => self.function.required_cluster = Some(sizes),
+                ".explicitcluster" => self.function.needs_cluster = true,
                 ".pragma" => self.tokens.skip_through(";")?,
                 _ => {}
             }

@@ -16,6 +16,7 @@ pub(super) use self::memory::PARAM_BANK_START;
 pub(crate) use self::memory::{GlobalMemory, Touch, function_address};
 use self::thread::{Step, Thread, Wait};
 use super::Module;
+use super::module::ClusterRegister;
 
 /// A thread gives way after this many instructions, in case it spins on another.
 const TURN: usize = 512;
@@ -60,7 +61,25 @@ pub(crate) struct Grid {
 #[derive(Default)]
 struct Block {
     index: [u32; 3],
+    /// The size of its cluster, if the launch or the kernel gives one.
+    cluster: Option<[u32; 3]>,
     shared: Vec<u8>,
+}
+
+impl Block {
+    fn cluster_register(&self, register: ClusterRegister, grid: [u32; 3]) -> u32 {
+        let size = self.cluster.unwrap_or([1; 3]);
+        let within = |axis: usize| self.index[axis] % size[axis];
+        match register {
+            ClusterRegister::Block(axis) => within(axis),
+            ClusterRegister::Size(axis) => size[axis],
+            ClusterRegister::Index(axis) => self.index[axis] / size[axis],
+            ClusterRegister::Count(axis) => grid[axis] / size[axis],
+            ClusterRegister::Rank => within(0) + size[0] * (within(1) + size[1] * within(2)),
+            ClusterRegister::Blocks => size.iter().product(),
+            ClusterRegister::IsExplicit => self.cluster.is_some().into(),
+        }
+    }
 }
 
 /// The position of `flat` in a box of `size`.
@@ -70,10 +89,11 @@ fn unflatten(flat: u64, size: [u32; 3]) -> [u32; 3] {
 }
 
 impl Grid {
-    pub fn new(launch: Arc<Launch>) -> Self {
+    pub fn new(launch: Arc<Launch>, cluster: Option<[u32; 3]>) -> Self {
+        let cluster = cluster.or(launch.module.functions[launch.kernel].required_cluster);
         let threads =
             (0..launch.block.iter().product()).map(|rank| Thread::new(rank, &launch)).collect();
-        Self { launch, next_block: 0, block: Block::default(), threads }
+        Self { launch, next_block: 0, block: Block { cluster, ..Block::default() }, threads }
     }
 
     /// Runs about `budget` instructions.

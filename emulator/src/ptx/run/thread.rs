@@ -251,6 +251,7 @@ impl Step<'_, '_> {
             Special::BlockSize(axis) => self.launch.block[axis],
             Special::Block(axis) => self.block.index[axis],
             Special::GridSize(axis) => self.launch.grid[axis],
+            Special::Cluster(register) => self.block.cluster_register(register, self.launch.grid),
             Special::Lane => lane,
             Special::Warp => self.thread.rank / 32,
             Special::LaneMask(wanted) => {
