@@ -5,6 +5,7 @@ mod api;
 mod bindings;
 mod bundle;
 mod kernels;
+mod release;
 mod shell;
 mod toolchains;
 
@@ -15,8 +16,10 @@ const USAGE: &str = "usage: cargo xtask <command>
   bindings [INCLUDE_DIR]  regenerate cuda-sys from cuda.h (needs libclang; pip fetches the header)
   kernels [NVCC]          recompile the test kernels (micromamba fetches nvcc)
   bundle                  build gpu-bundle/, which runs on a GPU machine without Rust
-  api [--check]           list the public API in api/, or compare it (micromamba fetches Rust)
-  portability             type-check with the oldest Rust, and for Windows and aarch64 (likewise)";
+  api [--check]           compare the API with the release, and list it in api/ (micromamba fetches Rust)
+  release COMMIT          freeze that commit's API and examples in api/released/ (micromamba fetches Rust)
+  released-examples       run the examples of every release against today's code
+  portability             type-check with the oldest Rust, and for Windows and aarch64 (micromamba fetches Rust)";
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -27,8 +30,10 @@ fn main() -> Result<()> {
         ["kernels"] => kernels::compile(None),
         ["kernels", nvcc] => kernels::compile(Some(nvcc)),
         ["bundle"] => bundle::build(),
-        ["api"] => api::list(false),
-        ["api", "--check"] => api::list(true),
+        ["api"] => api::list(api::Mode::Update),
+        ["api", "--check"] => api::list(api::Mode::Check),
+        ["release", commit] => release::freeze(commit),
+        ["released-examples"] => release::run_examples(),
         ["portability"] => toolchains::check_portability(),
         _ => bail!(USAGE),
     }
