@@ -185,3 +185,100 @@ fn an_export_is_handed_over_on_the_consumers_stream_and_outlives_the_tensor() {
         Ok(gpu.ctx.synchronize()?)
     });
 }
+
+/// The version, flags and tensor that a consumer gets. The tensor's pointers must not be followed.
+fn exported(gpu: &Gpu, tensor: &Tensor) -> Result<([u32; 2], u64, DLTensor)> {
+    let managed = tensor.to_versioned(&gpu.a)?;
+    // SAFETY: the struct was just made, and is deleted once.
+    unsafe {
+        let DLManagedTensorVersioned { version, flags, dl_tensor, deleter, .. } = managed.read();
+        deleter.unwrap()(managed.as_ptr());
+        Ok((version, flags, dl_tensor))
+    }
+}
+
+#[test]
+fn an_empty_tensor_is_exported_with_null_data() {
+    anywhere(|gpu| {
+        for (shape, is_null) in [(&[3, 0][..], true), (&[0], true), (&[], false), (&[1], false)] {
+            let strides = vec![1; shape.len()];
+            let buffer = gpu.a.zeros::<u32>(4)?;
+            let tensor = Tensor::with_strides(buffer, DataType::U32, shape, &strides, 2)?;
+            assert_eq!(exported(gpu, &tensor)?.2.data.is_null(), is_null, "{shape:?}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn pinned_and_managed_tensors_keep_their_device_type() {
+    anywhere(|gpu| {
+        let (pinned, deletions) = (gpu.ctx.alloc_pinned::<u32>(4)?, AtomicU32::new(0));
+        let device = gpu.a.zeros::<u32>(4)?;
+        for (device_type, data) in [
+            (DEVICE_CUDA, device.as_ptr()),
+            (DEVICE_CUDA_HOST, pinned.as_ptr()),
+            (DEVICE_CUDA_MANAGED, device.as_ptr()),
+        ] {
+            let mut managed = produce(data, &[4], &[], &deletions);
+            managed.dl_tensor.device_type = device_type;
+            let tensor = consume(gpu, &mut managed)?;
+            let (.., again) = exported(gpu, &tensor)?;
+            assert_eq!(
+                [(again.device_type, again.device_id), tensor.device()],
+                [(device_type, 0); 2]
+            );
+            drop(tensor);
+            gpu.ctx.synchronize()?;
+            assert_eq!(deletions.swap(0, Ordering::SeqCst), 1);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn pinned_memory_has_device_id_zero_on_any_gpu() {
+    emulated(|_| {
+        let (gpu, deletions) = (&Gpu::open(1)?, AtomicU32::new(0));
+        let pinned = gpu.ctx.alloc_pinned::<u32>(4)?;
+        let mut managed = produce(pinned.as_ptr(), &[4], &[], &deletions);
+        managed.dl_tensor.device_type = DEVICE_CUDA_HOST;
+        let on_device = Tensor::new(gpu.a.zeros::<u32>(4)?, DataType::U32, &[4])?;
+        assert_eq!(exported(gpu, &consume(gpu, &mut managed)?)?.2.device_id, 0);
+        assert_eq!(exported(gpu, &on_device)?.2.device_id, 1);
+        Ok(gpu.ctx.synchronize()?)
+    });
+}
+
+#[test]
+fn padded_sub_byte_elements_keep_their_flag() {
+    const FLAG_IS_COPIED: u64 = 2;
+    anywhere(|gpu| {
+        let (buffer, deletions) = (gpu.a.upload(&[0x0403_0201u32])?, AtomicU32::new(0));
+        let tensor_of = |code, bits, lanes, flags| {
+            let mut managed = produce(buffer.as_ptr(), &[4], &[], &deletions);
+            (managed.dl_tensor.dtype, managed.flags) = (DataType { code, bits, lanes }, flags);
+            managed
+        };
+        let padded = FLAG_SUBBYTE_TYPE_PADDED;
+        for (code, bits, lanes, flags) in
+            [(17, 4, 1, padded), (16, 6, 1, padded), (17, 4, 2, padded), (17, 4, 2, 0)]
+        {
+            // An export shares the memory, so it is no copy.
+            let mut managed = tensor_of(code, bits, lanes, flags | FLAG_IS_COPIED);
+            let tensor = consume(gpu, &mut managed)?;
+            assert_eq!(gpu.a.download(&tensor.view::<u8>()?)?, [1, 2, 3, 4]);
+            let (version, flags_again, again) = exported(gpu, &tensor)?;
+            assert_eq!((version, flags_again, again.dtype), ([1, 1], flags, tensor.dtype()));
+            assert_eq!(tensor.is_padded(), flags == padded);
+            if tensor.is_padded() {
+                fails(tensor.to_legacy(&gpu.a), ErrorKind::Unsupported, &["padded", "versioned"]);
+            }
+            drop(tensor);
+            gpu.ctx.synchronize()?;
+        }
+        fails(consume(gpu, &mut tensor_of(17, 8, 1, 0)), ErrorKind::InvalidInput, &["4 bits"]);
+        assert_eq!(deletions.load(Ordering::SeqCst), 5);
+        Ok(())
+    });
+}

@@ -12,16 +12,18 @@ pub const DEVICE_CUDA_HOST: i32 = 3;
 pub const DEVICE_CUDA_MANAGED: i32 = 13;
 /// The flag of a tensor that must not be written.
 pub const FLAG_READ_ONLY: u64 = 1;
+/// The flag of a tensor whose sub-byte elements are each padded to whole bytes, from DLPack 1.1 on.
+pub const FLAG_SUBBYTE_TYPE_PADDED: u64 = 4;
 
 /// Where a tensor's data is, and its layout.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct DLTensor {
-    /// The device's address of the data.
+    /// The device's address of the data, or null if the tensor has no elements.
     pub data: *mut c_void,
     /// Such as [`DEVICE_CUDA`].
     pub device_type: i32,
-    /// The device's ordinal.
+    /// The device's ordinal, or 0 for pinned and managed memory.
     pub device_id: i32,
     /// The number of dimensions.
     pub ndim: i32,

@@ -31,10 +31,29 @@ impl DataType {
         C64 = 5 64 "complex64", C128 = 5 128 "complex128", BOOL = 6 8 "bool",
     }
 
-    pub(super) fn bytes(self) -> Result<usize> {
+    /// The size of an element. Only a padded element can have a part of a byte left over.
+    pub(super) fn bytes(self, is_padded: bool) -> Result<usize> {
         match usize::from(self.bits) * usize::from(self.lanes) {
-            bits if bits > 0 && bits.is_multiple_of(8) => Ok(bits / 8),
+            bits if bits > 0 && (is_padded || bits.is_multiple_of(8)) => Ok(bits.div_ceil(8)),
             _ => Err(error!(Unsupported, "an element of {self:?} is not a whole number of bytes")),
+        }
+    }
+
+    /// DLPack 1.1 added the floats of 8, 6 and 4 bits.
+    pub(super) fn is_newer_than_1_0(self) -> bool {
+        self.code > Self::BOOL.code
+    }
+
+    /// DLPack has a consumer refuse a 6-bit or 4-bit float that states another width.
+    pub(super) fn check_bits(self) -> Result<()> {
+        let required = match self.code {
+            15 | 16 => 6,
+            17 => 4,
+            _ => self.bits,
+        };
+        match self.bits == required {
+            true => Ok(()),
+            false => Err(error!(InvalidInput, "DLPack requires {required} bits for {self:?}")),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{Layout, Tensor};
 use crate::error::error;
 use crate::{Deleter, DevicePtr, DeviceSpan, Exported, Result, Stream};
 
-const VERSION: [u32; 2] = [1, 0];
+const MAJOR_VERSION: u32 = 1;
 
 /// What a consumer's pointer points to.
 #[repr(C)]
@@ -56,13 +56,13 @@ impl Tensor {
         // SAFETY: as the caller promises. Every version has the first fields, and this one the rest.
         unsafe {
             let (owner, [major, minor]) = (owner(managed, (*fields).deleter), (*fields).version);
-            if major != VERSION[0] {
+            if major != MAJOR_VERSION {
                 return Err(error!(
                     Unsupported,
                     "the tensor is of DLPack {major}.{minor}, and cudrive knows version 1"
                 ));
             }
-            Self::import(stream, (*fields).dl_tensor, (*fields).flags & FLAG_READ_ONLY != 0, owner)
+            Self::import(stream, (*fields).dl_tensor, (*fields).flags, owner)
         }
     }
 
@@ -74,7 +74,7 @@ impl Tensor {
         // SAFETY: as the caller promises.
         unsafe {
             let DLManagedTensor { dl_tensor, deleter, .. } = managed.read();
-            Self::import(stream, dl_tensor, false, owner(managed, deleter))
+            Self::import(stream, dl_tensor, 0, owner(managed, deleter))
         }
     }
 
@@ -83,7 +83,7 @@ impl Tensor {
     unsafe fn import(
         stream: &Stream,
         tensor: DLTensor,
-        is_read_only: bool,
+        flags: u64,
         owner: Deleter,
     ) -> Result<Self> {
         let DLTensor { device_type, device_id, ndim, dtype, .. } = tensor;
@@ -101,13 +101,16 @@ impl Tensor {
         } else if ndim < 0 || (ndim > 0 && tensor.shape.is_null()) {
             return Err(error!(InvalidInput, "the tensor has no shape for its {ndim} dimensions"));
         }
+        dtype.check_bits()?;
+        let is_padded = flags & FLAG_SUBBYTE_TYPE_PADDED != 0 && !dtype.bits.is_multiple_of(8);
         let read = |array: *mut i64| {
             // SAFETY: each array is null, or has an entry for each dimension.
-            (!array.is_null()).then(|| unsafe { std::slice::from_raw_parts(array, ndim as usize) })
+            (ndim > 0 && !array.is_null())
+                .then(|| unsafe { std::slice::from_raw_parts(array, ndim as usize) })
         };
         let (layout, size) = (
             Layout::new(read(tensor.shape).unwrap_or_default(), read(tensor.strides))?,
-            dtype.bytes()?,
+            dtype.bytes(is_padded)?,
         );
         let first = (tensor.data as u64).wrapping_add(tensor.byte_offset);
         let lowest =
@@ -115,22 +118,26 @@ impl Tensor {
         let span = DeviceSpan::new(lowest, layout.span.saturating_mul(size));
         // SAFETY: as the caller promises.
         let storage = unsafe {
-            if is_read_only {
+            if flags & FLAG_READ_ONLY != 0 {
                 stream.import_read_only(span, owner)
             } else {
                 stream.import(span, owner)
             }
         }?;
-        Ok(Self { storage, dtype, offset: layout.before, layout })
+        Ok(Self { storage, dtype, offset: layout.before, layout, device_type, is_padded })
     }
 
     /// Shares it with a consumer that will use it on `stream`, with no copy: see [`Stream::export`].
     /// The consumer must call the result's deleter once, and the memory lives until then.
     pub fn to_versioned(&self, stream: &Stream) -> Result<NonNull<DLManagedTensorVersioned>> {
-        let flags = if self.is_read_only() { FLAG_READ_ONLY } else { 0 };
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        let flags = flag(self.is_read_only(), FLAG_READ_ONLY)
+            | flag(self.is_padded, FLAG_SUBBYTE_TYPE_PADDED);
+        // The oldest version that can describe the tensor.
+        let minor = u32::from(self.is_padded || self.dtype.is_newer_than_1_0());
         let manager_ctx = std::ptr::null_mut();
         self.hand_over(stream, |dl_tensor| DLManagedTensorVersioned {
-            version: VERSION,
+            version: [MAJOR_VERSION, minor],
             manager_ctx,
             deleter: Some(delete),
             flags,
@@ -138,12 +145,18 @@ impl Tensor {
         })
     }
 
-    /// As [`to_versioned`](Self::to_versioned), in the older struct. That can't say that a tensor is read-only.
+    /// As [`to_versioned`](Self::to_versioned), in the older struct. That struct has no flags, so a
+    /// read-only or [padded](Self::is_padded) tensor is an error.
     pub fn to_legacy(&self, stream: &Stream) -> Result<NonNull<DLManagedTensor>> {
         if self.is_read_only() {
             return Err(error!(
                 ReadOnly,
                 "the tensor is read-only, which only the versioned struct can say"
+            ));
+        } else if self.is_padded {
+            return Err(error!(
+                Unsupported,
+                "the tensor's sub-byte elements are padded, which only the versioned struct can say"
             ));
         }
         self.hand_over(stream, |dl_tensor| DLManagedTensor {
@@ -162,16 +175,18 @@ impl Tensor {
             true => stream.export(&self.storage),
             false => stream.export_mut(&mut self.storage.shared_mut()),
         }?;
-        let (mut layout, first) = (
-            self.layout.clone(),
-            memory.as_span().ptr().wrapping_add(self.offset * self.dtype.bytes()?),
-        );
+        let mut layout = self.layout.clone();
+        let ndim = i32::try_from(layout.shape.len())
+            .map_err(|_| error!(InvalidInput, "DLPack allows {} dimensions", i32::MAX))?;
+        let offset = self.offset * self.dtype.bytes(self.is_padded)?;
+        let first = memory.as_span().ptr().wrapping_add(offset).as_raw() as *mut c_void;
+        let (device_type, device_id) = self.device();
         let managed = wrap(DLTensor {
-            // Some consumers ignore a byte offset.
-            data: first.as_raw() as *mut c_void,
-            device_type: DEVICE_CUDA,
-            device_id: self.storage.context().device().ordinal() as i32,
-            ndim: layout.shape.len() as i32,
+            // Some consumers ignore a byte offset, so the pointer is to the first element.
+            data: if layout.span == 0 { std::ptr::null_mut() } else { first },
+            device_type,
+            device_id,
+            ndim,
             dtype: self.dtype,
             shape: layout.shape.as_mut_ptr(),
             strides: layout.strides.as_mut_ptr(),

@@ -36,6 +36,8 @@ pub struct Tensor {
     dtype: DataType,
     layout: Layout,
     offset: usize,
+    device_type: i32,
+    is_padded: bool,
 }
 
 /// The `stream` argument of Python's `__dlpack__`, which makes the producer hand over on `stream`.
@@ -72,8 +74,15 @@ impl Tensor {
         offset: usize,
     ) -> Result<Self, Refused<DeviceSlice<T>>> {
         let fitting = |layout: Layout| layout.check_within(offset, buffer.len()).map(|()| layout);
-        match check_size::<T>(dtype).and(layout).and_then(fitting) {
-            Ok(layout) => Ok(Self { storage: buffer.into_cast()?, dtype, layout, offset }),
+        match check_size::<T>(dtype, false).and(layout).and_then(fitting) {
+            Ok(layout) => Ok(Self {
+                storage: buffer.into_cast()?,
+                dtype,
+                layout,
+                offset,
+                device_type: abi::DEVICE_CUDA,
+                is_padded: false,
+            }),
             Err(error) => Err(Refused::new(error, buffer)),
         }
     }
@@ -108,6 +117,23 @@ impl Tensor {
         self.storage.is_read_only()
     }
 
+    /// Whether its producer padded each sub-byte element to whole bytes, rather than packing them.
+    pub fn is_padded(&self) -> bool {
+        self.is_padded
+    }
+
+    /// The device type and ID that an export has, which is the answer to Python's `__dlpack_device__`.
+    ///
+    /// The type is [`abi::DEVICE_CUDA`], unless the tensor was imported as pinned or managed memory.
+    pub fn device(&self) -> (i32, i32) {
+        match self.device_type {
+            abi::DEVICE_CUDA => {
+                (abi::DEVICE_CUDA, self.storage.context().device().ordinal() as i32)
+            }
+            other => (other, 0),
+        }
+    }
+
     /// The stream that it was made or imported on.
     pub fn stream(&self) -> &Stream {
         self.storage.stream()
@@ -115,7 +141,7 @@ impl Tensor {
 
     /// The memory that it lies in. Only the size of `T` is checked, so look at [`dtype`](Self::dtype) first.
     pub fn view<T: Pod>(&self) -> Result<DeviceView<'_, T>> {
-        check_size::<T>(self.dtype).and_then(|()| self.storage.cast())
+        check_size::<T>(self.dtype, self.is_padded).and_then(|()| self.storage.cast())
     }
 
     /// As [`view`](Self::view), for work that writes.
@@ -123,7 +149,7 @@ impl Tensor {
         if self.is_read_only() {
             return Err(error!(ReadOnly, "the tensor is read-only"));
         }
-        check_size::<T>(self.dtype).and_then(|()| self.storage.cast_mut())
+        check_size::<T>(self.dtype, self.is_padded).and_then(|()| self.storage.cast_mut())
     }
 
     /// The memory that it lies in, as bytes.
@@ -156,8 +182,8 @@ impl Tensor {
     }
 }
 
-fn check_size<T>(dtype: DataType) -> Result<()> {
-    match dtype.bytes()? == size_of::<T>() {
+fn check_size<T>(dtype: DataType, is_padded: bool) -> Result<()> {
+    match dtype.bytes(is_padded)? == size_of::<T>() {
         true => Ok(()),
         false => {
             Err(error!(InvalidInput, "{} is not as large as {dtype:?}", std::any::type_name::<T>()))
