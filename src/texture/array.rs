@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::Texel;
+use super::{Texel, limits};
 use crate::context::Owned;
 use crate::driver::{Raw, call};
 use crate::error::error;
@@ -39,6 +39,7 @@ pub struct Array<T> {
 
 impl Context {
     /// An array of `[width]`, `[width, height]` or `[width, height, depth]` elements, whose values are unspecified.
+    /// A shape beyond the device's limits is an error that gives the limits.
     #[doc(alias = "cuArrayCreate", alias = "cuArray3DCreate")]
     pub fn alloc_array<T: Texel>(&self, shape: &[usize]) -> Result<Array<T>> {
         if !(1..=3).contains(&shape.len()) || shape.contains(&0) {
@@ -48,6 +49,7 @@ impl Context {
             ));
         }
         let bytes = byte_count::<T>(shape.iter().fold(1, |len, &size| size.saturating_mul(len)))?;
+        limits::check_array(self.device(), shape)?;
         let size = |axis: usize| shape.get(axis).copied().unwrap_or(0);
         let description = CUDA_ARRAY3D_DESCRIPTOR {
             Width: size(0),

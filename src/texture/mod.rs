@@ -1,6 +1,7 @@
 //! Arrays, and the textures and surfaces through which kernels reach them.
 
 mod array;
+mod limits;
 mod object;
 mod sampling;
 mod texel;

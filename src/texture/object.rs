@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Array, Texel, TextureOptions};
+use super::{Array, Texel, TextureOptions, limits};
 use crate::context::{ContextCore, Destroy, Owned};
 use crate::driver::release::release;
 use crate::driver::{call, out};
@@ -143,7 +143,8 @@ impl<T: Texel> Array<T> {
 
 impl Context {
     /// A texture that reads `buffer` by index, through `tex1Dfetch`. A view must start at a multiple of
-    /// [`DeviceAttribute::TEXTURE_ALIGNMENT`] bytes.
+    /// [`DeviceAttribute::TEXTURE_ALIGNMENT`] bytes. More elements than the device allows are an error
+    /// that gives the limit.
     pub fn create_texture<T: Texel>(&self, buffer: &impl AsView<T>) -> Result<Texture> {
         let (memory, alignment) = (
             buffer.as_view().access(false),
@@ -157,6 +158,7 @@ impl Context {
                 "a texture needs some elements, at an address that is a multiple of {alignment}"
             ));
         }
+        limits::check_linear::<T>(self, memory.bytes() / size_of::<T>())?;
         memory.allocation.check_reachable(self.core(), "the buffer")?;
         let mut resource = CUDA_RESOURCE_DESC {
             resType: CUresourcetype::CU_RESOURCE_TYPE_LINEAR,

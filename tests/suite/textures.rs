@@ -63,6 +63,8 @@ fn a_texture_over_a_buffer_follows_its_writes_and_keeps_it() {
     with_features(|gpu| {
         let (mut pixels, mut out) = (gpu.a.zeros::<[u8; 4]>(300)?, gpu.a.zeros::<[u8; 4]>(1)?);
         fails(gpu.ctx.create_texture(&pixels.slice(1..)), ErrorKind::InvalidInput, &["multiple"]);
+        let too_long = gpu.ctx.create_texture(&gpu.a.alloc::<u8>((1 << 31) + 1)?);
+        fails(too_long, ErrorKind::InvalidInput, &["2147483649 elements", "limit for a texture"]);
         let texture = gpu.ctx.create_texture(&pixels)?;
         Gpu::open(0)?.stall(&gpu.a)?;
         gpu.a.fill(&mut pixels.slice_mut(299..), [1, 2, 3, 4])?;
@@ -166,6 +168,18 @@ fn each_can_be_dropped_during_a_capture() {
             let array = gpu.ctx.alloc_array::<f32>(&[8, 8])?;
             Ok((array.create_texture(&TextureOptions::new())?, array.create_surface()?, array))
         })
+    });
+}
+
+#[test]
+fn a_side_that_the_driver_would_cut_to_32_bits_is_refused_with_the_limit() {
+    anywhere(|gpu| {
+        let huge = (1 << 32) + 4;
+        for shape in [&[huge][..], &[huge, 2], &[2, huge], &[2, 2, huge]] {
+            let words = [&format!("{shape:?}"), "the limit is ["];
+            fails(gpu.ctx.alloc_array::<u8>(shape), ErrorKind::InvalidInput, &words);
+        }
+        Ok(())
     });
 }
 
