@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::path::{Path, PathBuf};
 
 use super::NVRTC_VARIABLE;
+use crate::Version;
 
 /// Newest first.
 const NAMES: [&str; 2] = if cfg!(windows) {
@@ -66,7 +67,31 @@ pub(super) fn candidates() -> Vec<PathBuf> {
     // An empty entry in a search path must not load code from the current folder.
     let files =
         dirs.filter(|dir| dir.is_absolute()).flat_map(|dir| NAMES.map(|name| dir.join(name)));
-    files.filter(|file| file.is_file()).chain(NAMES.map(PathBuf::from)).collect()
+    let mut found: Vec<_> =
+        files.filter(|file| file.is_file()).chain(NAMES.map(PathBuf::from)).collect();
+    // Asking for the version loads the driver, which a program may still want to choose. So ask only
+    // if the answer can matter.
+    let is_installed = |path: &PathBuf| path.is_absolute() || system_finds(path);
+    if !is_nvrtc_12(&found[0]) && found.iter().filter(|path| is_nvrtc_12(path)).any(is_installed) {
+        order_for_driver(&mut found, crate::driver_version().ok());
+    }
+    found
+}
+
+fn is_nvrtc_12(path: &Path) -> bool {
+    path.ends_with(NAMES[1])
+}
+
+fn system_finds(name: &Path) -> bool {
+    // SAFETY: the file is NVRTC's and is trusted as such, and nothing of it is used.
+    unsafe { libloading::Library::new(name) }.is_ok()
+}
+
+/// A driver loads neither the PTX nor the cubins of a later major version.
+fn order_for_driver(candidates: &mut [PathBuf], driver: Option<Version>) {
+    if driver.is_some_and(|driver| driver.major() <= 12) {
+        candidates.sort_by_key(|path| !is_nvrtc_12(path));
+    }
 }
 
 /// The file that `function` was loaded from, which the system's search does not tell.
@@ -110,4 +135,23 @@ pub(super) fn include_dirs_beside(library: &Path) -> Vec<PathBuf> {
     });
     let found = dirs.filter(|dir| dir.join("cuda_fp16.h").is_file()).take(1);
     found.flat_map(|dir| [dir.join("cccl"), dir]).filter(|dir| dir.is_dir()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cuda_12_driver_gets_nvrtc_12_from_the_best_place_that_has_it() {
+        let [toolkit, wheel] = ["toolkit", "wheel"].map(Path::new);
+        let found =
+            [toolkit.join(NAMES[0]), wheel.join(NAMES[1]), NAMES[0].into(), NAMES[1].into()];
+        let ordered = |driver| {
+            let mut candidates = found.clone();
+            order_for_driver(&mut candidates, driver);
+            candidates
+        };
+        assert_eq!(ordered(Some(Version::new(12, 8))), [1, 3, 0, 2].map(|at| found[at].clone()));
+        assert_eq!([ordered(Some(Version::new(13, 0))), ordered(None)], [found.clone(), found]);
+    }
 }

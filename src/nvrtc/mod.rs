@@ -7,6 +7,8 @@
 //! 2. NVIDIA's wheels in `VIRTUAL_ENV`, `CONDA_PREFIX` or `PYTHONPATH`;
 //! 3. `/usr/local/cuda`, `/opt/cuda`, and the user's and the system's Python packages;
 //! 4. the system's own search for libraries.
+//!
+//! A CUDA 12 driver cannot load what NVRTC 13 makes. With such a driver, NVRTC 12 in any of these places comes first.
 
 mod cache;
 mod find;
