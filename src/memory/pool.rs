@@ -94,8 +94,10 @@ impl PoolOptions {
         self
     }
 
-    /// An allocation that needs it to hold more than `bytes` runs out of memory. The driver rounds that up,
-    /// and must be for CUDA 12.2.
+    /// An allocation that needs it to hold more than `bytes` runs out of memory. The driver rounds the
+    /// limit up. Needs CUDA 12.2.
+    ///
+    /// A limit of all the device's memory or more, such as `usize::MAX`, means no limit.
     pub fn limit(mut self, bytes: usize) -> Self {
         self.limit = Some(bytes);
         self
@@ -275,10 +277,15 @@ impl Context {
     pub fn create_pool(&self, options: &PoolOptions) -> Result<MemoryPool> {
         if !self.has_pools() {
             return Err(error!(Unsupported, "the device has no memory pools"));
-        } else if options.limit.is_some() {
+        }
+        // With a huge limit, the driver reports that it is out of memory.
+        let device_bytes = self.device().total_memory()?;
+        let limit = options.limit.filter(|&bytes| bytes < device_bytes);
+        if limit.is_some() {
             driver::require(Version::new(12, 2), "a pool's limit")?;
         }
-        let pool = Pool::create(self.core(), options, Some(Grants::default()));
+        let options = PoolOptions { limit, ..*options };
+        let pool = Pool::create(self.core(), &options, Some(Grants::default()));
         Ok(MemoryPool {
             pool: Arc::new(pool.map_err(|error| error.doing("cannot create the pool"))?),
             context: self.clone(),

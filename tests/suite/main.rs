@@ -36,6 +36,7 @@ mod old_drivers;
 mod ordering;
 mod parallelize;
 mod pinned;
+mod pool_limits;
 mod pools;
 #[cfg(unix)]
 mod processes;
