@@ -13,13 +13,21 @@ use crate::output::{self, table, visible};
 
 pub fn run(out: &mut impl Write, file: &Path, as_json: bool) -> Result<()> {
     let image = ImageInfo::parse_file(file)?;
-    let (kernels, globals) = (image.kernels()?, image.globals()?);
+    // The targets of code that cannot be listed, such as LTO IR, are still worth printing.
+    let is_other = |variant: &&ImageVariant| variant.format() == ImageFormat::Other;
+    let others = || image.variants().iter().filter(is_other);
+    let warning = others().find_map(|variant| variant.kernels().err()).map(|why| why.to_string());
+    let (kernels, globals) = match others().count() == image.variants().len() {
+        true => (Vec::new(), Vec::new()),
+        false => (image.kernels()?, image.globals()?),
+    };
     if as_json {
         let report = json!({
             "format": format_name(image.format()),
             "targets": Value::from_iter(image.variants().iter().map(variant_json)),
             "kernels": Value::from_iter(kernels.iter().map(kernel_json)),
             "globals": Value::from_iter(globals.iter().map(global_json)),
+            "warning": warning,
         });
         return Ok(output::json(out, &report)?);
     }
@@ -29,7 +37,9 @@ pub fn run(out: &mut impl Write, file: &Path, as_json: bool) -> Result<()> {
         let packing = if variant.is_compressed() { ", compressed" } else { "" };
         writeln!(out, "  {}{packing}", visible(&variant.to_string()))?;
     }
-    if kernels.is_empty() {
+    if let Some(warning) = warning {
+        writeln!(out, "\nWarning: {warning}")?;
+    } else if kernels.is_empty() {
         writeln!(out, "\nNo kernels")?;
     }
     kernels.iter().try_for_each(|kernel| print_kernel(out, kernel))?;

@@ -80,6 +80,25 @@ fn inspect_prints_the_same_json_parameters_for_every_form() {
 }
 
 #[test]
+fn inspect_says_why_the_kernels_of_lto_ir_are_not_listed() {
+    const LTO_IR: u8 = 8;
+    let plain = include_bytes!("../../kernels/images.fatbin");
+    let (dir, mut lto) = (tempfile::tempdir().unwrap(), plain.to_vec());
+    let first_payload = u32::from_le_bytes(lto[24..28].try_into().unwrap()) as usize;
+    (lto[16], lto[16 + 64 + first_payload]) = (LTO_IR, LTO_IR);
+    let path = dir.path().join("lto.fatbin");
+    for (image, kernels) in [(lto.clone(), 0), ([&lto[..], plain].concat(), 3)] {
+        std::fs::write(&path, image).unwrap();
+        let (succeeded, table, _) = run(&["inspect", path.to_str().unwrap()]);
+        assert!(succeeded && table.contains("LTO IR") && !table.contains("No kernels"), "{table}");
+        let json = run(&["inspect", "--json", path.to_str().unwrap()]).1;
+        let report: Value = serde_json::from_str(&json).unwrap();
+        assert_eq!(report["kernels"].as_array().unwrap().len(), kernels);
+        assert!(report["warning"].as_str().unwrap().contains("nvcc -dlink"));
+    }
+}
+
+#[test]
 fn names_from_a_file_stay_text() {
     let dir = tempfile::tempdir().unwrap();
     let (mut cubin, name) =

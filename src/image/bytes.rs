@@ -1,7 +1,9 @@
 //! Bounds-checked reading of a binary image.
 
-use crate::Result;
+use std::fmt::Display;
+
 use crate::error::error;
+use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
 pub(super) struct Bytes<'a> {
@@ -16,13 +18,23 @@ impl Bytes<'_> {
         let data =
             start.checked_add(len).and_then(|end| self.data.get(start as usize..end as usize));
         data.map(|data| Self { data, ..self }).ok_or_else(|| {
-            let (format, available) = (self.format, self.data.len());
-            error!(
-                InvalidImage,
-                "the {format} is cut short or damaged: {what} needs {len} bytes at offset {start}, \
-                 of {available} in all"
-            )
+            self.cut_short(format_args!(
+                "{what} needs {len} bytes at offset {start}, of {} in all",
+                self.data.len()
+            ))
         })
+    }
+
+    /// The `count` records of `width` bytes each at `start`, which make up `what`.
+    pub fn records(
+        self,
+        start: u64,
+        count: u64,
+        width: u64,
+        what: &str,
+    ) -> Result<impl Iterator<Item = Self>> {
+        let table = self.part(start, count.saturating_mul(width), what)?;
+        Ok(table.data.chunks(width as usize).map(move |data| Self { data, ..self }))
     }
 
     /// The little-endian integer of `width` bytes at `start`.
@@ -33,5 +45,13 @@ impl Bytes<'_> {
 
     pub fn len(self) -> u64 {
         self.data.len() as u64
+    }
+
+    pub fn cut_short(self, why: impl Display) -> Error {
+        error!(InvalidImage, "the {} is cut short or damaged: {why}", self.format)
+    }
+
+    pub fn damaged(self, why: impl Display) -> Error {
+        error!(InvalidImage, "the {} is damaged: {why}", self.format)
     }
 }

@@ -4,46 +4,118 @@ use super::bytes::Bytes;
 use super::symbols::Symbols;
 use super::unpack::{Budget, Codec, unpack};
 use super::{ImageFormat, ImageVariant, cubin, ptx};
-use crate::Result;
 use crate::error::error;
+use crate::{ErrorKind, Result};
 
 pub(super) const MAGIC: &[u8] = &0xBA55_ED50_u32.to_le_bytes();
 pub(super) const WRAPPER_MAGIC: &[u8] = &0x4662_43B1_u32.to_le_bytes();
 const ENTRY_HEADER_BYTES: u64 = 64;
+/// Where an entry's header has the offset of a record, which in turn locates the compiler's options.
+const OPTIONS_FIELD: u64 = 20;
+/// Where it has the key that its payload is scrambled with, or else 8 zeros.
+const KEY_FIELD: u64 = 48;
+const LACKS_OPTIONS: &str = "a PTX entry has no record of its options";
 
 struct Entry<'a> {
+    /// Of its header, in the fatbin's body.
+    offset: u64,
+    has_options: bool,
     format: ImageFormat,
     architecture: u64,
     payload: &'a [u8],
     /// How it is compressed, if in a known way, and its full size.
     packing: Option<(Option<Codec>, usize)>,
+    /// Whether the payload is scrambled with a key, so that only NVIDIA's tools can read it.
+    is_scrambled: bool,
 }
 
-/// Also returns the fatbin without whatever follows it.
-pub(super) fn read(data: &[u8], budget: Budget) -> Result<(Vec<ImageVariant>, &[u8])> {
+/// The fatbins at the start of `data`. A linker joins them end to end, with zeros between them.
+pub(super) fn split(mut data: &[u8]) -> impl Iterator<Item = Result<&[u8]>> {
+    std::iter::from_fn(move || {
+        let rest = std::mem::take(&mut data);
+        let start = rest.iter().position(|&byte| byte != 0)?;
+        let rest = Some(&rest[start..]).filter(|rest| rest.starts_with(MAGIC))?;
+        Some(body(rest).map(|(_, len)| {
+            data = &rest[len..];
+            &rest[..len]
+        }))
+    })
+}
+
+/// The entries of the fatbin at the start of `data`, and its whole length.
+fn body(data: &[u8]) -> Result<(Bytes<'_>, usize)> {
     let file = Bytes { data, format: "fatbin" };
     let header = file.part(0, 16, "its header")?;
     let header_bytes = header.number(6, 2)?;
     let body = file.part(header_bytes, header.number(8, 8)?, "its body")?;
-    if header_bytes < header.len() || body.len() == 0 {
-        return Err(error!(InvalidImage, "the fatbin is damaged or holds no code"));
+    if header_bytes < header.len() {
+        return Err(file.damaged(format_args!("it has a {header_bytes}-byte header")));
     }
-    let entries = entries(body)?;
+    Ok((body, (header_bytes + body.len()) as usize))
+}
+
+/// The variants of every fatbin that is joined in `data`.
+pub(super) fn read_joined(data: &[u8], budget: &mut Budget) -> Result<Vec<ImageVariant>> {
+    let mut variants = Vec::new();
+    for (index, fatbin) in split(data).enumerate() {
+        let read = fatbin.and_then(|fatbin| read(fatbin, budget));
+        variants.extend(read.map_err(|error| match index {
+            0 => error,
+            _ => error.doing(format_args!("joined fatbin {index} (counted from 0)")),
+        })?);
+    }
+    Ok(variants)
+}
+
+fn read(fatbin: &[u8], budget: &mut Budget) -> Result<Vec<ImageVariant>> {
+    let entries = entries(body(fatbin)?.0)?;
     let total = entries
         .iter()
         .filter_map(|entry| entry.packing)
         .fold(0usize, |sum, (_, len)| sum.saturating_add(len));
-    let may_unpack = match budget {
-        Budget::Refusing(limit) if total > limit => {
-            return Err(error!(
-                InvalidImage,
-                "the fatbin decompresses to {total} bytes, and the limit is {limit}"
-            ));
+    let may_unpack = budget.spend(total)?;
+    let mut variants: Vec<_> =
+        entries.iter().map(|entry| entry.read(may_unpack)).collect::<Result<_>>()?;
+    if variants.iter().all(|variant| variant.format == ImageFormat::Other) {
+        let unlisted = error!(
+            Unsupported,
+            "a fatbin holds only LTO IR or other code that is neither PTX nor a cubin, so its kernels \
+             and variables cannot be listed: device-link it with `nvcc -dlink -dlto`, or also compile \
+             it to PTX or a cubin"
+        );
+        variants.iter_mut().for_each(|variant| variant.symbols = Err(unlisted.clone()));
+    }
+    Ok(variants)
+}
+
+/// Points each PTX entry that has no record of options to zeros, which mean an empty record. NVIDIA's linker
+/// follows that offset even if it is zero, and crashes.
+pub(super) fn supply_missing_options(fatbin: &mut [u8]) -> Result<()> {
+    let (body, len) = body(fatbin)?;
+    let body_start = len - body.data.len();
+    let mut fields = Vec::new();
+    for entry in entries(body)?.iter().filter(|entry| entry.lacks_options()) {
+        if entry.is_scrambled {
+            return Err(body.damaged(LACKS_OPTIONS));
         }
-        Budget::Refusing(limit) | Budget::Skipping(limit) => total <= limit,
-    };
-    let variants = entries.iter().map(|entry| entry.read(may_unpack)).collect::<Result<_>>()?;
-    Ok((variants, &data[..(header_bytes + body.len()) as usize]))
+        fields.push(body_start + (entry.offset + OPTIONS_FIELD) as usize);
+    }
+    for field in fields {
+        fatbin[field..field + 4].copy_from_slice(&(KEY_FIELD as u32).to_le_bytes());
+    }
+    Ok(())
+}
+
+/// Checks joined fatbins that the driver will get unchanged.
+pub(super) fn check_embedded(data: &[u8], budget: &mut Budget) -> Result<()> {
+    read_joined(data, budget)?;
+    for fatbin in split(data) {
+        let (body, _) = body(fatbin?)?;
+        if entries(body)?.iter().any(Entry::lacks_options) {
+            return Err(body.damaged(LACKS_OPTIONS));
+        }
+    }
+    Ok(())
 }
 
 fn entries(body: Bytes<'_>) -> Result<Vec<Entry<'_>>> {
@@ -58,6 +130,7 @@ fn entries(body: Bytes<'_>) -> Result<Vec<Entry<'_>>> {
             ));
         }
         let payload = body.part(at + header_bytes, header.number(8, 8)?, "an entry")?;
+        check_texts(body.part(at, body.len() - at, "")?)?;
         let packed = payload.part(0, packed_bytes, "a compressed entry")?;
         let codec = match header.number(40, 8)? {
             flags if flags & 0x2000 != 0 => Some(Codec::Lz4),
@@ -67,6 +140,8 @@ fn entries(body: Bytes<'_>) -> Result<Vec<Entry<'_>>> {
         let packing = (codec.is_some() || packed_bytes > 0)
             .then_some((codec, header.number(56, 8)? as usize));
         entries.push(Entry {
+            offset: at,
+            has_options: header.number(OPTIONS_FIELD, 4)? != 0,
             format: match header.number(0, 2)? {
                 1 => ImageFormat::Ptx,
                 2 => ImageFormat::Cubin,
@@ -75,25 +150,48 @@ fn entries(body: Bytes<'_>) -> Result<Vec<Entry<'_>>> {
             architecture: header.number(28, 4)?,
             payload: if packing.is_some() { packed.data } else { payload.data },
             packing,
+            is_scrambled: header.number(KEY_FIELD, 8)? != 0,
         });
         at += header_bytes + payload.len();
     }
     Ok(entries)
 }
 
+/// An entry's header points to the name of its source and to the compiler's options, by offsets from its start.
+fn check_texts(entry: Bytes<'_>) -> Result<()> {
+    let text = |at, what| entry.part(entry.number(at, 4)?, entry.number(at + 4, 4)?, what);
+    text(32, "an entry's name")?;
+    match entry.number(OPTIONS_FIELD, 4)? {
+        0 => Ok(()),
+        options => text(options, "an entry's options").map(drop),
+    }
+}
+
 impl Entry<'_> {
+    fn lacks_options(&self) -> bool {
+        self.format == ImageFormat::Ptx && !self.has_options
+    }
+
+    /// Damage that the driver may not survive is an error. Other damage is left in the variant.
     fn read(&self, may_unpack: bool) -> Result<ImageVariant> {
         let read_plain = |data: &[u8]| match self.format {
-            ImageFormat::Ptx => Ok(ptx::read(&String::from_utf8_lossy(data))),
+            ImageFormat::Ptx => ptx::read(&String::from_utf8_lossy(data)),
             _ => cubin::read(data),
         };
         let outcome = match self.packing {
             _ if self.format == ImageFormat::Other => Ok(Symbols::default()),
             None => return read_plain(self.payload),
             Some((Some(codec), len)) if may_unpack => {
-                match unpack(codec, self.payload, len).and_then(|data| read_plain(&data)) {
+                let unpacked = unpack(codec, self.payload, len);
+                // A zstd decoder checks its own bounds, and may accept frames that ours does not.
+                let is_left_to_driver =
+                    self.is_scrambled || (unpacked.is_err() && matches!(codec, Codec::Zstd));
+                match unpacked.and_then(|data| read_plain(&data)) {
                     Ok(variant) => return Ok(ImageVariant { is_compressed: true, ..variant }),
-                    Err(error) => Err(error),
+                    Err(error) if is_left_to_driver || error.kind() == ErrorKind::Unsupported => {
+                        Err(error)
+                    }
+                    Err(error) => return Err(error),
                 }
             }
             Some((Some(_), _)) => {
@@ -110,5 +208,27 @@ impl Entry<'_> {
             is_compressed: self.packing.is_some(),
             symbols: outcome,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ptx_entry_with_no_options_gets_an_empty_record() {
+        let whole = include_bytes!("../../kernels/images.fatbin");
+        let word = |bytes: &[u8], at: usize| {
+            bytemuck::pod_read_unaligned::<u32>(&bytes[at..at + 4]) as usize
+        };
+        let ptx_entry = 16 + 64 + word(whole, 24);
+        let mut image = whole.to_vec();
+        supply_missing_options(&mut image).unwrap();
+        assert_eq!(image, whole);
+
+        image[ptx_entry + 20..][..4].fill(0);
+        supply_missing_options(&mut image).unwrap();
+        let record = ptx_entry + word(&image, ptx_entry + 20);
+        assert_eq!(image[record..record + 8], [0; 8]);
     }
 }

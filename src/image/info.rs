@@ -8,9 +8,9 @@ use std::path::Path;
 
 use super::symbols::Symbols;
 use super::unpack::Budget;
-use super::{GlobalInfo, KernelInfo, cubin, fatbin, ptx, text};
+use super::{GlobalInfo, KernelInfo, LaunchBounds, archive, cubin, elf, fatbin, ptx, text};
 use crate::error::error;
-use crate::{ErrorKind, Param, Result, Version};
+use crate::{Error, ErrorKind, Param, Result, Version};
 
 /// The kernels and variables in PTX, a cubin or a fatbin, read with no driver and no GPU.
 ///
@@ -25,6 +25,8 @@ use crate::{ErrorKind, Param, Result, Version};
 pub struct ImageInfo {
     format: ImageFormat,
     variants: Vec<ImageVariant>,
+    /// Of a library's image: how many fatbins were joined to the one that was loaded.
+    pub(super) fatbins_left_out: usize,
 }
 
 /// The form of an image, or of a variant in one.
@@ -62,7 +64,8 @@ impl ImageInfo {
 
     /// Reads an image. One that is damaged or beyond the limits is an error that says why.
     ///
-    /// PTX may be UTF-8 or UTF-16, with any line ends. Its instructions are not checked.
+    /// PTX may be UTF-8 or UTF-16, with any line ends. Its instructions are not checked. Fatbins that are
+    /// joined end to end, as in a program's `.nv_fatbin` section, are read as one.
     pub fn parse(image: impl AsRef<[u8]>) -> Result<Self> {
         let (info, _) = Self::read(image.as_ref(), Budget::Refusing(Self::MAX_DECOMPRESSED_BYTES))?;
         let mut errors = info.variants.iter().filter_map(|variant| variant.symbols.as_ref().err());
@@ -80,30 +83,76 @@ impl ImageInfo {
 
     /// Also gives the image as the driver wants it. Damage that the driver is sure to survive is left
     /// in the variants, since its compiler says more.
-    pub(super) fn read(image: &[u8], budget: Budget) -> Result<(Self, Cow<'_, [u8]>)> {
+    pub(super) fn read(image: &[u8], mut budget: Budget) -> Result<(Self, Cow<'_, [u8]>)> {
         check_size(image.len() as u64)?;
-        let (format, variants, checked) = if image.starts_with(cubin::MAGIC) {
+        let (format, variants, checked) = if image.starts_with(elf::MAGIC) {
             (ImageFormat::Cubin, vec![cubin::read(image)?], image.into())
         } else if image.starts_with(fatbin::MAGIC) {
-            let (variants, whole) = fatbin::read(image, budget)?;
-            (ImageFormat::Fatbin, variants, whole.into())
+            let variants = fatbin::read_joined(image, &mut budget)?;
+            if variants.is_empty() {
+                return Err(error!(InvalidImage, "the fatbin is damaged or holds no code"));
+            }
+            (ImageFormat::Fatbin, variants, image.into())
+        } else if image.starts_with(archive::MAGIC) {
+            return Err(error!(
+                InvalidImage,
+                "this is a static library, not PTX, a cubin or a fatbin: pass it to link_library, \
+                 or extract its kernels with cuobjdump"
+            ));
         } else if image.starts_with(fatbin::WRAPPER_MAGIC) {
             return Err(error!(
                 InvalidImage,
                 "this is a fatbin wrapper, which holds only pointers: pass the fatbin that it points to"
             ));
         } else {
-            let text = text::normalize(image)?;
-            (ImageFormat::Ptx, vec![ptx::read(&text)], text.into_bytes().into())
+            let mut text = text::normalize(image)?;
+            let variant = ptx::read(&text)?;
+            text.truncate(text.find('\0').unwrap_or(text.len()));
+            (ImageFormat::Ptx, vec![variant], text.into_bytes().into())
         };
-        Ok((Self { format, variants }, checked))
+        Ok((Self { format, variants, fatbins_left_out: 0 }, checked))
     }
 
     /// What linking `inputs` gives, as far as they tell.
-    pub(crate) fn linked(inputs: Vec<Self>, output: Self) -> Self {
-        let variants =
-            output.variants.into_iter().chain(inputs.into_iter().flat_map(|input| input.variants));
-        Self { format: output.format, variants: variants.collect() }
+    pub(crate) fn linked(inputs: Vec<Self>, mut output: Self) -> Self {
+        for input in inputs {
+            output.variants.extend(input.variants);
+            output.fatbins_left_out += input.fatbins_left_out;
+        }
+        output
+    }
+
+    /// Adds to an error about missing code that the code may be in a fatbin that was not loaded.
+    pub(crate) fn explain_left_out(&self, error: Error) -> Error {
+        match self.fatbins_left_out {
+            0 => error,
+            count => error.doing(format_args!(
+                "the image has fatbins joined end to end, and the driver takes only the first and \
+                 leaves out {count} more, so pass each fatbin by itself"
+            )),
+        }
+    }
+
+    /// What the kernel declares in the variant that is nearest to a GPU of this architecture, such as 90.
+    pub(crate) fn launch_bounds(&self, kernel: &str, architecture: u32) -> Option<LaunchBounds> {
+        let candidates = self.variants.iter().filter_map(|variant| {
+            let found = variant.kernels().ok()?.iter().find(|other| other.name() == kernel)?;
+            let target: u32 =
+                variant.target.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok()?;
+            // The driver prefers a cubin, and a cubin runs only within its major version.
+            let is_cubin = variant.format == ImageFormat::Cubin;
+            let can_run = target <= architecture && (!is_cubin || target / 10 == architecture / 10);
+            can_run.then_some(((is_cubin, target), found.bounds))
+        });
+        candidates.max_by_key(|&(rank, _)| rank).map(|(_, bounds)| bounds)
+    }
+
+    /// The variants whose symbols make up the image's. Code of another format counts only if there is
+    /// nothing else.
+    fn listed_variants(&self) -> impl Iterator<Item = &ImageVariant> {
+        let is_other = |variant: &ImageVariant| variant.format == ImageFormat::Other;
+        let has_nothing_else = self.variants.iter().all(is_other);
+        self.variants.iter().filter(move |variant| has_nothing_else || !is_other(variant))
     }
 
     /// Whether it is PTX, a cubin or a fatbin.
@@ -119,9 +168,10 @@ impl ImageInfo {
     /// The kernels of all variants, in order. One that several variants have is listed once, unless
     /// its parameters differ in size. An offset that they do not agree on is not exact.
     ///
-    /// A compressed variant needs the feature `decompress`.
+    /// A compressed variant needs the feature `decompress`. An image with nothing but LTO IR is an error,
+    /// since its kernels are not known until it is linked.
     pub fn kernels(&self) -> Result<Vec<KernelInfo>> {
-        self.variants.iter().try_for_each(|variant| variant.kernels().map(drop))?;
+        self.listed_variants().try_for_each(|variant| variant.kernels().map(drop))?;
         Ok(self.readable_kernels())
     }
 
@@ -142,7 +192,7 @@ impl ImageInfo {
 
     /// The variables of all variants, in order and each once. It fails as [`kernels`](Self::kernels) does.
     pub fn globals(&self) -> Result<Vec<GlobalInfo>> {
-        let all = self.variants.iter().map(ImageVariant::globals).collect::<Result<Vec<_>>>()?;
+        let all = self.listed_variants().map(ImageVariant::globals).collect::<Result<Vec<_>>>()?;
         let mut seen = std::collections::HashSet::new();
         Ok(all.into_iter().flatten().filter(|&global| seen.insert(global)).cloned().collect())
     }
@@ -169,7 +219,8 @@ impl ImageVariant {
         self.is_compressed
     }
 
-    /// Its kernels, in order. If it is compressed, this needs the feature `decompress`.
+    /// Its kernels, in order. If it is compressed, this needs the feature `decompress`. For a variant of
+    /// [another format](ImageFormat::Other), the list is empty, or an error if its fatbin has no PTX or cubin.
     pub fn kernels(&self) -> Result<&[KernelInfo]> {
         self.symbols.as_ref().map(|symbols| &symbols.kernels[..]).map_err(Clone::clone)
     }

@@ -2,20 +2,54 @@
 
 use std::ffi::c_void;
 
-use super::ImageInfo;
 use super::unpack::Budget;
+use super::{ImageFormat, ImageInfo, archive, fatbin};
 use crate::{Result, Version};
 
 /// Decompressing more than this would slow a load down, for the check of floats against integers alone.
 const WORTH_DECOMPRESSING: usize = 16 << 20;
 
-/// An aligned and NUL-terminated copy of an image.
+/// More than any header that a reader might look for after the last one.
+const PADDING_BYTES: usize = 256;
+
+/// An aligned copy of an image, with zeros after it.
 ///
-/// The driver is given no length, and crashes on an image that is cut short. So this has been checked
-/// to lie within its slice.
-pub(crate) struct Loadable {
+/// The driver crashes on an image that is cut short, even where it is given a length. So the image
+/// has been checked to lie within its slice.
+pub(crate) struct Padded {
     words: Vec<u128>,
     len: usize,
+}
+
+impl Padded {
+    fn new(checked: &[u8]) -> Self {
+        let mut words = vec![0u128; (checked.len() + PADDING_BYTES).div_ceil(size_of::<u128>())];
+        bytemuck::cast_slice_mut(&mut words)[..checked.len()].copy_from_slice(checked);
+        Self { words, len: checked.len() }
+    }
+
+    /// None if `input` is not a static library.
+    pub fn static_library(input: &[u8]) -> Result<Option<Self>> {
+        if !input.starts_with(archive::MAGIC) {
+            return Ok(None);
+        }
+        archive::check(input, Budget::Skipping(WORTH_DECOMPRESSING))?;
+        Ok(Some(Self::new(input)))
+    }
+
+    pub fn as_ptr(&self) -> *const c_void {
+        self.words.as_ptr().cast()
+    }
+
+    /// Without the zeros.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+}
+
+/// PTX, a cubin or one fatbin.
+pub(crate) struct Loadable {
+    pub bytes: Padded,
     pub info: ImageInfo,
 }
 
@@ -27,18 +61,20 @@ impl Loadable {
         } else {
             ImageInfo::MAX_DECOMPRESSED_BYTES
         };
-        let (info, checked) = ImageInfo::read(image, Budget::Skipping(budget))?;
-        let mut words = vec![0u128; checked.len() / size_of::<u128>() + 1];
-        bytemuck::cast_slice_mut(&mut words)[..checked.len()].copy_from_slice(&checked);
-        Ok(Self { words, len: checked.len(), info })
-    }
-
-    pub fn as_ptr(&self) -> *const c_void {
-        self.words.as_ptr().cast()
-    }
-
-    /// Without the NUL.
-    pub fn len(&self) -> usize {
-        self.len
+        // The driver reads only the first of several joined fatbins.
+        let (image, fatbins_left_out) = match image.starts_with(fatbin::MAGIC) {
+            true => {
+                let mut fatbins = fatbin::split(image);
+                (fatbins.next().unwrap_or(Ok(image))?, fatbins.count())
+            }
+            false => (image, 0),
+        };
+        let (mut info, checked) = ImageInfo::read(image, Budget::Skipping(budget))?;
+        info.fatbins_left_out = fatbins_left_out;
+        let mut bytes = Padded::new(&checked);
+        if info.format() == ImageFormat::Fatbin {
+            fatbin::supply_missing_options(bytemuck::cast_slice_mut(&mut bytes.words))?;
+        }
+        Ok(Self { bytes, info })
     }
 }

@@ -1,13 +1,16 @@
 //! Reading PTX, cubins and fatbins, with no driver.
 
+mod archive;
 mod bytes;
 mod cubin;
 #[cfg(feature = "demangle")]
 mod demangle;
+mod elf;
 mod fatbin;
 mod info;
 mod loadable;
 mod ptx;
+mod ptx_variables;
 mod symbols;
 mod text;
 mod tokens;
@@ -17,5 +20,6 @@ mod unpack;
 pub(crate) use self::demangle::demangle;
 pub(crate) use self::info::read_file;
 pub use self::info::{ImageFormat, ImageInfo, ImageVariant};
-pub(crate) use self::loadable::Loadable;
+pub(crate) use self::loadable::{Loadable, Padded};
+pub(crate) use self::symbols::LaunchBounds;
 pub use self::symbols::{GlobalInfo, GlobalKind, KernelInfo};

@@ -1,33 +1,51 @@
 //! The kernel signatures and variables in PTX. Instructions are left for the compiler to judge.
 
-use super::symbols::Symbols;
-use super::tokens::Tokens;
-use super::{GlobalInfo, GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo};
+use super::ptx_variables::{Variables, scalar, vector_lanes};
+use super::symbols::{LaunchBounds, Symbols};
+use super::tokens::{Tokens, is_name, number};
+use super::{GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo};
 use crate::error::error;
 use crate::{Error, Param, ParamKind, Result, Version};
 
 /// A parameter's alignment applies to its address, which is a multiple of this at offset zero on every GPU.
 const SURE_ALIGNMENT: usize = 16;
 
+/// Directives outside a function whose statement goes on to a `;` or a body.
+const STATEMENT_STARTS: [&str; 7] =
+    [".visible", ".weak", ".extern", ".common", ".shared", ".alias", ".pragma"];
+
 struct Reader<'a> {
     text: &'a str,
     tokens: Tokens<'a>,
     version: Option<Version>,
     target: Option<&'a str>,
+    is_cut_short: bool,
 }
 
-pub(super) fn read(text: &str) -> ImageVariant {
-    let text = text.split('\0').next().unwrap_or_default();
-    let mut reader = Reader { text, tokens: Tokens::new(text), version: None, target: None };
+/// Reads up to the first NUL, as the driver does. A NUL that would lose code is an error, and other
+/// damage is left in the variant.
+pub(super) fn read(text: &str) -> Result<ImageVariant> {
+    let (text, after_nul) = text.split_once('\0').unwrap_or((text, ""));
+    let tokens = Tokens::new(text);
+    let mut reader = Reader { text, tokens, version: None, target: None, is_cut_short: false };
     let symbols = reader.header().and_then(|()| reader.items());
-    let target = reader.target.unwrap_or("an unknown target").to_owned();
-    ImageVariant {
+
+    let is_the_end = after_nul.trim_matches(|c: char| c == '\0' || c.is_whitespace()).is_empty();
+    if !is_the_end && (reader.is_cut_short || has_definitions(after_nul)) {
+        return Err(error!(
+            InvalidImage,
+            "the PTX has a NUL byte at line {}, and the driver would ignore the code after it: \
+             remove the NUL, or load each module by itself",
+            text.matches('\n').count() + 1
+        ));
+    }
+    Ok(ImageVariant {
         format: ImageFormat::Ptx,
-        target,
+        target: reader.target.unwrap_or("an unknown target").to_owned(),
         ptx_version: reader.version,
         is_compressed: false,
         symbols,
-    }
+    })
 }
 
 impl<'a> Reader<'a> {
@@ -45,27 +63,44 @@ impl<'a> Reader<'a> {
     }
 
     fn items(&mut self) -> Result<Symbols> {
-        let (mut symbols, mut is_extern) = (Symbols::default(), false);
+        let (mut kernels, mut variables) = (Vec::new(), Variables::default());
+        let (mut is_extern, mut is_managed, mut is_in_statement) = (false, false, false);
         while let Some(token) = self.tokens.next() {
             match token {
-                ".entry" => symbols.kernels.extend(self.kernel()?),
-                ".func" => _ = self.skip_function()?,
+                ".entry" => kernels.extend(self.kernel()?),
+                ".func" => _ = self.rest_of_function()?,
                 ".global" | ".const" => {
-                    symbols.globals.extend(self.global(token)?.filter(|_| !is_extern))
+                    let declaration = self.tokens.clone();
+                    while self.take()? != ";" {}
+                    let kind = match token {
+                        ".const" => GlobalKind::Constant,
+                        _ if is_managed => GlobalKind::Managed,
+                        _ => GlobalKind::Device,
+                    };
+                    if !is_extern {
+                        variables.declare(declaration, kind);
+                    }
                 }
                 "{" => self.skip_block()?,
+                ";" => {}
                 "}" | ".param" | ".reg" => {
                     return Err(self.damaged(format_args!("{token} stands outside any function")));
                 }
                 ".version" => return Err(self.damaged("a second file follows the first")),
-                ".visible" | ".weak" | ".extern" if self.tokens.clone().next().is_none() => {
-                    return Err(self.cut_short());
+                _ => {
+                    is_extern |= token == ".extern";
+                    is_managed |= token == ".managed";
+                    is_in_statement |= STATEMENT_STARTS.contains(&token)
+                        || (token.starts_with('.') && self.tokens.clone().next().is_none());
+                    continue;
                 }
-                _ => {}
             }
-            is_extern = token == ".extern";
+            (is_extern, is_managed, is_in_statement) = (false, false, false);
         }
-        if self.tokens.ran_out_in_comment() { Err(self.cut_short()) } else { Ok(symbols) }
+        if is_in_statement || self.tokens.ran_out_in_comment() {
+            return Err(self.cut_short());
+        }
+        Ok(Symbols { kernels, globals: variables.into_list(self.text) })
     }
 
     /// None if it is only declared.
@@ -76,7 +111,11 @@ impl<'a> Reader<'a> {
         }
         let params =
             if self.tokens.clone().next() == Some("(") { self.params()? } else { Some(Vec::new()) };
-        Ok(self.skip_function()?.then(|| KernelInfo { name: name.to_owned(), params }))
+        Ok(self.rest_of_function()?.map(|bounds| KernelInfo {
+            name: name.to_owned(),
+            params,
+            bounds,
+        }))
     }
 
     fn params(&mut self) -> Result<Option<Vec<Param>>> {
@@ -104,38 +143,31 @@ impl<'a> Reader<'a> {
         Ok(Some(params).filter(|_| !is_opaque))
     }
 
-    /// None if it is not plain data, as a texture reference is not.
-    fn global(&mut self, space: &str) -> Result<Option<GlobalInfo>> {
-        let (declaration, mut closer) = self.take_until(&["=", ";"])?;
-        let mut values = 1usize;
-        while closer != ";" {
-            closer = self.take()?;
-            values += usize::from(closer == ",");
-        }
-        let kind = match space {
-            ".const" => GlobalKind::Constant,
-            _ if declaration.contains(&".managed") => GlobalKind::Managed,
-            _ => GlobalKind::Device,
-        };
-        // `name[] = {...}` takes its length from the values.
-        let (sized, count) = declaration
-            .strip_suffix(&["[", "]"])
-            .map_or((&declaration[..], 1), |rest| (rest, values));
-        let name = sized.split(|&token| token == "[").next().and_then(<[_]>::last);
-        let size = layout(sized).and_then(|(size, ..)| size.checked_mul(count));
-        Ok(name.zip(size).map(|(name, size)| GlobalInfo { name: (*name).to_owned(), size, kind }))
-    }
-
-    /// Skips the rest of a function, and tells whether it had a body.
-    fn skip_function(&mut self) -> Result<bool> {
-        let mut is_pragma = false;
+    /// Reads the directives before a function's body, and skips the body. None if it has no body.
+    fn rest_of_function(&mut self) -> Result<Option<LaunchBounds>> {
+        let (mut bounds, mut is_pragma) = (LaunchBounds::default(), false);
         loop {
             match self.take()? {
-                "{" => return self.skip_block().map(|()| true),
-                ";" if !std::mem::take(&mut is_pragma) => return Ok(false),
+                "{" => return self.skip_block().map(|()| Some(bounds)),
+                ";" if !std::mem::take(&mut is_pragma) => return Ok(None),
+                ".reqntid" => bounds.required_block = self.peek_shape(),
+                ".maxntid" => bounds.max_block = self.peek_shape(),
+                ".maxclusterrank" => bounds.max_cluster_blocks = self.peek_shape().map(|[x, ..]| x),
                 token => is_pragma |= token == ".pragma",
             }
         }
+    }
+
+    /// One to three numbers with commas between them. Those that are left out are 1.
+    fn peek_shape(&self) -> Option<[u32; 3]> {
+        let (mut tokens, mut shape) = (self.tokens.clone(), [1; 3]);
+        for size in &mut shape {
+            *size = number(tokens.next()?)?.try_into().ok()?;
+            if tokens.next() != Some(",") {
+                break;
+            }
+        }
+        Some(shape)
     }
 
     fn skip_block(&mut self) -> Result<()> {
@@ -183,13 +215,25 @@ impl<'a> Reader<'a> {
         error!(InvalidImage, "the PTX is damaged at line {}: {what}", self.line())
     }
 
-    fn cut_short(&self) -> Error {
+    fn cut_short(&mut self) -> Error {
+        self.is_cut_short = true;
         error!(InvalidImage, "the PTX is cut short at line {}", self.line())
     }
 }
 
-fn is_name(token: &str) -> bool {
-    token.starts_with(|c: char| c.is_ascii_alphabetic() || "_$%".contains(c))
+/// Whether `text` has the start of a module, a function or a variable, which mere junk does not.
+pub(super) fn has_definitions(text: &str) -> bool {
+    let scan = |text| {
+        let tokens = Tokens::new(text);
+        tokens.clone().zip(tokens.skip(1)).any(|pair| match pair {
+            (".version", next) => next.starts_with(|c: char| c.is_ascii_digit()),
+            (".entry" | ".func", next) => is_name(next) || next == "(",
+            (".global" | ".const", next) => next.starts_with('.'),
+            _ => false,
+        })
+    };
+    // The first line may be the rest of a comment or a string.
+    scan(text) || text.split_once('\n').is_some_and(|(_, later_lines)| scan(later_lines))
 }
 
 /// The size, alignment and kind of `[.align N] [.vN] .type [.ptr ...] name [count]...`.
@@ -197,7 +241,7 @@ fn layout(declaration: &[&str]) -> Option<(usize, usize, ParamKind)> {
     // An alignment after `.ptr` is the pointee's.
     let own = declaration.split(|&token| token == ".ptr").next()?;
     let (width, kind) = own.iter().find_map(|token| scalar(token))?;
-    let lanes = own.iter().find_map(|token| token.strip_prefix(".v").and_then(number)).unwrap_or(1);
+    let lanes = own.iter().find_map(|token| vector_lanes(token)).unwrap_or(1);
     let element = width.checked_mul(lanes)?;
     let align = own
         .windows(2)
@@ -212,26 +256,4 @@ fn layout(declaration: &[&str]) -> Option<(usize, usize, ParamKind)> {
     let is_sound =
         is_name(rest.last()?) && align.is_power_of_two() && size.max(align) <= u32::MAX as usize;
     is_sound.then_some((size, align, kind))
-}
-
-fn scalar(token: &str) -> Option<(usize, ParamKind)> {
-    let (letter, bits) = token.strip_prefix('.')?.split_at_checked(1)?;
-    let bits: usize = bits.parse().ok().filter(|bits| [8, 16, 32, 64, 128].contains(bits))?;
-    let kind = match letter {
-        // Rust has no 16-bit float yet, so its bits may well come as an integer.
-        "f" if bits > 16 => ParamKind::Float,
-        "u" | "s" => ParamKind::Integer,
-        "b" | "f" => ParamKind::Unknown,
-        _ => return None,
-    };
-    Some((bits / 8, kind))
-}
-
-fn number(token: &str) -> Option<usize> {
-    let digits = token.strip_suffix('U').unwrap_or(token).to_ascii_lowercase();
-    let based = [("0x", 16), ("0b", 2), ("0", 8)].into_iter().find_map(|(prefix, radix)| {
-        Some((digits.strip_prefix(prefix).filter(|rest| !rest.is_empty())?, radix))
-    });
-    let (digits, radix) = based.unwrap_or((&digits, 10));
-    usize::from_str_radix(digits, radix).ok()
 }

@@ -13,6 +13,18 @@ pub(super) struct Symbols {
 pub struct KernelInfo {
     pub(super) name: String,
     pub(super) params: Option<Vec<Param>>,
+    pub(super) bounds: LaunchBounds,
+}
+
+/// What a kernel declares about its launches, where the driver has no attribute that tells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LaunchBounds {
+    /// `.reqntid`.
+    pub required_block: Option<[u32; 3]>,
+    /// `.maxntid`, of which only the product counts.
+    pub max_block: Option<[u32; 3]>,
+    /// `.maxclusterrank`.
+    pub max_cluster_blocks: Option<u32>,
 }
 
 impl KernelInfo {

@@ -1,24 +1,29 @@
 //! Turns PTX as editors save it into the plain ASCII that the driver demands.
 
+use super::ptx::has_definitions;
 use super::tokens::Tokens;
 use crate::Result;
 use crate::error::error;
 
-/// Lines keep their numbers, so that the compiler's messages still point to the right one.
+/// Lines keep their numbers, so that the compiler's messages still point to the right one. A NUL stays,
+/// with whatever follows it.
 pub(super) fn normalize(image: &[u8]) -> Result<String> {
-    let text = decode(image);
-    let text = text.split('\0').next().unwrap_or_default().replace("\r\n", "\n");
+    let text = decode(image).replace("\r\n", "\n");
     let plain = |c: char| match c {
         '\r' => '\n',
-        '\n' | '\t' | ' '..='~' => c,
+        '\0' | '\n' | '\t' | ' '..='~' => c,
         // A byte-order mark, a pasted no-break space, or DOS's end-of-file mark.
         _ if c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}') => ' ',
         // Harmless in a comment or a file's name, and a syntax error anywhere else.
         _ => '?',
     };
-    let text: String = text.chars().map(plain).collect();
-    if Tokens::new(&text).next() == Some(".version") {
-        return Ok(text);
+    let whole: String = text.chars().map(plain).collect();
+    let (text, after_nul) = whole.split_once('\0').unwrap_or((&whole, ""));
+    let first = Tokens::new(text).next().unwrap_or_default();
+    // A NUL before the end of the first directive, as in the `//` of a comment, is for the reader to name.
+    let may_start_ptx = first == "/" || ".version".starts_with(first);
+    if first == ".version" || (may_start_ptx && has_definitions(after_nul)) {
+        return Ok(whole);
     }
     let line = text.trim();
     let looks_like = if image.is_empty() || (line.is_empty() && !image.contains(&0)) || image == [0]
@@ -26,9 +31,9 @@ pub(super) fn normalize(image: &[u8]) -> Result<String> {
         "the image is empty"
     } else if ["__global__", "__device__", "#include"].iter().any(|word| text.contains(word)) {
         "this looks like CUDA C++ source: compile it first, for example with `nvcc -ptx`"
-    } else if Tokens::new(&text).any(|token| matches!(token, ".version" | ".entry")) {
+    } else if Tokens::new(text).any(|token| matches!(token, ".version" | ".entry")) {
         // The compiler will say what is wrong with it.
-        return Ok(text);
+        return Ok(whole);
     } else if is_path(line) {
         "this looks like a path: use load_library_file, or pass the file's contents"
     } else {

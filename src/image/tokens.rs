@@ -49,3 +49,20 @@ impl<'a> Iterator for Tokens<'a> {
         Some(token)
     }
 }
+
+pub(super) fn is_name(token: &str) -> bool {
+    token.starts_with(|c: char| c.is_ascii_alphabetic() || "_$%".contains(c))
+}
+
+/// The value of an integer literal, or of the one predefined constant.
+pub(super) fn number(token: &str) -> Option<usize> {
+    if token == "WARP_SZ" {
+        return Some(32);
+    }
+    let digits = token.strip_suffix('U').unwrap_or(token).to_ascii_lowercase();
+    let based = [("0x", 16), ("0b", 2), ("0", 8)].into_iter().find_map(|(prefix, radix)| {
+        Some((digits.strip_prefix(prefix).filter(|rest| !rest.is_empty())?, radix))
+    });
+    let (digits, radix) = based.unwrap_or((&digits, 10));
+    usize::from_str_radix(digits, radix).ok()
+}

@@ -1,5 +1,6 @@
 //! Decompressing a fatbin's entries.
 
+use super::ImageInfo;
 use crate::Result;
 use crate::error::error;
 
@@ -9,6 +10,27 @@ pub(super) enum Budget {
     Refusing(usize),
     /// Its compressed entries stay unread.
     Skipping(usize),
+}
+
+impl Budget {
+    /// Whether `bytes` more may be decompressed. If so, they are taken from the budget.
+    pub fn spend(&mut self, bytes: usize) -> Result<bool> {
+        match self {
+            Self::Refusing(left) | Self::Skipping(left) if bytes <= *left => {
+                *left -= bytes;
+                Ok(true)
+            }
+            Self::Skipping(_) => Ok(false),
+            Self::Refusing(left) => {
+                let limit = ImageInfo::MAX_DECOMPRESSED_BYTES;
+                let total = limit.saturating_sub(*left).saturating_add(bytes);
+                Err(error!(
+                    InvalidImage,
+                    "the fatbin decompresses to {total} bytes, and the limit is {limit}"
+                ))
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

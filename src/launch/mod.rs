@@ -115,7 +115,7 @@ impl Stream {
             turn.note_single_node(|| Some(KernelUse::new(kernel, config)));
         }
         drop(turn);
-        result.map_err(|error| check::explain(error, self.context(), function, config))
+        result.map_err(|error| check::explain(error, self.context(), kernel, config))
     }
 }
 

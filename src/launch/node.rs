@@ -42,7 +42,7 @@ pub(crate) fn with_node_params<R>(
             args.iter().filter_map(Arg::object).map(|(object, _)| object.clone()).collect();
         needs.kernel = Some(KernelUse::new(kernel, config));
         action(Some((&params, needs)))
-            .map_err(|error| check::explain(error, context, params.func, config))
+            .map_err(|error| check::explain(error, context, kernel, config))
     });
     result.map_err(|error| error.doing(format_args!("cannot put {:?} in a node", kernel.name())))
 }

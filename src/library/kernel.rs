@@ -2,10 +2,11 @@
 
 use std::ffi::{CStr, c_char};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{Library, Param, ParamKind, suggest};
 use crate::driver::{Raw, call, failure, lock, out, process};
+use crate::image::LaunchBounds;
 use crate::order::Kept;
 use crate::sys::{CUfunc_st, CUfunction, CUkern_st, CUkernel, CUresult, Driver, Function};
 use crate::{Context, ErrorKind, Result};
@@ -33,6 +34,8 @@ pub(crate) struct Signature {
     /// Launching through this, the kernel's form in its library's context, is faster.
     function: Raw<CUfunc_st>,
     pub params: Result<Vec<Param>>,
+    /// Its `.reqntid` in its own context. Finding that takes a search of the image, so it is kept.
+    required_block: OnceLock<Option<[u32; 3]>>,
 }
 
 impl Library {
@@ -64,7 +67,7 @@ impl Library {
         let raw = found.map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::InvalidInput => {
                 let advice = suggest::advice(name, &self.kernel_names().unwrap_or_default());
-                let error = error.with_kind(ErrorKind::NotFound);
+                let error = self.explain_missing(error.with_kind(ErrorKind::NotFound));
                 error.doing(format_args!("the library has no kernel {name:?}: {advice}"))
             }
             _ => error,
@@ -90,7 +93,13 @@ impl Library {
                 "the parameters of {name:?} cannot be read from its image, so its launches are unchecked"
             ))),
         };
-        Ok(Signature { name: name.to_owned(), raw: Raw(raw), function: Raw(function), params })
+        Ok(Signature {
+            name: name.to_owned(),
+            raw: Raw(raw),
+            function: Raw(function),
+            params,
+            required_block: OnceLock::new(),
+        })
     }
 }
 
@@ -111,6 +120,7 @@ impl Signature {
                 raw: Raw::default(),
                 function: Raw(function),
                 params,
+                required_block: OnceLock::new(),
             })
         }
     }
@@ -215,6 +225,18 @@ impl Kernel {
         let cu = context.core().enter_relaxed()?;
         // SAFETY: the kernel is live, and the pointer is to a live handle.
         out(|function| unsafe { call!(cu, cuKernelGetFunction(function, self.as_raw())) })
+    }
+
+    /// What its code for the GPU of `context` declares, or None if the image does not tell.
+    pub(crate) fn launch_bounds(&self, context: &Context) -> Result<Option<LaunchBounds>> {
+        let gpu = context.device().compute_capability()?;
+        let image = self.library().and_then(Library::image);
+        Ok(image.and_then(|image| image.launch_bounds(self.name(), 10 * gpu.major() + gpu.minor())))
+    }
+
+    pub(super) fn required_block(&self) -> Option<[u32; 3]> {
+        let find = || self.launch_bounds(self.context()).ok()??.required_block;
+        *self.signature.required_block.get_or_init(find)
     }
 
     pub(crate) fn signature(&self) -> Arc<Signature> {

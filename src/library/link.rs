@@ -7,11 +7,9 @@ use super::load::Origin;
 use crate::context::{ContextCore, Destroy, Owned};
 use crate::driver::{Raw, call, out};
 use crate::error::error;
-use crate::image::Loadable;
+use crate::image::{Loadable, Padded};
 use crate::sys::{CUjitInputType, CUlinkState_st};
 use crate::{Context, Error, ErrorKind, ImageFormat, ImageInfo, JitOptions, Library, Result};
-
-const ARCHIVE_MAGIC: &[u8] = b"!<arch>\n";
 
 struct Linker {
     raw: Raw<CUlinkState_st>,
@@ -69,8 +67,10 @@ impl Context {
         let (mut start, mut len) = (std::ptr::null_mut::<c_void>(), 0);
         // SAFETY: the pointers are to live values. The output has that length, and lives as long as the linker.
         let output = unsafe {
-            call!(cu, cuLinkComplete(linker.raw.0, &mut start, &mut len))
-                .map_err(|error| linker.explain(error))?;
+            call!(cu, cuLinkComplete(linker.raw.0, &mut start, &mut len)).map_err(|error| {
+                let inputs = origin.inputs.iter();
+                inputs.fold(linker.explain(error), |error, input| input.explain_left_out(error))
+            })?;
             std::slice::from_raw_parts(start.cast::<u8>(), len)
         };
         origin.log = linker.log();
@@ -81,30 +81,31 @@ impl Context {
 impl Linker {
     /// Gives what could be read of the input.
     fn add(&self, context: &ContextCore, index: usize, input: &[u8]) -> Result<Option<ImageInfo>> {
-        let image =
-            (!input.starts_with(ARCHIVE_MAGIC)).then(|| Loadable::new(input)).transpose()?;
-        let (kind, start, len) = match &image {
-            None => (CUjitInputType::CU_JIT_INPUT_LIBRARY, input.as_ptr().cast(), input.len()),
-            Some(image) => match image.info.format() {
-                ImageFormat::Ptx => {
-                    (CUjitInputType::CU_JIT_INPUT_PTX, image.as_ptr(), image.len() + 1)
-                }
-                ImageFormat::Cubin => {
-                    (CUjitInputType::CU_JIT_INPUT_CUBIN, image.as_ptr(), image.len())
-                }
-                _ => (CUjitInputType::CU_JIT_INPUT_FATBINARY, image.as_ptr(), image.len()),
-            },
+        let (kind, bytes, info) = match Padded::static_library(input)? {
+            Some(bytes) => (CUjitInputType::CU_JIT_INPUT_LIBRARY, bytes, None),
+            None => {
+                let Loadable { bytes, info } = Loadable::new(input)?;
+                let kind = match info.format() {
+                    ImageFormat::Ptx => CUjitInputType::CU_JIT_INPUT_PTX,
+                    ImageFormat::Cubin => CUjitInputType::CU_JIT_INPUT_CUBIN,
+                    _ => CUjitInputType::CU_JIT_INPUT_FATBINARY,
+                };
+                (kind, bytes, Some(info))
+            }
         };
+        // The length of PTX includes its NUL.
+        let len = bytes.len() + usize::from(kind == CUjitInputType::CU_JIT_INPUT_PTX);
         let name = CString::new(format!("input {index}")).expect("it has no NUL");
         let (no_keys, no_values) = (std::ptr::null_mut(), std::ptr::null_mut());
-        // SAFETY: the data has that length. The driver only reads it, and keeps no reference to it.
+        // SAFETY: the data has that length, and its offsets were checked to stay within it. The driver
+        // only reads it, and keeps no reference to it.
         unsafe {
             call!(
                 context.driver,
                 cuLinkAddData_v2(
                     self.raw.0,
                     kind,
-                    start.cast_mut(),
+                    bytes.as_ptr().cast_mut(),
                     len,
                     name.as_ptr(),
                     0,
@@ -114,7 +115,7 @@ impl Linker {
             )
         }
         .map_err(|error| self.explain(error))?;
-        Ok(image.map(|image| image.info))
+        Ok(info)
     }
 
     fn log(&self) -> String {

@@ -39,6 +39,7 @@ impl Context {
     /// Loads PTX, a cubin or a fatbin. Code that can't run on this GPU fails here, not later.
     ///
     /// The image is copied. It needs no alignment or closing NUL, and PTX may be UTF-8 or UTF-16.
+    /// Of several fatbins that are joined end to end, the driver loads only the first.
     #[doc(alias = "cuLibraryLoadData", alias = "load_module")]
     pub fn load_library(&self, image: impl AsRef<[u8]>) -> Result<Library> {
         self.load_library_with(&JitOptions::new(), image)
@@ -87,7 +88,16 @@ impl Context {
         let raw = out(|raw| unsafe {
             call!(
                 cu,
-                cuLibraryLoadData(raw, image.as_ptr(), keys, values, count, no_keys, no_values, 0)
+                cuLibraryLoadData(
+                    raw,
+                    image.bytes.as_ptr(),
+                    keys,
+                    values,
+                    count,
+                    no_keys,
+                    no_values,
+                    0
+                )
             )
         });
         let explain = |error, jit: &JitArrays| {
@@ -127,7 +137,7 @@ impl Context {
             format!("compile for {gpu} with CUDA {driver} or older, or include PTX")
         };
         let holds = image.variants().iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        error.doing(format_args!(
+        image.explain_left_out(error).doing(format_args!(
             "it holds {holds}, for a GPU that is {gpu} with a CUDA {driver} driver: {remedy}"
         ))
     }

@@ -30,7 +30,7 @@ use crate::driver::{Raw, call, out};
 use crate::error::error;
 use crate::memory::Allocation;
 use crate::sys::{CUkernel, CUlibrary, CUmod_st, CUmodule};
-use crate::{Context, DevicePtr, ErrorKind, ImageInfo, Result};
+use crate::{Context, DevicePtr, Error, ErrorKind, ImageInfo, Result};
 
 /// Device code loaded from PTX, a cubin or a fatbin.
 ///
@@ -140,6 +140,7 @@ impl Library {
                     error
                 }
             })
+            .map_err(|error| self.explain_missing(error))
             .map_err(|error| error.doing(format_args!("cannot find the unified function {name:?}")))
     }
 
@@ -152,6 +153,14 @@ impl Library {
     #[doc(alias = "cuLibraryGetModule")]
     pub fn as_raw_module(&self) -> CUmodule {
         self.shared.module.0
+    }
+
+    /// Adds to the error for a missing symbol that part of the image was not loaded, if that is so.
+    fn explain_missing(&self, error: Error) -> Error {
+        match self.image() {
+            Some(image) => image.explain_left_out(error),
+            None => error,
+        }
     }
 
     /// The name that the image has for `name`.

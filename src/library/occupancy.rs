@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use crate::driver::{call, out};
 use crate::sys::{CUfunction, Driver};
-use crate::{Kernel, LaunchConfig, Result};
+use crate::{DeviceAttribute, Kernel, LaunchConfig, Result};
 
 /// What [`Kernel::suggested_block_size`] gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,9 +40,18 @@ impl Kernel {
         .map(c_int::unsigned_abs)
     }
 
-    /// The block size with the best occupancy, which is a good first guess at the fastest.
+    /// The block size with the best occupancy, which is a good first guess at the fastest. For a kernel
+    /// with a `.reqntid`, it is the number of threads that the kernel requires.
     #[doc(alias = "cuOccupancyMaxPotentialBlockSize")]
     pub fn suggested_block_size(&self, shared_bytes: usize) -> Result<BlockSize> {
+        // The driver ignores `.reqntid` here, and suggests a size that it would refuse to launch.
+        if let Some(block) = self.required_block() {
+            let threads = block.into_iter().fold(1, u32::saturating_mul);
+            let device = self.context().device();
+            let multiprocessors = device.attribute(DeviceAttribute::MULTIPROCESSOR_COUNT)?;
+            let each = self.max_active_blocks(threads, shared_bytes)?;
+            return Ok(BlockSize { threads, min_blocks: each * multiprocessors.unsigned_abs() });
+        }
         // SAFETY: the function is live, and both pointers are to live integers.
         let (blocks, threads): (c_int, c_int) =
             self.ask(|cu, function, (blocks, threads)| unsafe {

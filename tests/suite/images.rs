@@ -58,6 +58,52 @@ fn ptx_loads_however_it_was_saved() {
 }
 
 #[test]
+fn a_nul_that_would_lose_code_is_an_error_that_names_it() {
+    anywhere(|gpu| {
+        for at in 0..=IMAGES.rfind('}').unwrap() {
+            let text = format!("{}\0{}", &IMAGES[..at], &IMAGES[at..]);
+            let line = format!("NUL byte at line {}", IMAGES[..at].matches('\n').count() + 1);
+            fails(gpu.ctx.load_library(&text), ErrorKind::InvalidImage, &[&line]);
+            fails(ImageInfo::parse(&text), ErrorKind::InvalidImage, &[&line]);
+        }
+        for more in [".global .u32 late;", "\0\0.func f() { ret; }", LIBRARY] {
+            let text = format!("{IMAGES}\0{more}");
+            let wide: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            fails(gpu.ctx.load_library(wide), ErrorKind::InvalidImage, &["NUL"]);
+            fails(gpu.ctx.link_library([text]), ErrorKind::InvalidImage, &["NUL"]);
+        }
+        for junk in [&b"\0\0\0\n"[..], b"\0\xff\xfe} {\"", b"\0config.global\0.version\0.entry"] {
+            runs(gpu, gpu.ctx.load_library([IMAGES.as_bytes(), junk].concat())?)?;
+        }
+        let mut fatbin = FATBIN.to_vec();
+        fatbin[FATBIN.windows(8).rposition(|word| word == b".visible").unwrap() - 1] = 0;
+        fails(gpu.ctx.load_library(fatbin), ErrorKind::InvalidImage, &["NUL"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_fatbin_entry_that_points_outside_the_image_never_reaches_the_driver() {
+    anywhere(|gpu| {
+        let refuses = |image: &[u8], at: usize, value: u32, words| {
+            let mut image = image.to_vec();
+            image[at..at + 4].copy_from_slice(&value.to_le_bytes());
+            let error = fails(gpu.ctx.load_library(image), ErrorKind::InvalidImage, &[words]);
+            assert_eq!(error.code(), None);
+        };
+        // The first entry's header starts at byte 16.
+        refuses(FATBIN, 16 + 20, 1 << 30, "cut short or damaged");
+        refuses(FATBIN, 16 + 32, 1 << 30, "an entry's name");
+        refuses(FATBIN, 16 + 36, 1 << 30, "an entry's name");
+        if cfg!(feature = "decompress") {
+            refuses(COMPRESSED_FATBIN, 16 + 16, 100, "fatbin is damaged");
+            refuses(COMPRESSED_FATBIN, 16 + 56, 100, "fatbin is damaged");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn fatbins_load_unaligned() {
     anywhere(|gpu| {
         [FATBIN, COMPRESSED_FATBIN, ZSTD_FATBIN]
@@ -159,7 +205,8 @@ fn bad_code_fails_at_load_with_the_log_and_the_remedy() {
 fn what_is_no_image_is_told_what_it_looks_like() {
     anywhere(|gpu| {
         let host_program = [&CUBIN[..18], &[62, 0], &CUBIN[20..]].concat();
-        let cases: [(&[u8], &str); 9] = [
+        let cases: [(&[u8], &str); 10] = [
+            (b"!<arch>\n", "link_library"),
             (b"", "empty"),
             (b" \n", "empty"),
             (b"kernels/vector.ptx", "path"),
