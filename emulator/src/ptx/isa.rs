@@ -22,6 +22,7 @@ impl Type {
     pub const PREDICATE: Self = Self::new(Class::Unsigned, 1);
     pub const U32: Self = Self::new(Class::Unsigned, 32);
     pub const U64: Self = Self::new(Class::Unsigned, 64);
+    pub const F64: Self = Self::new(Class::Float, 64);
 
     pub const fn new(class: Class, bits: u32) -> Self {
         Self { class, bits, packed: false }
@@ -87,7 +88,7 @@ macro_rules! modifiers {
 }
 
 modifiers! {
-    Rn Rz Rm Rp Rni Rzi Rmi Rpi Ftz Sat Nan Lo Hi Wide Cc Shiftamt L R Clamp To
+    Rn Rz Rm Rp Rni Rzi Rmi Rpi Ftz Sat Approx Nan Lo Hi Wide Cc Shiftamt L R Clamp To
     Eq Ne Lt Le Gt Ge Ls Hs Equ Neu Ltu Leu Gtu Geu Num And Or Xor
     Finite Infinite Number Notanumber Normal Subnormal
     Global Shared Local V2 V4 Volatile Relaxed Acquire Release
@@ -98,6 +99,18 @@ modifiers! {
 pub(super) struct Mods(u128);
 
 impl Mods {
+    pub fn only(modifier: Mod) -> Self {
+        Self(1 << modifier as u32)
+    }
+
+    pub fn without(self, modifier: Mod) -> Self {
+        Self(self.0 & !Self::only(modifier).0)
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
     pub fn has(self, modifier: Mod) -> bool {
         self.0 >> modifier as u32 & 1 == 1
     }
@@ -117,12 +130,13 @@ const CACHING: &str = "nc ca cg cs lu cv wb wt L1::evict_first L1::evict_last L1
 const ATOMIC: &str = "add inc dec min max and or xor exch cas noftz";
 
 /// Each opcode with its fewest operands, and the modifiers that it either obeys or may ignore.
+/// Each needs a case in `tests/suite/instructions/forms.txt`.
 macro_rules! opcodes {
     ($($name:ident $operands:literal [$($allowed:expr),*],)*) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub(super) enum Opcode { $($name,)* Unsupported }
 
-        const OPCODES: &[(&str, Opcode, usize, &[&str])] =
+        pub(super) const OPCODES: &[(&str, Opcode, usize, &[&str])] =
             &[$((stringify!($name), Opcode::$name, $operands, &[$($allowed),*]),)*];
     };
 }
@@ -130,13 +144,13 @@ macro_rules! opcodes {
 opcodes! {
     Add 3 [ROUNDING, "cc"], Sub 3 [ROUNDING, "cc"], Addc 3 ["cc"], Subc 3 ["cc"],
     Mul 3 [ROUNDING, "lo hi wide"], Mad 4 [ROUNDING, "lo hi wide cc"], Madc 4 ["lo hi cc"],
-    Mul24 3 ["lo hi"], Mad24 4 ["lo hi"], Fma 4 [ROUNDING], Div 3 [ROUNDING], Rem 3 [], Sad 4 [], Dp4a 4 [],
+    Mul24 3 ["lo hi"], Mad24 4 ["lo hi sat"], Fma 4 [ROUNDING], Div 3 [ROUNDING], Rem 3 [], Sad 4 [], Dp4a 4 [],
     Abs 2 ["ftz"], Neg 2 ["ftz"], Min 3 ["ftz NaN"], Max 3 ["ftz NaN"], Copysign 3 [],
     Rcp 2 [ROUNDING], Sqrt 2 [ROUNDING], Rsqrt 2 [ROUNDING], Sin 2 [ROUNDING], Cos 2 [ROUNDING],
     Ex2 2 [ROUNDING], Lg2 2 [ROUNDING], Tanh 2 [ROUNDING],
     And 3 [], Or 3 [], Xor 3 [], Not 2 [], Cnot 2 [], Lop3 5 [], Shl 3 [], Shr 3 [], Shf 4 ["l r clamp wrap"],
     Popc 2 [], Clz 2 [], Brev 2 [], Bfind 2 ["shiftamt"], Bfe 4 [], Bfi 5 [], Prmt 4 [],
-    Setp 3 [COMPARISON], Set 3 [COMPARISON], Selp 4 [], Slct 4 [],
+    Setp 3 [COMPARISON], Set 3 [COMPARISON], Selp 4 [], Slct 4 ["ftz"],
     Testp 2 ["finite infinite number notanumber normal subnormal"],
     Mov 2 [], Cvt 2 ["rn rz rm rp rni rzi rmi rpi ftz sat"], Cvta 2 ["to", SPACES], Isspacep 2 ["global shared local"],
     Ld 2 [SPACES, ORDERING, CACHING, "v2 v4"], Ldu 2 ["global v2 v4"], St 2 [SPACES, ORDERING, CACHING, "v2 v4"],

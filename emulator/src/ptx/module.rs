@@ -187,6 +187,14 @@ impl Module {
 }
 
 impl Operand {
+    /// A list's elements, or else the operand alone.
+    pub fn elements(&self) -> &[Self] {
+        match self {
+            Self::List(elements) => elements,
+            single => std::slice::from_ref(single),
+        }
+    }
+
     fn base(&self) -> &Self {
         match self {
             Self::Offset(base, _) => base.base(),

@@ -77,6 +77,44 @@ fn integers_of_128_bits() {
     });
 }
 
+/// Runs a kernel of `int128.cu` on pairs of numbers. `divide` gives their quotient and remainder,
+/// or None where C++ leaves those undefined.
+fn check_128(name: &str, divide: impl Fn(u128, u128) -> Option<[u128; 2]>) {
+    let mixed = 0x0123_4567_89ab_cdef_fedc_ba98_7654_3211;
+    let magnitudes = [0, 1, 7, 100, u64::MAX.into(), 1 << 64, mixed >> 40, mixed, u128::MAX >> 1];
+    let numbers: Vec<u128> = magnitudes.into_iter().flat_map(|n| [n, !n]).collect();
+    let pairs = numbers.iter().flat_map(|&a| numbers.iter().map(move |&b| [a, b]));
+    let mut pairs: Vec<_> = pairs.filter(|&[a, b]| divide(a, b).is_some()).collect();
+    pairs.resize(pairs.len().next_multiple_of(256), [100, 7]);
+    anywhere(|gpu| {
+        let library = gpu.load(include_bytes!("../../../kernels/int128.ptx"));
+        let input = bytemuck::cast_slice(&pairs);
+        let output = gpu.run(library, name, pairs.len() as u32, input, 20 * pairs.len());
+        ok!(gpu, cuLibraryUnload(library));
+        for (&[a, b], words) in pairs.iter().zip(output.chunks(20)) {
+            let [quotient, remainder] = divide(a, b).unwrap();
+            assert_eq!(
+                bytemuck::pod_read_unaligned::<[u128; 5]>(bytemuck::cast_slice(words)),
+                [quotient, remainder, a.wrapping_mul(b), a.wrapping_add(b), a.wrapping_sub(b)],
+                "for {a:#x} and {b:#x}"
+            );
+        }
+    });
+}
+
+#[test]
+fn unsigned_arithmetic_in_128_bits() {
+    check_128("unsigned_128", |a, b| Some([a.checked_div(b)?, a % b]));
+}
+
+#[test]
+fn signed_arithmetic_in_128_bits() {
+    check_128("signed_128", |a, b| {
+        let (a, b) = (a as i128, b as i128);
+        Some([a.checked_div(b)? as u128, (a % b) as u128])
+    });
+}
+
 #[test]
 fn shared_memory_and_barriers() {
     check("barriers", |input, t| {

@@ -171,6 +171,7 @@ impl<'a> Parser<'a> {
         match value {
             Operand::Integer(bits) if self.tokens.peek() != "(" => Ok(Initial::Bits(bits)),
             Operand::Float(value) => Ok(Initial::Bits(float_bits(ty, value))),
+            Operand::Single(bits) if ty.bits >= 32 => Ok(Initial::Bits(bits.into())),
             Operand::Single(bits) => Ok(Initial::Bits(float_bits(ty, f32::from_bits(bits).into()))),
             Operand::Variable(index) => Ok(Initial::Variable(index, offset)),
             Operand::Function(index) => Ok(Initial::Function(index)),

@@ -3,104 +3,76 @@
 use half::{bf16, f16};
 
 use super::Trap;
+use super::real::{Format, Real, Rounding};
 use super::thread::malformed;
 use crate::ptx::isa::{Class, Mod, Mods, Opcode, Type};
 use crate::ptx::module::Instruction;
 
-/// The nearest `f64` to a result, and something with the sign of what that left out.
-#[derive(Clone, Copy)]
-struct Exact(f64, f64);
+const QUIET: u64 = 1 << 51;
+/// What an invalid operation on `f64` gives.
+const INVALID: u64 = 0xfff8 << 48;
 
-impl Exact {
-    fn sum(a: f64, b: f64) -> Self {
-        let sum = a + b;
-        let b_part = sum - a;
-        Self(sum, (a - (sum - b_part)) + (b - b_part))
-    }
-
-    fn integer(value: i128) -> Self {
-        Self(value as f64, (value - value as f64 as i128) as f64)
-    }
-
-    /// How `candidate` compares with the true result.
-    fn excess(self, candidate: f64) -> f64 {
-        if candidate == self.0 { -self.1 } else { candidate - self.0 }
-    }
-}
-
+/// A NaN keeps its sign and payload, which a cast does not promise.
 fn decode(ty: Type, bits: u64) -> f64 {
-    match (ty.class, ty.bits) {
+    let value = match (ty.class, ty.bits) {
         (Class::BrainFloat, _) => bf16::from_bits(bits as u16).to_f64(),
         (_, 16) => f16::from_bits(bits as u16).to_f64(),
         (_, 32) => f32::from_bits(bits as u32).into(),
-        _ => f64::from_bits(bits),
-    }
+        _ => return f64::from_bits(bits),
+    };
+    if value.is_nan() { f64::from_bits(convert_nan(Type::F64, ty, bits)) } else { value }
 }
 
-fn is_subnormal(ty: Type, value: f64) -> bool {
-    let least_normal = match (ty.class, ty.bits) {
-        (Class::Float, 16) => f16::MIN_POSITIVE.to_f64(),
-        (_, 64) => f64::MIN_POSITIVE,
-        _ => f32::MIN_POSITIVE.into(),
-    };
-    value != 0.0 && value.abs() < least_normal
+/// A quiet NaN with the sign of `bits`, and as much of its payload as fits.
+fn convert_nan(to: Type, from: Type, bits: u64) -> u64 {
+    let (to, from) = (Format::of(to), Format::of(from));
+    let sign = if bits & from.sign == 0 { 0 } else { to.sign };
+    let payload = bits << (64 - from.fraction_bits) | 1 << 63;
+    sign | to.infinity | payload >> (64 - to.fraction_bits)
 }
 
 /// The number in a register.
 pub(super) fn value(ty: Type, bits: u64, mods: Mods) -> f64 {
-    let value = decode(ty, bits);
-    if mods.has(Mod::Ftz) && is_subnormal(ty, value) { 0f64.copysign(value) } else { value }
+    let flushes = mods.has(Mod::Ftz) && Format::of(ty).is_subnormal(bits);
+    decode(ty, if flushes { bits & Format::of(ty).sign } else { bits })
 }
 
 /// The bits of the nearest float of type `ty`.
 pub(in crate::ptx) fn float_bits(ty: Type, value: f64) -> u64 {
-    nearest(ty, Exact(value, 0.0))
-}
-
-fn nearest(ty: Type, exact: Exact) -> u64 {
-    // Rounding twice is right if the first rounding makes an inexact result odd.
-    let odd = |ty: Type, bits: u64| {
-        let (wide, excess) = (decode(ty, bits), exact.excess(decode(ty, bits)));
-        match bits & 1 == 0 && wide.is_finite() && excess.abs() > 0.0 {
-            true if (excess > 0.0) == wide.is_sign_positive() => bits.saturating_sub(1),
-            true => bits + 1,
-            false => bits,
-        }
-    };
-    let single = || f64::from_bits(odd(Type::new(Class::Float, 64), exact.0.to_bits())) as f32;
-    let odd_single =
-        || f32::from_bits(odd(Type::new(Class::Float, 32), single().to_bits().into()) as u32);
-    match (ty.class, ty.bits) {
-        (Class::BrainFloat, _) => bf16::from_f32(odd_single()).to_bits().into(),
-        (_, 16) => f16::from_f32(odd_single()).to_bits().into(),
-        (_, 32) => single().to_bits().into(),
-        _ => exact.0.to_bits(),
+    match value.is_nan() {
+        true if Format::of(ty).fraction_bits == 52 => value.to_bits(),
+        true => convert_nan(ty, Type::F64, value.to_bits()),
+        false => encode(ty, value, Mods::default()),
     }
 }
 
-fn round(ty: Type, mut exact: Exact, mods: Mods) -> u64 {
-    if mods.has(Mod::Sat) && !(0.0 < exact.0 && exact.0 < 1.0) {
-        exact = Exact(if exact.0 >= 1.0 { 1.0 } else { 0.0 }, 0.0);
-    }
-    if exact.0.is_nan() {
-        return if ty.bits == 64 { exact.0.to_bits() } else { (1 << (ty.bits - 1)) - 1 };
-    }
-    let mut bits = nearest(ty, exact);
-    let (excess, positive) = (exact.excess(decode(ty, bits)), exact.0.is_sign_positive());
-    let too_far_out = if positive { excess > 0.0 } else { excess < 0.0 };
-    let wrong_side = match mods.first_of(&[Mod::Rz, Mod::Rm, Mod::Rp]) {
-        Some(Mod::Rz) => too_far_out,
-        Some(Mod::Rm) => excess > 0.0,
-        Some(_) => excess < 0.0,
-        None => false,
+/// Rounds, flushes and saturates as `mods` say.
+fn round(ty: Type, real: Real, mods: Mods) -> u64 {
+    let (format, rounding) = (Format::of(ty), Rounding::of(mods));
+    let bits = real.round(format, rounding);
+    let flushes = mods.has(Mod::Ftz) && real.is_tiny(format, rounding);
+    saturate(ty, if flushes { bits & format.sign } else { bits }, mods)
+}
+
+/// As `round`, for any `f64`. Only in `f64` does arithmetic keep a NaN's payload.
+fn encode(ty: Type, value: f64, mods: Mods) -> u64 {
+    let format = Format::of(ty);
+    let bits = match value {
+        _ if value.is_finite() => return round(ty, Real::new(value), mods),
+        f64::INFINITY => format.infinity,
+        f64::NEG_INFINITY => format.sign | format.infinity,
+        _ if ty.bits == 64 => value.to_bits() | QUIET,
+        _ => format.sign - 1,
     };
-    if wrong_side {
-        bits = if too_far_out { bits - 1 } else { bits + 1 };
-    }
-    if mods.has(Mod::Ftz) && is_subnormal(ty, decode(ty, bits)) {
-        bits & 1 << (ty.bits - 1)
-    } else {
-        bits
+    saturate(ty, bits, mods)
+}
+
+fn saturate(ty: Type, bits: u64, mods: Mods) -> u64 {
+    match mods.has(Mod::Sat) {
+        // Negative numbers and NaNs.
+        true if bits > Format::of(ty).infinity => 0,
+        true => bits.min(float_bits(ty, 1.0)),
+        false => bits,
     }
 }
 
@@ -118,68 +90,104 @@ fn each_lane(
     })
 }
 
-pub(super) fn sum(ty: Type, a: u64, b: u64) -> Result<u64, Trap> {
-    each_lane(ty, [a, b, 0, 0], |[a, b, ..]| {
-        Ok(round(ty, Exact::sum(decode(ty, a), decode(ty, b)), Mods::default()))
-    })
+/// An atomic addition. Global memory has adders of its own, which flush subnormal `f32`s and pass
+/// on a signaling `f64` NaN unchanged.
+pub(super) fn atomic_sum(ty: Type, old: u64, operand: u64, is_global: bool) -> Result<u64, Trap> {
+    if is_global
+        && ty.bits == 64
+        && let Some(nan) = [operand, old].into_iter().find(|&bits| decode(ty, bits).is_nan())
+    {
+        return Ok(nan);
+    }
+    let mods = if is_global && ty.bits == 32 { Mods::only(Mod::Ftz) } else { Mods::default() };
+    each_lane(ty, [operand, old, 0, 0], |inputs| arithmetic(Opcode::Add, ty, mods, inputs))
 }
 
 pub(super) fn compute(instruction: &Instruction, inputs: [u64; 4]) -> Result<u64, Trap> {
-    let Instruction { opcode, mods, ty, .. } = *instruction;
-    if matches!(opcode, Opcode::Min | Opcode::Max) && instruction.operands.len() > 3 {
-        return Err(malformed());
+    let Instruction { opcode, mods, ty, source_ty, .. } = *instruction;
+    if ty != source_ty {
+        return Err(Trap::Unsupported("arithmetic on floats of different types".into()));
     }
-    each_lane(ty, inputs, |inputs| {
-        let [a, b, c, _] = inputs.map(|input| value(ty, input, mods));
-        let plain = |value: f64| Exact(value, 0.0);
-        let quotient = |a: f64, b: f64| Exact(a / b, -(a / b).mul_add(b, -a) * b.signum());
-        // Rounding down makes an exact zero negative, unless both terms are positive zeros.
-        let zero_of = |x: f64, y: f64| if mods.has(Mod::Rm) { -(-x - y) } else { x + y };
-        let exact = match opcode {
-            Opcode::Add if a == -b && a.is_finite() => plain(zero_of(a, b)),
-            Opcode::Sub if a == b && a.is_finite() => plain(zero_of(a, -b)),
-            Opcode::Fma | Opcode::Mad if a * b == -c && a.mul_add(b, c) == 0.0 => {
-                plain(zero_of(a * b, c))
-            }
-            Opcode::Add => Exact::sum(a, b),
-            Opcode::Sub => Exact::sum(a, -b),
-            Opcode::Mul => Exact(a * b, a.mul_add(b, -(a * b))),
-            // The product of two narrower floats is exact.
-            Opcode::Fma | Opcode::Mad if ty.bits < 64 => Exact::sum(a * b, c),
-            Opcode::Fma | Opcode::Mad => {
-                let (result, product) = (a.mul_add(b, c), a * b);
-                let Exact(high, low) = Exact::sum(product, c);
-                Exact(result, (high - result) + (low + a.mul_add(b, -product)))
-            }
-            Opcode::Div => quotient(a, b),
-            Opcode::Rcp => quotient(1.0, a),
-            Opcode::Sqrt => Exact(a.sqrt(), -a.sqrt().mul_add(a.sqrt(), -a)),
-            Opcode::Rsqrt => plain(a.sqrt().recip()),
-            Opcode::Sin => plain(a.sin()),
-            Opcode::Cos => plain(a.cos()),
-            Opcode::Ex2 => plain(a.exp2()),
-            Opcode::Lg2 => plain(a.log2()),
-            Opcode::Tanh => plain(a.tanh()),
-            Opcode::Abs => plain(a.abs()),
-            Opcode::Neg => plain(-a),
-            Opcode::Copysign => plain(b.copysign(a)),
-            Opcode::Min | Opcode::Max if a.is_nan() || b.is_nan() => {
-                plain(if mods.has(Mod::Nan) { f64::NAN } else { a.min(b) })
-            }
-            Opcode::Min => plain(std::cmp::min_by(a, b, f64::total_cmp)),
-            Opcode::Max => plain(std::cmp::max_by(a, b, f64::total_cmp)),
-            Opcode::Testp => return Ok(test(ty, a, mods).into()),
-            _ => return Err(malformed()),
-        };
-        Ok(round(ty, exact, mods))
-    })
+    // `ptxas` accepts these forms of `fma`, but PTX does not define them and a GPU disobeys them.
+    if ty.class == Class::BrainFloat && Rounding::of(mods) != Rounding::Nearest {
+        return Err(Trap::Unsupported("this rounding mode on bf16".into()));
+    }
+    let [a, b, ..] = inputs;
+    match opcode {
+        Opcode::Min | Opcode::Max if instruction.operands.len() > 3 => Err(malformed()),
+        Opcode::Copysign => Ok(a & Format::of(ty).sign | b & !Format::of(ty).sign),
+        Opcode::Testp => Ok(test(ty, a, mods).into()),
+        // These two read and write only the upper half of an `f64`.
+        Opcode::Rcp | Opcode::Rsqrt
+            if ty.bits == 64 && mods.has(Mod::Approx) && mods.has(Mod::Ftz) =>
+        {
+            let bits = arithmetic(opcode, ty, mods, [a >> 32 << 32, 0, 0, 0])?;
+            Ok(if decode(ty, bits).is_nan() { 0x7fff_ffff } else { bits >> 32 } << 32)
+        }
+        // Other instructions on `f64` ignore `.ftz`.
+        _ if ty.bits == 64 => arithmetic(opcode, ty, mods.without(Mod::Ftz), inputs),
+        _ => each_lane(ty, inputs, |inputs| arithmetic(opcode, ty, mods, inputs)),
+    }
 }
 
-fn test(ty: Type, value: f64, mods: Mods) -> bool {
-    let true_of: &[Mod] = match value {
-        _ if value.is_nan() => &[Mod::Notanumber],
-        _ if value.is_infinite() => &[Mod::Number, Mod::Infinite],
-        _ if is_subnormal(ty, value) => &[Mod::Number, Mod::Finite, Mod::Subnormal],
+fn arithmetic(opcode: Opcode, ty: Type, mods: Mods, inputs: [u64; 4]) -> Result<u64, Trap> {
+    let [a, b, c] = [inputs[0], inputs[1], inputs[2]].map(|input| value(ty, input, mods));
+    // `div.approx` multiplies by a reciprocal, which is flushed if it is subnormal.
+    let is_huge_divisor =
+        opcode == Opcode::Div && mods.has(Mod::Approx) && b.abs() > 2f64.powi(126);
+    let are_finite = a.is_finite() && b.is_finite() && c.is_finite();
+    let real = match opcode {
+        _ if !are_finite || is_huge_divisor => None,
+        Opcode::Add => Some(Real::new(a).plus(b, Rounding::of(mods))),
+        Opcode::Sub => Some(Real::new(a).plus(-b, Rounding::of(mods))),
+        Opcode::Mul => Some(Real::product(a, b)),
+        Opcode::Fma | Opcode::Mad => Some(Real::product(a, b).plus(c, Rounding::of(mods))),
+        Opcode::Div if b != 0.0 => Some(Real::quotient(a, b)),
+        Opcode::Rcp if a != 0.0 => Some(Real::quotient(1.0, a)),
+        Opcode::Sqrt if a > 0.0 => Some(Real::square_root(a)),
+        _ => None,
+    };
+    if let Some(real) = real {
+        return Ok(round(ty, real, mods));
+    }
+    // What remains is exact in `f64`, or is an approximate instruction.
+    let result = match opcode {
+        Opcode::Add => a + b,
+        Opcode::Sub => a - b,
+        Opcode::Mul => a * b,
+        Opcode::Fma | Opcode::Mad => a.mul_add(b, c),
+        Opcode::Div if is_huge_divisor => a * 0f64.copysign(b),
+        Opcode::Div => a / b,
+        Opcode::Rcp => a.recip(),
+        Opcode::Sqrt => a.sqrt(),
+        Opcode::Rsqrt => a.sqrt().recip(),
+        Opcode::Sin => a.sin(),
+        Opcode::Cos => a.cos(),
+        Opcode::Ex2 => a.exp2(),
+        Opcode::Lg2 => a.log2(),
+        Opcode::Tanh => a.tanh(),
+        Opcode::Abs => a.abs(),
+        Opcode::Neg => -a,
+        Opcode::Min | Opcode::Max if mods.has(Mod::Nan) && (a.is_nan() || b.is_nan()) => f64::NAN,
+        Opcode::Min | Opcode::Max if a.is_nan() => b,
+        Opcode::Min | Opcode::Max if b.is_nan() => a,
+        Opcode::Min => std::cmp::min_by(a, b, f64::total_cmp),
+        Opcode::Max => std::cmp::max_by(a, b, f64::total_cmp),
+        _ => return Err(malformed()),
+    };
+    if !result.is_nan() {
+        return Ok(encode(ty, result, mods));
+    }
+    let by_priority = if opcode == Opcode::Div { [a, b, c] } else { [b, c, a] };
+    let nan = by_priority.into_iter().find(|input| input.is_nan());
+    Ok(encode(ty, nan.unwrap_or(f64::from_bits(INVALID)), mods))
+}
+
+fn test(ty: Type, bits: u64, mods: Mods) -> bool {
+    let true_of: &[Mod] = match decode(ty, bits) {
+        value if value.is_nan() => &[Mod::Notanumber],
+        value if value.is_infinite() => &[Mod::Number, Mod::Infinite],
+        _ if Format::of(ty).is_subnormal(bits) => &[Mod::Number, Mod::Finite, Mod::Subnormal],
         _ => &[Mod::Number, Mod::Finite, Mod::Normal],
     };
     mods.first_of(true_of).is_some()
@@ -188,31 +196,54 @@ fn test(ty: Type, value: f64, mods: Mods) -> bool {
 /// `cvt`, between any two types.
 pub(super) fn convert(instruction: &Instruction, [a, b, ..]: [u64; 4]) -> u64 {
     let Instruction { mods, ty, source_ty, .. } = *instruction;
-    if !source_ty.is_float() {
-        let number = source_ty.integer(a);
-        return match ty.is_float() {
-            true => round(ty, Exact::integer(number), mods),
-            false => {
-                ty.integer(if mods.has(Mod::Sat) { ty.clamp(number) } else { number } as u64) as u64
+    let extend = |number: i128| ty.integer(number as u64) as u64;
+    match (source_ty.is_float(), ty.is_float()) {
+        (false, false) if mods.has(Mod::Sat) => extend(ty.clamp(source_ty.integer(a))),
+        (false, false) => extend(source_ty.integer(a)),
+        (false, true) => round(ty, Real::integer(source_ty.integer(a)), mods),
+        (true, false) => match whole(value(source_ty, a, mods), mods) {
+            nan if nan.is_nan() && (ty.bits == 64 || source_ty.bits == 64) => {
+                extend(1 << (ty.bits - 1))
             }
-        };
+            number => extend(ty.clamp(number as i128)),
+        },
+        (true, true) if ty.packed => {
+            convert_float(instruction, a) << 16 | convert_float(instruction, b)
+        }
+        (true, true) => convert_float(instruction, a),
     }
-    let number = value(source_ty, a, mods);
-    let number = match mods.first_of(&[Mod::Rni, Mod::Rzi, Mod::Rmi, Mod::Rpi]) {
+}
+
+/// Rounds to a whole number, if `mods` say how.
+fn whole(number: f64, mods: Mods) -> f64 {
+    match mods.first_of(&[Mod::Rni, Mod::Rzi, Mod::Rmi, Mod::Rpi]) {
+        _ if number.is_nan() => number,
         Some(Mod::Rni) => number.round_ties_even(),
         Some(Mod::Rzi) => number.trunc(),
         Some(Mod::Rmi) => number.floor(),
         Some(_) => number.ceil(),
         None => number,
-    };
-    if !ty.is_float() {
-        let gives_top_bit = number.is_nan() && (ty.bits == 64 || source_ty.bits == 64);
-        return if gives_top_bit { 1 << (ty.bits - 1) } else { ty.clamp(number as i128) as u64 };
     }
-    let first = round(ty, Exact(number, 0.0), mods);
-    if ty.packed {
-        first << 16 | round(ty, Exact(value(source_ty, b, mods), 0.0), mods)
-    } else {
-        first
+}
+
+fn convert_float(instruction: &Instruction, bits: u64) -> u64 {
+    let Instruction { mods, ty, source_ty, .. } = *instruction;
+    // Here `.ftz` applies only to the side that is an `f32`, and a conversion to `f16` ignores it.
+    let is_to_half = ty.class == Class::Float && ty.bits == 16;
+    let mods_for =
+        |ty: Type| if ty.bits == 32 && !is_to_half { mods } else { mods.without(Mod::Ftz) };
+    let number = value(source_ty, bits, mods_for(source_ty));
+    if number.is_nan() && !mods.has(Mod::Sat) {
+        let is_widened_brain_float = source_ty.class == Class::BrainFloat && ty.bits == 32;
+        match (source_ty.bits, ty.bits) {
+            // These compile to a move and a shift.
+            (32, 32) | (64, 64) if mods.is_empty() => return bits,
+            _ if is_widened_brain_float && !mods.has(Mod::Ftz) => return bits << 16,
+            // Flushing is an operation on `f32`, so it loses the payload.
+            (32, 64) if mods.has(Mod::Ftz) => return convert_nan(ty, source_ty, 0x7fff_ffff),
+            (64, _) => return convert_nan(ty, source_ty, bits),
+            _ => {}
+        }
     }
+    encode(ty, whole(number, mods), mods_for(ty))
 }

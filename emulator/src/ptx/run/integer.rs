@@ -1,9 +1,7 @@
-//! Integer and bit arithmetic, comparison and selection.
+//! Integer and bit arithmetic.
 
-use std::cmp::Ordering;
-
+use super::Trap;
 use super::thread::malformed;
-use super::{Trap, float};
 use crate::ptx::isa::{Class, Mod, Opcode, Type};
 use crate::ptx::module::Instruction;
 
@@ -20,26 +18,34 @@ pub(super) fn compute(
         true => a.wrapping_mul(b) >> ty.bits,
         false => a.wrapping_mul(b),
     };
-    let carry_in =
-        i128::from(*carry && matches!(opcode, Opcode::Addc | Opcode::Subc | Opcode::Madc));
-    let mut add = |x: i128, y: i128, sign: i128| {
+    // A GPU subtracts by adding the complement and one, so after a subtraction the carry flag means
+    // "no borrow". The PTX manual says the opposite, but nvcc's 128-bit division relies on this.
+    let carry_in = i128::from(match opcode {
+        Opcode::Addc | Opcode::Subc | Opcode::Madc => *carry,
+        _ => opcode == Opcode::Sub,
+    });
+    let mut add = |x: i128, y: i128| {
         if mods.has(Mod::Cc) {
-            *carry = (unsigned(x) + sign * (unsigned(y) + carry_in)) >> ty.bits != 0;
+            *carry = (unsigned(x) + unsigned(y) + carry_in) >> ty.bits != 0;
         }
-        let sum = x.wrapping_add(sign * (y + carry_in));
+        let sum = x.wrapping_add(y + carry_in);
         if mods.has(Mod::Sat) { ty.clamp(sum) } else { sum }
     };
     let result = match opcode {
-        Opcode::Add | Opcode::Addc => add(a, b, 1),
-        Opcode::Sub | Opcode::Subc => add(a, b, -1),
+        Opcode::Add | Opcode::Addc => add(a, b),
+        Opcode::Sub | Opcode::Subc => add(a, !b),
         Opcode::Mul => product,
         Opcode::Mad if mods.has(Mod::Wide) => product.wrapping_add(inputs[2].into()),
-        Opcode::Mad | Opcode::Madc => add(product, c, 1),
+        // `ptxas` accepts this form, but PTX does not define it and a GPU drops most of the product.
+        Opcode::Madc if mods.has(Mod::Hi) && ty.bits == 16 => {
+            return Err(Trap::Unsupported("this instruction".into()));
+        }
+        Opcode::Mad | Opcode::Madc => add(product, c),
         Opcode::Mul24 | Opcode::Mad24 => {
             let [x, y] = [inputs[0], inputs[1]].map(|input| Type::new(ty.class, 24).integer(input));
-            ((x * y) >> if mods.has(Mod::Hi) { 16 } else { 0 }) + c
+            add((x * y) >> if mods.has(Mod::Hi) { 16 } else { 0 }, c)
         }
-        // PTX leaves division by zero unspecified.
+        // PTX leaves division by zero unspecified. A GPU sets every bit.
         Opcode::Div => a.checked_div(b).unwrap_or(-1),
         Opcode::Rem => a.checked_rem(b).unwrap_or(-1),
         Opcode::Sad => (a - b).abs() + c,
@@ -64,6 +70,8 @@ fn bits(instruction: &Instruction, inputs: [u64; 4]) -> Result<u64, Trap> {
     let [a, b, c, d] = inputs;
     let (value, width) = (ty.integer(a), ty.bits);
     let low_ones = |count: u32| ((1u128 << count.min(64)) - 1) as u64;
+    // Only the 32-bit forms of `bfe` and `bfi` ignore the upper bits of a position or length.
+    let field = |input: u64| if width == 64 { input as u32 } else { input as u8 as u32 };
     // The second value above the first, as funnel shifts and permutes see them.
     let both = b << 32 | a & 0xffff_ffff;
     Ok(match opcode {
@@ -92,15 +100,15 @@ fn bits(instruction: &Instruction, inputs: [u64; 4]) -> Result<u64, Trap> {
             Some(bit) if mods.has(Mod::Shiftamt) => (width - 1 - bit).into(),
             bit => bit.unwrap_or(u32::MAX).into(),
         },
-        Opcode::Bfe => match (b as u8 as u32, c as u8 as u32) {
+        Opcode::Bfe => match (field(b), field(c)) {
             (_, 0) => 0,
             (start, len) => {
                 Type::new(ty.class, len.min(64)).integer((value >> start.min(width)) as u64) as u64
             }
         },
         Opcode::Bfi => {
-            let start = c as u8 as u32;
-            let mask = low_ones(d as u8 as u32).unbounded_shl(start);
+            let start = field(c);
+            let mask = low_ones(field(d)).unbounded_shl(start);
             b & !mask | a.unbounded_shl(start) & mask
         }
         Opcode::Prmt => (0..4).fold(0, |result, index| {
@@ -111,50 +119,4 @@ fn bits(instruction: &Instruction, inputs: [u64; 4]) -> Result<u64, Trap> {
         }),
         _ => return Err(malformed()),
     })
-}
-
-/// `setp` and `set`. The second predicate of `setp` comes from the `inverted` comparison.
-pub(super) fn set(
-    instruction: &Instruction,
-    [a, b, c, _]: [u64; 4],
-    inverted: bool,
-) -> Result<u64, Trap> {
-    use Mod::*;
-    let Instruction { opcode, mods, ty, source_ty, .. } = *instruction;
-    if source_ty.packed {
-        return Err(Trap::Unsupported("comparing packed floats".into()));
-    }
-    let order = match source_ty.is_float() {
-        true => float::value(source_ty, a, mods).partial_cmp(&float::value(source_ty, b, mods)),
-        false => Some(source_ty.integer(a).cmp(&source_ty.integer(b))),
-    };
-    let accepted: &[Mod] = match order {
-        Some(Ordering::Less) => &[Lt, Le, Ne, Lo, Ls, Ltu, Leu, Neu, Num],
-        Some(Ordering::Equal) => &[Eq, Le, Ge, Ls, Hs, Equ, Leu, Geu, Num],
-        Some(Ordering::Greater) => &[Gt, Ge, Ne, Hi, Hs, Gtu, Geu, Neu, Num],
-        None => &[Equ, Neu, Ltu, Leu, Gtu, Geu, Nan],
-    };
-    let (holds, other) = (mods.first_of(accepted).is_some() != inverted, c & 1 == 1);
-    let holds = match mods.first_of(&[And, Or, Xor]) {
-        Some(And) => holds && other,
-        Some(Or) => holds || other,
-        Some(_) => holds != other,
-        None => holds,
-    };
-    Ok(match holds {
-        false => 0,
-        true if opcode == Opcode::Set && ty.is_float() => float::float_bits(ty, 1.0),
-        true => u64::MAX,
-    })
-}
-
-/// `selp` and `slct`.
-pub(super) fn select(instruction: &Instruction, [a, b, c, _]: [u64; 4]) -> u64 {
-    let ty = instruction.source_ty;
-    let first = match instruction.opcode {
-        Opcode::Selp => c & 1 == 1,
-        _ if ty.is_float() => float::value(ty, c, instruction.mods) >= 0.0,
-        _ => ty.integer(c) >= 0,
-    };
-    if first { a } else { b }
 }

@@ -8,7 +8,7 @@ use super::thread::{Step, malformed};
 use super::{Trap, float};
 use crate::ReportKind;
 use crate::ptx::isa::{Mod, Opcode, Type};
-use crate::ptx::module::{Instruction, Operand};
+use crate::ptx::module::Instruction;
 
 const WINDOW_MASK: u64 = !0xffff_ffff;
 const SHARED_WINDOW: u64 = 0x00c1 << 48;
@@ -62,7 +62,7 @@ impl Step<'_, '_> {
                 self.write(&operands[0], (found == window).into())
             }
             Opcode::Ld | Opcode::Ldu => {
-                let targets = elements(&operands[0]);
+                let targets = operands[0].elements();
                 check_alignment(address, size * targets.len())?;
                 targets.iter().zip((address..).step_by(size)).try_for_each(|(target, address)| {
                     let bits = self.load(address, size, touch(Touch::Read))?;
@@ -70,7 +70,7 @@ impl Step<'_, '_> {
                 })
             }
             Opcode::St => {
-                let sources = elements(&operands[1]);
+                let sources = operands[1].elements();
                 check_alignment(address, size * sources.len())?;
                 sources.iter().zip((address..).step_by(size)).try_for_each(|(source, address)| {
                     self.store(address, size, self.read(source, ty)?, touch(Touch::Write))
@@ -84,12 +84,12 @@ impl Step<'_, '_> {
                 let (operand, swap_in) =
                     (input(1)?, if mods.has(Mod::Cas) { input(2)? } else { 0 });
                 let old = self.load(address, size, Touch::Atomic)?;
-                self.store(
-                    address,
-                    size,
-                    combine(instruction, old, operand, swap_in)?,
-                    Touch::Atomic,
-                )?;
+                let new = if ty.is_float() && mods.has(Mod::Add) {
+                    float::atomic_sum(ty, old, operand, address & WINDOW_MASK != SHARED_WINDOW)?
+                } else {
+                    combine(instruction, old, operand, swap_in)?
+                };
+                self.store(address, size, new, Touch::Atomic)?;
                 if opcode == Opcode::Atom { self.write(&operands[0], old) } else { Ok(()) }
             }
         }
@@ -124,13 +124,6 @@ impl Step<'_, '_> {
     }
 }
 
-fn elements(operand: &Operand) -> &[Operand] {
-    match operand {
-        Operand::List(elements) => elements,
-        single => std::slice::from_ref(single),
-    }
-}
-
 fn beyond(space: &str, start: usize, size: usize, available: usize) -> Trap {
     let what = format!(
         "{size} bytes at offset {start} are beyond the {available} bytes of {space} memory"
@@ -157,7 +150,6 @@ pub(super) fn combine(
     let (ty, choices) = (instruction.ty, [Add, Inc, Dec, Min, Max, And, Or, Xor, Exch, Cas]);
     let (a, b) = (ty.integer(old), ty.integer(operand));
     Ok(match instruction.mods.first_of(&choices).ok_or_else(malformed)? {
-        Add if ty.is_float() => return float::sum(ty, old, operand),
         _ if ty.is_float() => {
             return Err(Trap::Unsupported("this atomic operation on floats".into()));
         }

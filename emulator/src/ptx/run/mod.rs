@@ -1,8 +1,10 @@
 //! Running a grid: one block after another, and a block's threads by turns.
 
+mod compare;
 mod float;
 mod integer;
 mod memory;
+mod real;
 mod sync;
 mod thread;
 

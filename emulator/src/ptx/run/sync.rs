@@ -80,8 +80,14 @@ fn arrive<'a>(step: &Step<'_, '_>, launch: &'a Launch) -> Result<Arrival<'a>, Tr
     let instruction = step.thread.current(launch);
     let sources = &instruction.operands[usize::from(has_result(instruction))..];
     let mut inputs = [0; 4];
-    for (input, source) in inputs.iter_mut().zip(sources) {
-        *input = step.read(source, Type::U32)?;
+    let predicate_index = match instruction.opcode {
+        Opcode::Vote => Some(0),
+        _ if instruction.mods.has(Mod::Red) => sources.len().checked_sub(1),
+        _ => None,
+    };
+    for (index, (input, source)) in inputs.iter_mut().zip(sources).enumerate() {
+        let ty = if Some(index) == predicate_index { Type::PREDICATE } else { Type::U32 };
+        *input = step.read(source, ty)?;
     }
     Ok(Arrival { instruction, inputs, count: sources.len().min(4) })
 }

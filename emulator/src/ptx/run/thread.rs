@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use cudrive_sys::CUresult;
 
 use super::memory::{LOCAL_WINDOW, PARAM_BANK_START, PARAM_WINDOW, function_address};
-use super::{Block, GlobalMemory, Launch, Trap, float, integer, unflatten};
+use super::{Block, GlobalMemory, Launch, Trap, compare, float, integer, unflatten};
 use crate::ptx::isa::{Opcode, Type};
 use crate::ptx::module::{Function, Instruction, Operand, Slot, Special};
 
@@ -165,26 +165,32 @@ impl Step<'_, '_> {
     }
 
     fn compute(&mut self, instruction: &Instruction) -> Result<(), Trap> {
+        let Instruction { opcode, ty, source_ty, ref operands, .. } = *instruction;
         let mut inputs = [0; 4];
-        for (input, operand) in inputs.iter_mut().zip(&instruction.operands[1..]) {
-            *input = self.read(operand, instruction.source_ty)?;
+        for (index, (input, operand)) in inputs.iter_mut().zip(&operands[1..]).enumerate() {
+            let operand_ty = match (opcode, index) {
+                (Opcode::Setp | Opcode::Set | Opcode::Selp, 2) => Type::PREDICATE,
+                (Opcode::Slct, 0 | 1) => ty,
+                _ => source_ty,
+            };
+            *input = self.read(operand, operand_ty)?;
         }
-        match (&instruction.operands[0], instruction.opcode) {
-            (Operand::List(both), Opcode::Setp) if both.len() == 2 && !instruction.ty.packed => {
-                self.write(&both[0], integer::set(instruction, inputs, false)?)?;
-                self.write(&both[1], integer::set(instruction, inputs, true)?)
+        let [a, b, c, _] = inputs;
+        let result = match opcode {
+            Opcode::Setp => {
+                let mut results =
+                    operands[0].elements().iter().zip(compare::predicates(instruction, inputs));
+                return results.try_for_each(|(target, holds)| self.write(target, holds.into()));
             }
-            (target, opcode) => {
-                let result = match opcode {
-                    Opcode::Setp | Opcode::Set => integer::set(instruction, inputs, false)?,
-                    Opcode::Selp | Opcode::Slct => integer::select(instruction, inputs),
-                    Opcode::Cvt => float::convert(instruction, inputs),
-                    _ if instruction.ty.is_float() => float::compute(instruction, inputs)?,
-                    _ => integer::compute(instruction, inputs, &mut self.thread.carry)?,
-                };
-                self.write(target, result)
-            }
-        }
+            Opcode::Set => compare::set(instruction, inputs),
+            Opcode::Selp if c & 1 == 1 => a,
+            Opcode::Slct if compare::is_not_negative(instruction, c) => a,
+            Opcode::Selp | Opcode::Slct => b,
+            Opcode::Cvt => float::convert(instruction, inputs),
+            _ if ty.is_float() => float::compute(instruction, inputs)?,
+            _ => integer::compute(instruction, inputs, &mut self.thread.carry)?,
+        };
+        self.write(&operands[0], result)
     }
 
     /// It also packs a vector into one register, and unpacks one.
@@ -215,9 +221,11 @@ impl Step<'_, '_> {
         let frame = &self.thread.frame;
         Ok(match *operand {
             Operand::Register(index) => self.thread.registers[frame.first_register + index],
+            Operand::Integer(bits) if ty.bits == 1 => (bits != 0).into(),
             Operand::Integer(bits) => bits,
             Operand::Float(value) => float::float_bits(ty, value),
-            Operand::Single(bits) if ty.bits == 32 => bits.into(),
+            // `ptxas` does not convert these bits for a 64-bit instruction.
+            Operand::Single(bits) if ty.bits >= 32 => bits.into(),
             Operand::Single(bits) => float::float_bits(ty, f32::from_bits(bits).into()),
             Operand::Special(special) => self.special(special),
             Operand::Variable(index) => self.launch.addresses[index],
@@ -225,7 +233,7 @@ impl Step<'_, '_> {
             Operand::KernelParam(slot) => PARAM_WINDOW + (PARAM_BANK_START + slot.offset) as u64,
             Operand::Frame(slot) => LOCAL_WINDOW + (frame.first_byte + slot.offset) as u64,
             Operand::Offset(ref base, offset) => self.read(base, ty)?.wrapping_add(offset),
-            Operand::Not(ref predicate) => !self.read(predicate, ty)?,
+            Operand::Not(ref predicate) => !self.read(predicate, Type::PREDICATE)?,
             Operand::Unsupported(ref name) => {
                 return Err(Trap::Unsupported(format!("the register {name}")));
             }
