@@ -84,7 +84,7 @@ impl Listing {
         found.is_some_and(|builds| builds.include(line.builds))
     }
 
-    fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+    pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
         self.0.iter().map(|(fact, builds)| Line { fact: fact.clone(), builds })
     }
 }

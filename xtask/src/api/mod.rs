@@ -74,9 +74,10 @@ fn report_breaks(name: &str, released: &Listing, today: &Listing) -> usize {
     let (lost, gained) = (released.missing_from(today), today.missing_from(released));
     for line in &lost {
         println!("{name} released: {line}");
-        for new in gained.iter().filter(|new| new.fact.item == line.fact.item) {
-            println!("{name}    today: {new}");
-        }
+        let in_fewer_builds = today.lines().filter(|new| new.fact == line.fact);
+        in_fewer_builds.for_each(|new| println!("{name}    today: {new}"));
+        let replacements = gained.iter().filter(|new| new.fact.item == line.fact.item);
+        replacements.for_each(|new| println!("{name}    today: {new}"));
     }
     lost.len()
 }
