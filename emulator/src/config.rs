@@ -10,6 +10,8 @@ pub struct Config {
     pub(crate) devices: usize,
     pub(crate) pools: bool,
     pub(crate) peers: bool,
+    pub(crate) managed_memory: bool,
+    pub(crate) virtual_memory: bool,
     pub(crate) memory: usize,
     /// The compute capability, as in `sm_90`.
     pub(crate) architecture: u32,
@@ -24,6 +26,8 @@ impl Config {
             devices: 2,
             pools: true,
             peers: true,
+            managed_memory: true,
+            virtual_memory: true,
             memory: 4 << 30,
             architecture: 90,
             multiprocessors: 1,
@@ -48,13 +52,25 @@ impl Config {
         self
     }
 
+    /// Whether the devices have managed memory.
+    pub fn managed_memory(mut self, present: bool) -> Self {
+        self.managed_memory = present;
+        self
+    }
+
+    /// Whether the devices have virtual memory management.
+    pub fn virtual_memory(mut self, present: bool) -> Self {
+        self.virtual_memory = present;
+        self
+    }
+
     /// Whether a device can be given access to another's memory.
     pub fn peers(mut self, possible: bool) -> Self {
         self.peers = possible;
         self
     }
 
-    /// Each device's memory in bytes, which is also the most that can be pinned.
+    /// Each device's memory in bytes, which is also the most that can be pinned or managed.
     pub fn memory(mut self, bytes: usize) -> Self {
         self.memory = bytes;
         self
@@ -69,12 +85,17 @@ impl Config {
         self
     }
 
-    /// Each device's number of multiprocessors, from 1 to 1024. It limits the size of a cooperative launch.
+    /// Each device's number of multiprocessors, from 1 to 1024. Cooperative launches and green contexts
+    /// depend on it.
     ///
     /// The default is 1, which keeps the grids small that programs size by this number.
     pub fn multiprocessors(mut self, count: u32) -> Self {
         self.multiprocessors = count.clamp(1, 1024);
         self
+    }
+
+    pub(crate) fn has_cache_policy(&self) -> bool {
+        self.architecture >= 80
     }
 
     pub(crate) fn has_clusters(&self) -> bool {

@@ -2,10 +2,17 @@
 
 use crate::support::*;
 
+/// Runs `test` in a process of its own, on a GPU or on an emulator with enough multiprocessors to divide.
+pub fn isolated(test: impl FnOnce(&Gpu) -> Outcome) {
+    if test_harness::is_child() {
+        cudrive_emulator::configure(Config::new().multiprocessors(28));
+    }
+    test_harness::isolated(|| test(&Gpu::open(0)?));
+}
+
 #[test]
-#[ignore = "needs a GPU"]
 fn limits_and_flags_are_set_and_kernels_still_run() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         gpu.ctx.set_limit(Limit::STACK_SIZE, 4096)?;
         gpu.ctx.set_limit(Limit::MALLOC_HEAP_SIZE, 16 << 20)?;
         gpu.ctx.set_cache_config(CacheConfig::PreferL1)?;
@@ -47,9 +54,8 @@ fn two_ways_to_wait_are_refused() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_private_context_has_its_own_memory_and_is_ordered_with_others() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let private = Gpu::within(Context::new_private(0, ContextFlags::BLOCKING_SYNC)?)?;
         assert!(current_context().is_null());
         assert!(
@@ -78,9 +84,8 @@ fn a_private_context_has_its_own_memory_and_is_ordered_with_others() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_private_context_can_end_during_anothers_capture() {
-    on_gpu(|gpu| check_drops_in_capture(gpu, || Context::new_private(0, ContextFlags::empty())));
+    isolated(|gpu| check_drops_in_capture(gpu, || Context::new_private(0, ContextFlags::empty())));
 }
 
 /// The multiprocessors that kernels on `stream` run on, eagerly and as its graph on another stream.
@@ -111,9 +116,8 @@ fn multiprocessors_used(gpu: &Gpu, stream: Stream) -> Result<[Vec<usize>; 2]> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn green_contexts_keep_kernels_to_their_own_multiprocessors() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let total = gpu.ctx.device().attribute(DeviceAttribute::MULTIPROCESSOR_COUNT)? as u32;
         for (count, each) in [(0, 8), (1, 0), (2, total), (u32::MAX, u32::MAX)] {
             fails(gpu.ctx.split(count, each), ErrorKind::InvalidInput, &["multiprocessors"]);
@@ -137,9 +141,8 @@ fn green_contexts_keep_kernels_to_their_own_multiprocessors() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_green_stream_is_an_ordinary_one() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let green = || gpu.ctx.split(1, 8)?.0[0].create_stream();
         let other = Gpu { a: green()?, ..Gpu::open(0)? };
         check_is_a_buffer(&other, || other.a.alloc(64), AsView::as_view)?;
@@ -153,9 +156,8 @@ fn a_green_stream_is_an_ordinary_one() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_green_context_can_end_during_a_capture() {
-    on_gpu(|gpu| check_drops_in_capture(gpu, || gpu.ctx.split(1, 8)?.0[0].create_stream()));
+    isolated(|gpu| check_drops_in_capture(gpu, || gpu.ctx.split(1, 8)?.0[0].create_stream()));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Clusters, cooperative launches, programmatic dependencies and priorities.
 
+use crate::context_settings::isolated;
 use crate::support::*;
 
 const HOPPER: &str = include_str!("../../kernels/hopper.ptx");
@@ -47,9 +48,8 @@ fn an_older_device_refuses_a_cluster_and_keeps_the_graph() {
 }
 
 #[test]
-#[ignore = "needs a GPU of compute capability 9.0"]
 fn blocks_of_a_cluster_share_their_memory() {
-    anywhere(|gpu| {
+    isolated(|gpu| {
         let (ring, mut out) =
             (gpu.ctx.load_library(HOPPER)?.kernel("ring")?, gpu.a.zeros::<u32>(16)?);
         let (config, graph) = (LaunchConfig::new(8, 1), gpu.ctx.create_graph()?);
@@ -91,9 +91,8 @@ fn blocks_of_a_cluster_share_their_memory() {
 }
 
 #[test]
-#[ignore = "needs a GPU of compute capability 9.0"]
 fn blocks_of_a_cooperative_launch_wait_for_one_another() {
-    anywhere(|gpu| {
+    isolated(|gpu| {
         let (census, graph) =
             (gpu.ctx.load_library(HOPPER)?.kernel("census")?, gpu.ctx.create_graph()?);
         let (mut count, mut out) = (gpu.a.zeros::<u32>(1)?, gpu.a.zeros::<u32>(100_000)?);

@@ -1,17 +1,16 @@
 //! Managed memory.
 
+use crate::context_settings::isolated;
 use crate::support::*;
 
 #[test]
-#[ignore = "needs a GPU"]
 fn managed_memory_is_a_buffer() {
-    on_gpu(|gpu| check_is_a_buffer(gpu, || gpu.ctx.alloc_managed(64), AsView::as_view));
+    isolated(|gpu| check_is_a_buffer(gpu, || gpu.ctx.alloc_managed(64), AsView::as_view));
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn the_host_takes_turns_with_the_device_by_a_guard() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let mut shared = gpu.ctx.alloc_managed::<u32>(1024)?;
         shared.write()?[1] = 5;
         gpu.stall(&gpu.a)?;
@@ -40,10 +39,9 @@ fn range_attribute(shared: &ManagedSlice<u32>, which: sys::CUmem_range_attribute
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn advice_and_prefetches_reach_the_driver_and_change_no_value() {
     use sys::CUmem_range_attribute as Range;
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let (shared, device) =
             (gpu.ctx.alloc_managed::<u32>(1 << 18)?, Location::Device(gpu.ctx.device()));
         let (mostly, preferred) = (
@@ -86,7 +84,7 @@ fn advice_and_prefetches_reach_the_driver_and_change_no_value() {
 
 #[test]
 fn a_device_without_it_says_so() {
-    emulated(|gpu| {
+    emulated_as(Config::new().managed_memory(false), |gpu| {
         fails(gpu.ctx.alloc_managed::<u8>(1), ErrorKind::Unsupported, &["managed", "use pinned"]);
         Ok(())
     });

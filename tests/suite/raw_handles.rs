@@ -35,7 +35,6 @@ fn a_primary_context_is_one_context_however_it_is_reached() {
 }
 
 #[test]
-#[ignore = "needs a GPU, since the emulator has only primary contexts"]
 fn a_created_context_is_borrowed_or_taken_over() {
     anywhere(|gpu| {
         let mut raw = null_mut();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::context_settings::isolated;
 use crate::support::*;
 
 fn plain_zeros<T: Word>(gpu: &Gpu, len: usize) -> Result<DeviceSlice<T>> {
@@ -10,9 +11,8 @@ fn plain_zeros<T: Word>(gpu: &Gpu, len: usize) -> Result<DeviceSlice<T>> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_written_value_is_a_write_like_any_other() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let (mut narrow, mut wide) = (plain_zeros::<u32>(gpu, 2)?, plain_zeros::<u64>(gpu, 1)?);
         gpu.stall(&gpu.a)?;
         gpu.a.write_value(&mut narrow.slice_mut(1..), 7)?;
@@ -44,9 +44,8 @@ fn check_holds_back<T: Word>(
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_stream_waits_until_the_host_writes_the_value() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         check_holds_back(gpu, 6u32, 5, |word| gpu.a.wait_value(word, Until::Equal(5)))?;
         check_holds_back(gpu, u32::MAX, 3, |word| gpu.a.wait_value(word, Until::Reached(2)))?;
         check_holds_back(gpu, 1u64, 1 << 40, |word| gpu.a.wait_value(word, Until::AnyBit(3 << 40)))
@@ -54,9 +53,8 @@ fn a_stream_waits_until_the_host_writes_the_value() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn the_host_ends_several_waits_on_a_word_that_their_stream_wrote() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let count = gpu.a.zeros::<u32>(1)?;
         for _ in 0..3 {
             let (mut word, stream) =
@@ -73,9 +71,8 @@ fn the_host_ends_several_waits_on_a_word_that_their_stream_wrote() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_replay_waits_for_the_value_too() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let mut exec = None;
         check_holds_back(gpu, 0u32, 1, |word| {
             let graph = gpu.a.capture(|| gpu.a.wait_value(word, Until::Equal(1)))?;
@@ -85,9 +82,8 @@ fn a_replay_waits_for_the_value_too() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn another_stream_ends_a_wait_on_a_word_that_is_dropped_meanwhile() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let (mut word, count) = (plain_zeros::<u32>(gpu, 1)?, gpu.a.zeros::<u32>(1)?);
         gpu.a.wait_value(&word, Until::Equal(1))?;
         gpu.bump(&gpu.a, &count, 1)?;
@@ -100,9 +96,8 @@ fn another_stream_ends_a_wait_on_a_word_that_is_dropped_meanwhile() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_cache_policy_reaches_the_stream_and_changes_no_value() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let window_bytes = || {
             let (_current, mut value) =
                 (gpu.ctx.enter().unwrap(), sys::CUstreamAttrValue::default());
@@ -133,7 +128,7 @@ fn a_cache_policy_reaches_the_stream_and_changes_no_value() {
 
 #[test]
 fn a_value_needs_one_word_and_a_policy_needs_a_cache() {
-    emulated(|gpu| {
+    emulated_as(Config::new().compute_capability(7, 5), |gpu| {
         let mut words = gpu.a.zeros::<u32>(2)?;
         fails(gpu.a.write_value(&mut words, 1), ErrorKind::InvalidInput, &["one element", "has 2"]);
         fails(

@@ -1,5 +1,6 @@
 //! Address ranges, and buffers that grow in place.
 
+use crate::context_settings::isolated;
 use crate::support::*;
 
 fn map_page(range: &mut AddressRange, offset: usize) -> Result<()> {
@@ -12,9 +13,8 @@ fn map_page(range: &mut AddressRange, offset: usize) -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_growable_buffer_is_a_buffer() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let make = || {
             let mut buffer = gpu.ctx.alloc_growable(1 << 30)?;
             buffer.grow_to(64).map(|()| buffer)
@@ -25,9 +25,8 @@ fn a_growable_buffer_is_a_buffer() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn growing_keeps_the_address_the_values_and_captured_graphs() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let mut cache = gpu.ctx.alloc_growable::<u32>(1 << 36)?;
         assert!(cache.is_empty() && cache.capacity() == 1 << 36);
         cache.grow_to(4)?;
@@ -53,9 +52,8 @@ fn growing_keeps_the_address_the_values_and_captured_graphs() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_range_gives_views_only_of_what_is_mapped() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let page = gpu.ctx.mapping_granularity()?;
         let mut range = gpu.ctx.reserve_addresses(4 * page - 1)?;
         assert_eq!(range.byte_len(), 4 * page);
@@ -81,9 +79,8 @@ fn a_range_gives_views_only_of_what_is_mapped() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn dropped_ranges_give_their_memory_back() {
-    on_gpu(|gpu| {
+    isolated(|gpu| {
         let quarter = gpu.ctx.memory_info()?.total / 4;
         for _ in 0..5 {
             let mut buffer = gpu.ctx.alloc_growable::<u8>(quarter)?;
@@ -98,7 +95,7 @@ fn dropped_ranges_give_their_memory_back() {
 
 #[test]
 fn a_device_without_it_says_so() {
-    emulated(|gpu| {
+    emulated_as(Config::new().virtual_memory(false), |gpu| {
         fails(gpu.ctx.alloc_growable::<u8>(1), ErrorKind::Unsupported, &["virtual memory"]);
         fails(gpu.ctx.alloc_physical(1), ErrorKind::Unsupported, &["virtual memory"]);
         Ok(())

@@ -6,7 +6,9 @@ use cudrive_sys::{CUlaunchAttributeID as Name, *};
 
 use super::Call;
 use super::c_values::{Handle, Out, required};
-use crate::machine::{Action, Attributes, Id, LoadedFunction, Node, Status, Stream, Work, fail};
+use crate::machine::{
+    Action, Attributes, Id, LoadedFunction, Node, Share, Status, Stream, Work, fail,
+};
 
 const PORTABLE_CLUSTER_BLOCKS: u64 = 8;
 const MOST_CLUSTER_BLOCKS: u64 = 16;
@@ -69,7 +71,12 @@ impl Call {
             _ => {}
         }
         if attributes.is_cooperative {
-            let most = self.blocks_at_once(*function, launch.block, launch.dynamic_shared_bytes)?;
+            let most = self.blocks_at_once(
+                *function,
+                launch.block,
+                launch.dynamic_shared_bytes,
+                attributes.share,
+            )?;
             if volume(launch.grid) > most {
                 return Err(fail!(
                     CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
@@ -114,10 +121,11 @@ impl Call {
         function: Id,
         block: [u32; 3],
         shared_bytes: usize,
+        share: Option<Share>,
     ) -> Status<u64> {
         let threads = required(Some(volume(block) as usize).filter(|&threads| threads > 0))?;
         let each = self.resident_blocks(function, threads, shared_bytes)?;
-        Ok(each as u64 * u64::from(self.config.multiprocessors))
+        Ok(each as u64 * u64::from(share.unwrap_or(self.whole_device()).count))
     }
 
     pub(super) unsafe fn cuOccupancyMaxActiveClusters(
@@ -134,7 +142,7 @@ impl Call {
         let cluster =
             cluster.ok_or_else(|| fail!(CUDA_ERROR_INVALID_CLUSTER_SIZE, "no cluster is given"))?;
         let block = [config.blockDimX, config.blockDimY, config.blockDimZ];
-        let blocks = self.blocks_at_once(function, block, config.sharedMemBytes as usize)?;
+        let blocks = self.blocks_at_once(function, block, config.sharedMemBytes as usize, None)?;
         // Any cluster that passes the checks runs, however few multiprocessors the device poses with.
         clusters.set((blocks / volume(cluster)).max(blocks.min(1)) as c_int)
     }
@@ -164,7 +172,17 @@ impl Call {
         name: Name,
         value: Out<CUlaunchAttributeValue>,
     ) -> Status {
-        value.set(required(self.kernel_of_node(node)?.attributes_mut())?.get(name)?)
+        let attributes = required(self.kernel_of_node(node)?.attributes_mut())?;
+        value.set(match name {
+            // The emulator lacks these two, so no node has them set.
+            Name::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE
+            | Name::CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+                CUlaunchAttributeValue::default()
+            }
+            _ => attributes
+                .get(name)
+                .map_err(|_| fail!(CUDA_ERROR_INVALID_VALUE, "a node has no {name:?}"))?,
+        })
     }
 
     pub(super) unsafe fn cuGraphKernelNodeSetAttribute(

@@ -1,12 +1,13 @@
-//! Primary contexts, and each thread's stack of them.
+//! Primary and private contexts, and each thread's stack of them.
 
 use std::ffi::{c_int, c_uint};
 
 use cudrive_sys::{CUcontext, CUdevice};
 
 use super::Call;
-use super::c_values::Out;
-use crate::machine::{CONTEXT_STACK, Context, MOST_URGENT_PRIORITY, Status, fail};
+use super::c_values::{Out, required};
+use super::settings::checked_flags;
+use crate::machine::{CONTEXT_STACK, Context, ContextSlot, MOST_URGENT_PRIORITY, Status, fail};
 
 impl Call {
     pub(super) fn cuDevicePrimaryCtxRetain(
@@ -15,23 +16,60 @@ impl Call {
         device: CUdevice,
     ) -> Status {
         let device = self.device(device)?;
-        context.set(self.context_of(device).handle())?;
-        self.primaries[device].retains += 1;
+        context.set(self.context_at(device).handle())?;
+        self.contexts[device].retains += 1;
         Ok(())
     }
 
     pub(super) fn cuDevicePrimaryCtxRelease_v2(&mut self, device: CUdevice) -> Status {
-        let context = self.context_of(self.device(device)?);
-        if self.primaries[context.device].retains == 1 {
+        let context = self.context_at(self.device(device)?);
+        self.release_context(context)
+    }
+
+    pub(super) fn cuCtxCreate_v2(
+        &mut self,
+        context: Out<CUcontext>,
+        flags: c_uint,
+        device: CUdevice,
+    ) -> Status {
+        let mut created =
+            ContextSlot { device: self.device(device)?, retains: 1, ..ContextSlot::default() };
+        created.settings.flags = checked_flags(flags)?;
+        required(Some(()).filter(|()| !context.is_null()))?;
+        self.check_capture_modes()?;
+        self.contexts.push(created);
+        let handle = self.context_at(self.contexts.len() - 1).handle();
+        self.cuCtxPushCurrent_v2(handle).inspect_err(|_| _ = self.contexts.pop())?;
+        context.set(handle)
+    }
+
+    pub(super) fn cuCtxDestroy_v2(&mut self, handle: CUcontext) -> Status {
+        let context = self.context_named(handle)?;
+        if context.is_primary() {
+            return Err(fail!(
+                CUDA_ERROR_INVALID_CONTEXT,
+                "a primary context is released, not destroyed"
+            ));
+        }
+        self.check_capture_modes()?;
+        if self.top_of_stack() == Some(context) {
+            CONTEXT_STACK.with_borrow_mut(|stack| stack.depth -= 1);
+        }
+        self.release_context(context)
+    }
+
+    pub(super) fn release_context(&mut self, context: Context) -> Status {
+        if self.contexts[context.slot].retains == 1 {
             self.drain(context);
         }
         self.context_named(context.handle())?;
-        let primary = &mut self.primaries[context.device];
-        primary.retains -= 1;
-        if primary.retains == 0 {
+        let own = &mut self.contexts[context.slot];
+        own.retains -= 1;
+        if own.retains == 0 {
             // Its objects go stale, and are still listed as leaks. A fault stays.
-            primary.generation += 1;
-            for (_, id) in std::mem::take(&mut primary.default_streams) {
+            own.generation += 1;
+            own.settings = Default::default();
+            for (_, id) in std::mem::take(&mut own.default_streams) {
                 self.streams.remove(&id);
                 self.queues.close(id);
             }
@@ -45,8 +83,9 @@ impl Call {
         flags: Out<c_uint>,
         active: Out<c_int>,
     ) -> Status {
-        active.set((self.primaries[self.device(device)?].retains > 0).into())?;
-        flags.set(0)
+        let primary = &self.contexts[self.device(device)?];
+        active.set((primary.retains > 0).into())?;
+        flags.set(primary.settings.flags)
     }
 
     pub(super) fn cuCtxGetCurrent(&mut self, context: Out<CUcontext>) -> Status {
@@ -54,11 +93,11 @@ impl Call {
     }
 
     pub(super) fn cuCtxPushCurrent_v2(&mut self, context: CUcontext) -> Status {
-        let device = self.context_named(context)?.device;
+        let slot = self.context_named(context)?.slot;
         CONTEXT_STACK.with_borrow_mut(|stack| {
             let full =
                 || fail!(CUDA_ERROR_NOT_SUPPORTED, "the emulator's stack of contexts is full");
-            *stack.devices.get_mut(stack.depth).ok_or_else(full)? = device;
+            *stack.slots.get_mut(stack.depth).ok_or_else(full)? = slot;
             stack.depth += 1;
             Ok(())
         })
@@ -103,7 +142,7 @@ impl Call {
 
     pub(super) fn cuCtxEnablePeerAccess(&mut self, owner: CUcontext, _flags: c_uint) -> Status {
         let (user, owner) = (self.current()?, self.context_named(owner)?);
-        if user == owner || !self.config.peers {
+        if user.device == owner.device || !self.config.peers {
             return Err(fail!(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED));
         }
         let is_new = self.memory.peers.insert((user, owner));
@@ -113,7 +152,6 @@ impl Call {
     pub(super) fn cuCtxSynchronize(&mut self) -> Status {
         let context = self.current()?;
         self.check_none_captured_in(context)?;
-        self.drain(context);
-        self.wait_status(context)
+        self.synchronize(&self.queues.tails(|other| other == context), context)
     }
 }

@@ -7,7 +7,7 @@ use cudrive_sys::{CU_STREAM_LEGACY, CUDA_MEMCPY3D, CUcontext, CUdeviceptr, CUres
 use super::Call;
 use super::c_values::required;
 use crate::ReportKind;
-use crate::machine::{Action, Context, Failure, Kind, Place, Rows, Status, fail};
+use crate::machine::{Action, AddressSpace, Context, Failure, Kind, Place, Rows, Status, fail};
 use crate::ptx::Trap;
 
 /// The same function under the other names that C gives it.
@@ -94,6 +94,11 @@ impl Call {
     ) -> Status<(Place, bool)> {
         if self.memory.is_pageable(address) {
             return Ok((Place::Pageable(address as usize), true));
+        }
+        if AddressSpace::covers(address) {
+            let readable = self.memory.space.check_readable(address, bytes, context.device);
+            readable.map_err(|trap| self.refuse_access(trap))?;
+            return Ok((Place::Mapped(address, context.device), false));
         }
         let found = self
             .memory

@@ -7,17 +7,18 @@ use cudrive_sys::{CUdevice, CUdevice_attribute, CUuuid};
 use super::Call;
 use super::c_values::{Out, write_text};
 use crate::DEVICE_NAME;
-use crate::machine::{Pool, Primary, Status, fail};
+use crate::machine::{ContextSlot, MOST_WINDOW_BYTES, Pool, Status, fail};
 
 pub(super) const MAX_THREADS: u32 = 1024;
 pub(super) const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 pub(super) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 pub(super) const SHARED_BYTES: usize = 48 << 10;
 pub(super) const SHARED_BYTES_OPT_IN: usize = 227 << 10;
+pub(super) const PERSISTING_BYTES: usize = 32_768_000;
 
 impl Call {
     pub(super) fn device(&self, device: CUdevice) -> Status<usize> {
-        let index = usize::try_from(device).ok().filter(|&index| index < self.primaries.len());
+        let index = usize::try_from(device).ok().filter(|&index| index < self.config.devices);
         index.ok_or_else(|| fail!(CUDA_ERROR_INVALID_DEVICE))
     }
 
@@ -27,8 +28,8 @@ impl Call {
             0 => return Err(fail!(CUDA_ERROR_NO_DEVICE)),
             _ => {}
         }
-        for device in self.primaries.len()..self.config.devices {
-            self.primaries.push(Primary::default());
+        for device in self.contexts.len()..self.config.devices {
+            self.contexts.push(ContextSlot { device, ..ContextSlot::default() });
             self.memory.pools.add(Pool::new(device, true));
         }
         Ok(())
@@ -39,7 +40,7 @@ impl Call {
     }
 
     pub(super) fn cuDeviceGetCount(&mut self, count: Out<c_int>) -> Status {
-        count.set(self.primaries.len() as c_int)
+        count.set(self.config.devices as c_int)
     }
 
     pub(super) fn cuDeviceGet(&mut self, device: Out<CUdevice>, ordinal: c_int) -> Status {
@@ -110,6 +111,17 @@ impl Call {
             "PCI_BUS_ID" => index as u32 + 1,
             "MEMORY_POOLS_SUPPORTED" => self.config.pools.into(),
             "MULTIPROCESSOR_COUNT" => self.config.multiprocessors,
+            "MANAGED_MEMORY" | "CONCURRENT_MANAGED_ACCESS" => self.config.managed_memory.into(),
+            "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED" | "VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED" => {
+                self.config.virtual_memory.into()
+            }
+            "MAX_ACCESS_POLICY_WINDOW_SIZE" if self.config.has_cache_policy() => {
+                MOST_WINDOW_BYTES as u32
+            }
+            "MAX_PERSISTING_L2_CACHE_SIZE" if self.config.has_cache_policy() => {
+                PERSISTING_BYTES as u32
+            }
+            "CAN_USE_64_BIT_STREAM_MEM_OPS" | "CAN_USE_STREAM_WAIT_VALUE_NOR" => 1,
             "CLUSTER_LAUNCH" => self.config.has_clusters().into(),
             "COOPERATIVE_LAUNCH" | "ASYNC_ENGINE_COUNT" | "CONCURRENT_KERNELS"
             | "UNIFIED_ADDRESSING" => 1,

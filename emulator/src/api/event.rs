@@ -107,8 +107,7 @@ impl Call {
 
     pub(super) fn cuEventSynchronize(&mut self, Handle(id): Handle) -> Status {
         let (clock, context) = self.awaited_event(id)?;
-        self.reach(&clock);
-        self.wait_status(context)
+        self.synchronize(&clock, context)
     }
 
     pub(super) fn cuEventQuery(&mut self, Handle(id): Handle) -> Status {

@@ -41,6 +41,11 @@ impl Call {
         // SAFETY: the caller gives that many attributes, and a pointer to each of the kernel's arguments.
         let prepared = unsafe {
             read_config(config, &mut attributes).and_then(|is_programmatic| {
+                let function = self.loaded(function)?;
+                // Unlike a node that is built, a captured one shows what the kernel and the driver chose.
+                attributes.cluster =
+                    attributes.cluster.or(self.code_of(function)?.required_cluster);
+                attributes.scheduling_policy = attributes.scheduling_policy.max(1);
                 let (name, action) = self.prepare(
                     function,
                     grid,

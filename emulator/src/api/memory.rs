@@ -8,16 +8,22 @@ use cudrive_sys::*;
 use super::Call;
 use super::c_values::{Out, required};
 use crate::ReportKind;
-use crate::machine::{Kind, Status, fail};
+use crate::machine::{AddressSpace, Kind, Status, fail};
 
 impl Call {
     pub(super) fn allocate(&mut self, bytes: usize, kind: Kind) -> Status<u64> {
-        let (context, limit) = (self.current()?, self.config.memory);
-        self.memory.allocate(bytes, kind, context, limit)
+        let context = self.current()?;
+        self.allocate_in(context, bytes, kind)
     }
 
     /// The kind of the allocation that starts at `address`, which has not been freed.
     pub(super) fn check_freeable(&mut self, address: u64, pinned: bool) -> Status<Kind> {
+        if AddressSpace::covers(address) {
+            return Err(fail!(
+                CUDA_ERROR_INVALID_VALUE,
+                "{address:#x} is virtual memory, which is unmapped instead"
+            ));
+        }
         let message = match self.memory.find(address, 0) {
             Ok((block, 0)) if block.is_released => format!("{block} is freed twice"),
             Ok((block, 0))
@@ -45,28 +51,36 @@ impl Call {
         let kind = self.check_freeable(address, pinned)?;
         self.memory.release(address);
         if let Kind::Pooled(pool) = kind {
-            let size = self.memory.blocks[&address].size;
-            self.memory.pools.entry(pool).and_modify(|pool| pool.miscounted += size);
+            let (size, now) = (self.memory.blocks[&address].size, self.queues.next_serial());
+            self.memory.pools.entry(pool).and_modify(|pool| {
+                pool.miscounted += size;
+                pool.trim(pool.release_threshold as usize, now);
+            });
         }
         // The driver waits for running work, except before freeing a pool's block.
         if !matches!(kind, Kind::Pooled(_)) {
             self.drain(self.memory.blocks[&address].context);
         }
-        let block = &self.memory.blocks[&address];
-        if let Some(user) = block.history.unknown_to_host(self.queues.next_serial()) {
-            let message = format!(
-                "nothing orders {user} and {}, which frees {block}",
-                super::current_function()
-            );
-            self.report(ReportKind::Race, message);
-        }
+        self.check_host_waited_for(address, "frees");
         self.memory.remove(address, super::current_function());
         Ok(())
     }
 
+    /// Reports a race if the host has not waited for every access to the block that this call takes away.
+    pub(super) fn check_host_waited_for(&mut self, address: u64, verb: &str) {
+        let block = &self.memory.blocks[&address];
+        if let Some(user) = block.history.unknown_to_host(self.queues.next_serial()) {
+            let message = format!(
+                "nothing orders {user} and {}, which {verb} {block}",
+                super::current_function()
+            );
+            self.report(ReportKind::Race, message);
+        }
+    }
+
     pub(super) fn cuMemGetInfo_v2(&mut self, free: Out<usize>, total: Out<usize>) -> Status {
         let device = self.current()?.device;
-        free.offer(self.config.memory.saturating_sub(self.memory.in_use(device)));
+        free.offer(self.free_bytes(device));
         total.offer(self.config.memory);
         Ok(())
     }

@@ -11,16 +11,21 @@ mod event;
 mod exec;
 mod function;
 mod graph;
+mod green;
 mod image;
 mod launch;
 mod library;
 mod link;
 mod log;
+mod managed;
+mod mapping;
 mod memory;
 mod node;
 mod pointer;
 mod pool;
+mod settings;
 mod stream;
+mod value;
 
 use std::cell::Cell;
 use std::ffi::*;
@@ -65,14 +70,15 @@ impl Call {
     fn stream_for_work(&mut self, handle: CUstream) -> Status<Id> {
         let id = self.stream(handle)?;
         self.0.wait_until(|state| state.queues.backlog(id) < QUEUE_DEPTH);
-        let own = self.get::<machine::Stream>(id)?.context;
+        let &mut machine::Stream { context: own, green, .. } = self.get(id)?;
+        green.map(|green| self.get::<machine::GreenContext>(green)).transpose()?;
         self.check_current("the stream", own).map(|()| id)
     }
 
     /// Blocks until the device reaches `clock`.
     fn reach(&mut self, clock: &Clock) {
         self.0.wait_until(|state| state.queues.has_reached(clock));
-        self.queues.learn(clock);
+        self.learn(clock);
     }
 
     /// Blocks until the work queued in `context` so far has finished.
@@ -80,11 +86,18 @@ impl Call {
         self.reach(&self.queues.tails(|other| other == context));
     }
 
+    /// Ends a call that waits for a stream, an event or a context.
+    fn synchronize(&mut self, clock: &Clock, context: Context) -> Status {
+        self.reach(clock);
+        self.apply_release_thresholds(context.device);
+        self.wait_status(context)
+    }
+
     fn query(&mut self, clock: &Clock, context: Context) -> Status {
         if !self.queues.has_reached(clock) {
             return Err(fail!(CUDA_ERROR_NOT_READY));
         }
-        self.queues.learn(clock);
+        self.learn(clock);
         // A library may poll on its own account, so the reports are left to fail a wait too.
         let raised = self.reports_raised;
         let status = self.wait_status(context);
@@ -124,7 +137,7 @@ fn dispatch(function: Function, body: &dyn Fn(&mut Call) -> Status) -> CUresult 
         _ if IN_CALLBACK.get() => {
             Err(fail!(CUDA_ERROR_NOT_PERMITTED, "a callback may not call the driver"))
         }
-        _ if call.primaries.is_empty() => Err(fail!(CUDA_ERROR_NOT_INITIALIZED)),
+        _ if call.contexts.is_empty() => Err(fail!(CUDA_ERROR_NOT_INITIALIZED)),
         _ => body(&mut call),
     };
     let status = result

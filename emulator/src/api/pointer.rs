@@ -16,8 +16,10 @@ impl Call {
         values: *mut *mut c_void,
         address: CUdeviceptr,
     ) -> Status {
-        let block = self.memory.find(address, 1).ok().map(|(block, _)| &*block);
-        let block = block.filter(|block| !block.is_released);
+        let physical = self.memory.space.find(address).ok().map(|(mapping, _)| mapping.block);
+        let block = self.memory.find(physical.unwrap_or(address), 1).ok().map(|(block, _)| &*block);
+        // Physical memory outlasts its handle.
+        let block = block.filter(|block| !block.is_released || physical.is_some());
         let memory_type = block.map_or(0, |block| match block.kind {
             Kind::Pinned => CUmemorytype::CU_MEMORYTYPE_HOST.0,
             _ => CUmemorytype::CU_MEMORYTYPE_DEVICE.0,
@@ -38,6 +40,9 @@ impl Call {
                     Attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE => {
                         value.cast::<usize>().write(pool)
                     }
+                    Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED => value
+                        .cast::<u32>()
+                        .write(block.is_some_and(|block| block.kind == Kind::Managed).into()),
                     other => {
                         return Err(fail!(
                             CUDA_ERROR_NOT_SUPPORTED,

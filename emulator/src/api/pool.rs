@@ -45,20 +45,32 @@ impl Call {
         let CUmemPoolProps { location, maxSize, .. } = *required(properties)?;
         let mut created = Pool::new(self.device_at(location)?, false);
         if maxSize > 0 {
-            created.limit = maxSize.checked_next_multiple_of(LIMIT_GRANULARITY).unwrap_or(maxSize);
+            created.limit =
+                maxSize.checked_next_multiple_of(LIMIT_GRANULARITY).ok_or_else(|| {
+                    fail!(CUDA_ERROR_OUT_OF_MEMORY, "no pool can have {maxSize} bytes")
+                })?;
         }
         pool.set_handle(self.memory.pools.add(created))
     }
 
-    fn device_at(&self, location: CUmemLocation) -> Status<usize> {
+    pub(super) fn device_at(&self, location: CUmemLocation) -> Status<usize> {
         if location.type_ != CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE {
             return Err(fail!(
                 CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator implements pools for devices only"
+                "the emulator implements this for devices only"
             ));
         }
         // SAFETY: for a device, this is the member in use.
         self.device(unsafe { location.__bindgen_anon_1.id })
+    }
+
+    /// The device at `location`, which is to get access to the memory of `owner`.
+    pub(super) fn accessor(&self, location: CUmemLocation, owner: usize) -> Status<usize> {
+        let device = self.device_at(location)?;
+        if device != owner && !self.config.peers {
+            return Err(fail!(CUDA_ERROR_INVALID_DEVICE, "the devices are not peers"));
+        }
+        Ok(device)
     }
 
     pub(super) unsafe fn cuMemPoolSetAccess(
@@ -71,10 +83,7 @@ impl Call {
         for index in 0..count {
             // SAFETY: the caller gives that many descriptions.
             let CUmemAccessDesc { location, flags } = unsafe { *all.add(index) };
-            let device = self.device_at(location)?;
-            if device != own && !self.config.peers {
-                return Err(fail!(CUDA_ERROR_INVALID_DEVICE, "the devices are not peers"));
-            }
+            let device = self.accessor(location, own)?;
             match flags {
                 CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE => {
                     self.memory.pool_peers.insert((device, id))
@@ -101,7 +110,8 @@ impl Call {
 
     pub(super) fn cuMemPoolTrimTo(&mut self, Handle(id): Handle, keep: usize) -> Status {
         self.check_capture_modes()?;
-        self.get::<Pool>(id).map(|pool| pool.trim(keep))
+        let now = self.queues.next_serial();
+        self.get::<Pool>(id).map(|pool| pool.trim(keep, now))
     }
 
     pub(super) unsafe fn cuMemPoolSetAttribute(
@@ -110,15 +120,33 @@ impl Call {
         attribute: CUmemPool_attribute,
         value: *mut c_void,
     ) -> Status {
-        if attribute != CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD {
-            return Err(fail!(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator does not implement setting {attribute:?}"
-            ));
+        let pool = self.get::<Pool>(id)?;
+        // SAFETY: this is called only for attributes that are 64-bit integers.
+        let number = || required(unsafe { value.cast::<u64>().as_ref() }).copied();
+        match attribute {
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => {
+                pool.release_threshold = number()?
+            }
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH if number()? == 0 => {
+                pool.peak_used = pool.used
+            }
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH if number()? == 0 => {
+                pool.peak_reserved = pool.reserved
+            }
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH
+            | CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => {
+                return Err(fail!(
+                    CUDA_ERROR_INVALID_VALUE,
+                    "a high mark can only be reset, with 0"
+                ));
+            }
+            _ => {
+                return Err(fail!(
+                    CUDA_ERROR_NOT_SUPPORTED,
+                    "the emulator does not implement setting {attribute:?}"
+                ));
+            }
         }
-        // SAFETY: for this attribute the caller gives a 64-bit integer.
-        self.get::<Pool>(id)?.release_threshold =
-            *required(unsafe { value.cast::<u64>().as_ref() })?;
         Ok(())
     }
 
@@ -168,8 +196,11 @@ impl Call {
     ) -> Status {
         let stream = self.stream_for_work(stream)?;
         let device = self.get::<Pool>(pool)?.device;
-        let own = self.context_of(device);
-        self.check_current("the pool", own)?;
+        // A pool serves every context of its device.
+        if device != self.streams[&stream].context.device {
+            let own = self.context_at(device);
+            self.check_current("the pool", own)?;
+        }
         if self.membership(stream)?.is_some() {
             return Err(fail!(
                 CUDA_ERROR_NOT_SUPPORTED,
@@ -181,7 +212,7 @@ impl Call {
             return address.set(0);
         }
         self.check_earlier_frees(stream)?;
-        let start = self.allocate(bytes, Kind::Pooled(pool))?;
+        let start = self.allocate_from(pool, stream, bytes)?;
         self.enqueue(stream, &[], "an allocation", Action::Allocate(start));
         address.set(start)
     }
@@ -216,9 +247,20 @@ impl Call {
         self.check_capture_modes()?;
         if address != 0 {
             let kind = self.check_freeable(address, false)?;
+            if kind == Kind::Managed {
+                return Err(fail!(
+                    CUDA_ERROR_NOT_SUPPORTED,
+                    "managed memory is freed by cuMemFree"
+                ));
+            }
+            let bytes = self.memory.blocks[&address].size;
             self.memory.release(address);
             self.enqueue(stream, &[], "a free", Action::Free(address));
             if let (Kind::Pooled(pool), Some(free)) = (kind, self.queues.newest(stream)) {
+                self.memory
+                    .pools
+                    .entry(pool)
+                    .and_modify(|pool| pool.add_free(stream, free.clone(), bytes));
                 self.get::<Stream>(stream)?.frees.insert(pool, free);
             }
         }

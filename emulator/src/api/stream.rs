@@ -7,9 +7,7 @@ use cudrive_sys::{CUcontext, CUhostFn, CUresult, CUstream, CUstreamCallback};
 
 use super::Call;
 use super::c_values::{Handle, Out, required};
-use crate::machine::{
-    Action, Attributes, Callback, Clock, Context, MOST_URGENT_PRIORITY, Status, Stream, fail,
-};
+use crate::machine::{Action, Callback, Clock, Context, Status, Stream, fail};
 
 /// # Safety
 /// `function` takes `data`, whenever the stream or graph gets there.
@@ -31,20 +29,11 @@ impl Call {
         flags: c_uint,
         priority: c_int,
     ) -> Status {
-        let (context, mut attributes) = (self.current()?, Attributes::default());
-        attributes.priority = priority.clamp(MOST_URGENT_PRIORITY, 0);
+        let context = self.current()?;
         if flags > 1 || stream.is_null() {
             return Err(fail!(CUDA_ERROR_INVALID_VALUE));
         }
-        let created = Stream {
-            context,
-            attributes,
-            is_blocking: flags == 0,
-            is_default: false,
-            is_legacy: false,
-            capture: None,
-            frees: Default::default(),
-        };
+        let created = Stream { is_blocking: flags == 0, ..Stream::new(context, priority) };
         stream.set_handle(self.add_stream(created))
     }
 
@@ -73,8 +62,7 @@ impl Call {
 
     pub(super) fn cuStreamSynchronize(&mut self, stream: CUstream) -> Status {
         let (clock, context) = self.awaited(stream)?;
-        self.reach(&clock);
-        self.wait_status(context)
+        self.synchronize(&clock, context)
     }
 
     pub(super) fn cuStreamQuery(&mut self, stream: CUstream) -> Status {

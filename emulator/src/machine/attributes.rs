@@ -2,7 +2,7 @@
 
 use cudrive_sys::{CUlaunchAttributeID as Name, *};
 
-use super::{Failure, Status, fail};
+use super::{Failure, Share, Status, fail};
 
 pub(crate) const MOST_URGENT_PRIORITY: i32 = -5;
 pub(crate) const MOST_WINDOW_BYTES: usize = (128 << 20) - 1;
@@ -14,7 +14,9 @@ pub(crate) struct Attributes {
     pub cluster: Option<[u32; 3]>,
     pub is_cooperative: bool,
     pub priority: i32,
-    scheduling_policy: u32,
+    /// The multiprocessors of the stream's green context.
+    pub share: Option<Share>,
+    pub scheduling_policy: u32,
     sync_domain: u32,
     sync_domain_map: Option<CUlaunchMemSyncDomainMap>,
     window: Window,

@@ -3,22 +3,22 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use cudrive_sys::CUresult;
+use cudrive_sys::{CUresult, CUstreamWaitValue_flags};
 
 use super::queue::Op;
-use super::race::Ranges;
+use super::reach::{Footprint, Reach};
 use super::replay::Branching;
-use super::{
-    Attributes, Branch, Condition, Context, Failure, Id, Memory, Program, Rows, State, lock,
-};
+use super::{Attributes, Branch, Condition, Failure, Id, Memory, Program, Rows, State, Word, lock};
 use crate::ReportKind;
-use crate::ptx::{GlobalMemory, Grid, Launch, Progress, Touch, Trap};
+use crate::ptx::{Grid, Launch, Placement, Progress, Touch, Trap};
 
 /// The instructions that a kernel runs before the host and other queues get a turn.
 const SLICE: usize = 20_000;
+/// The host writes a word without telling the driver, so a wait for one looks again this often.
+const POLLING_PERIOD: Duration = Duration::from_micros(200);
 
 thread_local! {
     pub(crate) static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
@@ -34,6 +34,8 @@ pub(crate) enum Action {
     Copy { to: Place, from: Place, rows: Rows },
     Fill { to: Place, pattern: Vec<u8>, bytes: usize },
     Kernel { launch: Arc<Launch>, library: Id, function: Id, attributes: Attributes },
+    WriteValue(Word),
+    WaitValue(Word, CUstreamWaitValue_flags),
     Callback(Callback),
     ResetConditions(Vec<Arc<Condition>>),
     Branch(Branch<Arc<Program>>),
@@ -50,6 +52,8 @@ impl Action {
 pub(crate) enum Place {
     /// An address in the block with this serial.
     Block(u64, u64),
+    /// A virtual address, and the device that uses it. What is mapped there is looked up at each use.
+    Mapped(u64, usize),
     /// The address of ordinary host memory, which the caller vouches for.
     Pageable(usize),
     Snapshot(Arc<[u8]>),
@@ -57,7 +61,7 @@ pub(crate) enum Place {
 
 impl Place {
     pub fn is_on_host(&self) -> bool {
-        !matches!(self, &Self::Block(address, _) if Memory::is_on_device(address))
+        !matches!(self, &(Self::Block(address, _) | Self::Mapped(address, _)) if Memory::is_on_device(address))
     }
 }
 
@@ -67,89 +71,17 @@ pub(crate) struct Callback {
     pub survives_fault: bool,
 }
 
-/// What an operation has touched, by the block's address.
-type Footprint = BTreeMap<(u64, Touch), Ranges>;
-
 /// An operation that has begun and not finished.
 #[derive(Default)]
 struct Running {
     grid: Option<Grid>,
     branching: Option<Branching>,
     footprint: Footprint,
+    /// The block and offset of the word that it wrote or waited for, and the value there.
+    word: Option<((u64, usize), u64)>,
     resumes_at: Option<Instant>,
     /// A callback's thread has it, and sets this when done.
     returned: Option<Arc<AtomicBool>>,
-}
-
-/// Memory as one operation sees it.
-struct Reach<'a> {
-    memory: &'a mut Memory,
-    footprint: &'a mut Footprint,
-    context: Context,
-}
-
-impl Reach<'_> {
-    fn touch(
-        &mut self,
-        address: u64,
-        size: usize,
-        touch: Touch,
-    ) -> Result<(*mut u8, &super::memory::Block), Trap> {
-        let (block, offset) = self.memory.find(address, size)?;
-        self.footprint.entry((block.address, touch)).or_default().add(offset..offset + size);
-        Ok((block.start().wrapping_add(offset), block))
-    }
-
-    fn place(
-        &mut self,
-        place: &Place,
-        offset: usize,
-        size: usize,
-        touch: Touch,
-    ) -> Result<*mut u8, Trap> {
-        match *place {
-            Place::Pageable(address) => Ok(std::ptr::with_exposed_provenance_mut(address + offset)),
-            Place::Snapshot(ref bytes) => Ok(bytes[offset..].as_ptr().cast_mut()),
-            Place::Block(address, serial) => {
-                match self.touch(address + offset as u64, size, touch)? {
-                    (start, block) if block.serial == serial => Ok(start),
-                    _ => {
-                        let what = format!("the pinned memory at {address:#x} was freed");
-                        Err(Trap::Mistake(
-                            ReportKind::UseAfterFree,
-                            CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
-                            what,
-                        ))
-                    }
-                }
-            }
-        }
-    }
-}
-
-impl GlobalMemory for Reach<'_> {
-    fn bytes(&mut self, address: u64, size: usize, touch: Touch) -> Result<&mut [u8], Trap> {
-        let context = self.context;
-        let (start, block) = self.touch(address, size, touch)?;
-        if block.context != context {
-            let block_start = block.address;
-            self.memory.check_reachable(block_start, context).map_err(|what| {
-                Trap::Mistake(ReportKind::WrongContext, CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, what)
-            })?;
-        }
-        // SAFETY: the bytes lie in a live block, and only this thread plays the device.
-        Ok(unsafe { std::slice::from_raw_parts_mut(start, size) })
-    }
-
-    fn set_condition(&mut self, handle: u64, value: u32) -> Result<(), Trap> {
-        let condition = self.memory.conditions.get(&handle).and_then(Weak::upgrade);
-        condition.map(|condition| condition.value.store(value, Ordering::Relaxed)).ok_or_else(
-            || {
-                let what = format!("{handle:#x} is not a live conditional handle");
-                Trap::Mistake(ReportKind::StaleHandle, CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, what)
-            },
-        )
-    }
 }
 
 impl State {
@@ -162,8 +94,9 @@ impl State {
 
     /// Works on the head of `queue`, and tells whether it has finished.
     fn advance(&mut self, queue: Id, running: &mut Running) -> Result<bool, Trap> {
+        let whole_device = self.whole_device();
         let Op { action, context, clock, .. } = &*self.queues.head_mut(queue);
-        let fault = self.primaries[context.device].fault.as_ref().map(|failure| failure.0);
+        let fault = self.contexts[context.slot].fault.as_ref().map(|failure| failure.0);
         let mut reach = Reach {
             memory: &mut self.memory,
             footprint: &mut running.footprint,
@@ -176,7 +109,7 @@ impl State {
                 running.returned = Some(start_callback(callback.clone(), fault));
                 // Host code can tell the rest of the program that it runs.
                 let clock = clock.clone();
-                self.queues.learn(&clock);
+                self.learn(&clock);
                 return Ok(false);
             }
             Action::Branch(branch) => {
@@ -195,25 +128,18 @@ impl State {
                 let size = reach.memory.find(address, 0)?.0.size;
                 reach.touch(address, size, Touch::Write)?;
             }
-            Action::Copy { to, from, rows } => {
-                for (to_offset, from_offset) in rows.offsets() {
-                    let from = reach.place(from, from_offset, rows.bytes, Touch::Read)?;
-                    let to = reach.place(to, to_offset, rows.bytes, Touch::Write)?;
-                    // SAFETY: each end lies in a live block or snapshot, or in memory that the caller vouched for.
-                    unsafe { to.copy_from(from, rows.bytes) };
+            Action::Copy { to, from, rows } => reach.copy(to, from, rows)?,
+            Action::Fill { to, pattern, bytes } => reach.fill(to, pattern, *bytes)?,
+            Action::WriteValue(word) => running.word = Some(reach.access_word(word, true)?),
+            Action::WaitValue(word, comparison) => {
+                // A wait is there to race with whatever writes the word, so it leaves no footprint.
+                let (place, found) =
+                    Reach { footprint: &mut Footprint::new(), ..reach }.access_word(word, false)?;
+                if !word.is_met_by(found, *comparison) {
+                    running.resumes_at = Some(Instant::now() + POLLING_PERIOD);
+                    return Ok(false);
                 }
-            }
-            &Action::Fill { ref to, ref pattern, bytes } => {
-                // SAFETY: as for a copy.
-                let target = unsafe {
-                    std::slice::from_raw_parts_mut(reach.place(to, 0, bytes, Touch::Write)?, bytes)
-                };
-                match pattern[..] {
-                    [byte] => target.fill(byte),
-                    _ => target
-                        .chunks_mut(pattern.len())
-                        .for_each(|word| word.copy_from_slice(pattern)),
-                }
+                running.word = Some((place, found));
             }
             Action::Kernel { library, .. } if !self.libraries.contains_key(library) => {
                 let what = format!("its library {library:#x} was unloaded");
@@ -224,9 +150,12 @@ impl State {
                 ));
             }
             Action::Kernel { launch, attributes, .. } => {
-                let grid = running
-                    .grid
-                    .get_or_insert_with(|| Grid::new(launch.clone(), attributes.cluster));
+                let placement = Placement {
+                    cluster: attributes.cluster,
+                    is_cooperative: attributes.is_cooperative,
+                    multiprocessors: attributes.share.unwrap_or(whole_device),
+                };
+                let grid = running.grid.get_or_insert_with(|| Grid::new(launch.clone(), placement));
                 if let Progress::Paused(nap) = grid.run(&mut reach, SLICE)? {
                     running.resumes_at = Some(Instant::now() + nap);
                     return Ok(false);
@@ -236,10 +165,11 @@ impl State {
         Ok(true)
     }
 
-    fn finish(&mut self, queue: Id, footprint: Footprint, trap: Option<Trap>) {
+    fn finish(&mut self, queue: Id, running: Running, trap: Option<Trap>) {
         let oldest_serial = self.queues.oldest_serial();
-        let op = self.queues.finish_head(queue);
-        for ((address, touch), ranges) in footprint {
+        let mut op = self.queues.finish_head(queue);
+        self.apply_handovers(&mut op, oldest_serial);
+        for ((address, touch), ranges) in running.footprint {
             let Some(block) = self.memory.blocks.get_mut(&address) else {
                 self.report(
                     ReportKind::UseAfterFree,
@@ -252,8 +182,11 @@ impl State {
                 self.report(ReportKind::Race, message);
             }
         }
-        if let Action::Free(address) = op.action {
-            self.memory.remove(address, &op.label);
+        match (&op.action, running.word) {
+            (&Action::Free(address), _) => self.memory.remove(address, &op.label),
+            (Action::WriteValue(_), Some((place, value))) => self.note_signal(&op, place, value),
+            (_, Some((place, value))) => self.note_handover(&op, place, value),
+            _ => {}
         }
         match trap {
             Some(Trap::Unsupported(what)) => {
@@ -264,11 +197,11 @@ impl State {
             }
             Some(Trap::Mistake(kind, code, what)) => {
                 let message = format!("{}: {what}", op.label);
-                self.primaries[op.context.device].fault = Some(Failure(code, message.clone()));
+                self.contexts[op.context.slot].fault = Some(Failure(code, message.clone()));
                 self.report(kind, message);
             }
             Some(Trap::Requested(code)) => {
-                self.primaries[op.context.device].fault =
+                self.contexts[op.context.slot].fault =
                     Some(Failure(code, format!("{} stopped", op.label)))
             }
             None => {}
@@ -309,7 +242,7 @@ fn play_device() {
                 running.insert(queue, begun);
                 state.give_way();
             }
-            outcome => state.finish(queue, begun.footprint, outcome.err()),
+            outcome => state.finish(queue, begun, outcome.err()),
         }
     }
 }

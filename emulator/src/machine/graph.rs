@@ -72,6 +72,9 @@ impl<Body> Work<Body> {
             Self::Plain(_, Action::Copy { .. }) => Type::CU_GRAPH_NODE_TYPE_MEMCPY,
             Self::Plain(_, Action::Fill { .. }) => Type::CU_GRAPH_NODE_TYPE_MEMSET,
             Self::Plain(_, Action::Callback(_)) => Type::CU_GRAPH_NODE_TYPE_HOST,
+            Self::Plain(_, Action::WriteValue(_) | Action::WaitValue(..)) => {
+                Type::CU_GRAPH_NODE_TYPE_BATCH_MEM_OP
+            }
             Self::Plain(..) => Type::CU_GRAPH_NODE_TYPE_EMPTY,
             Self::Record(_) => Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD,
             Self::Wait(_) => Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT,

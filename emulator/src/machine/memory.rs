@@ -1,4 +1,4 @@
-//! Blocks of device and pinned memory.
+//! Blocks of device, pinned, managed and physical memory.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -9,13 +9,15 @@ use std::sync::Weak;
 use cudrive_sys::CUresult;
 
 use super::race::History;
-use super::{Condition, Context, Id, Status, Table, fail};
+use super::value::Signals;
+use super::{AddressSpace, Condition, Context, Id, PAGE_BYTES, Pool, Status, Table, fail};
 use crate::ptx::Trap;
 use crate::{ReportKind, UNINITIALIZED};
 
 /// No host pointer looks like this. Addresses are never used twice, so a stale one is always noticed.
 const DEVICE_ADDRESSES: u64 = 0x00d0 << 48;
 const ALIGNMENT: usize = 512;
+pub(crate) const HOST_PAGE_BYTES: usize = 4096;
 /// Freed blocks are remembered by name, and pinned ones keep their address, up to these limits.
 const MOST_GRAVES: usize = 256;
 const MOST_GRAVE_BYTES: usize = 256 << 20;
@@ -25,41 +27,27 @@ pub(crate) enum Kind {
     Plain,
     Pooled(Id),
     Pinned,
+    Managed,
+    /// Made by `cuMemCreate`. Programs reach it only through mappings.
+    Physical,
     /// A library's variable.
     Variable,
 }
 
-pub(crate) struct Pool {
-    pub device: usize,
-    pub is_default: bool,
-    pub release_threshold: u64,
-    pub limit: usize,
-    pub used: usize,
-    /// Bytes that `cuMemFree` freed, which the driver goes on reporting as used.
-    pub miscounted: usize,
-    pub reserved: usize,
-    pub peak_used: usize,
-    pub peak_reserved: usize,
+impl Kind {
+    /// The host can use the same address as the device.
+    fn is_in_host_memory(self) -> bool {
+        matches!(self, Self::Pinned | Self::Managed)
+    }
 }
 
-impl Pool {
-    pub fn new(device: usize, is_default: bool) -> Self {
-        Self {
-            device,
-            is_default,
-            release_threshold: 0,
-            limit: usize::MAX,
-            used: 0,
-            miscounted: 0,
-            reserved: 0,
-            peak_used: 0,
-            peak_reserved: 0,
-        }
-    }
-
-    pub fn trim(&mut self, keep: usize) {
-        self.reserved = self.reserved.min(keep).max(self.used);
-    }
+/// What the program has said about one page of managed memory. A place is a device's ordinal, or the host's.
+#[derive(Clone, Default)]
+pub(crate) struct Advice {
+    pub is_read_mostly: bool,
+    pub preferred: Option<i32>,
+    pub prefetched: Option<i32>,
+    pub accessed_by: BTreeSet<i32>,
 }
 
 pub(crate) struct Block {
@@ -72,6 +60,11 @@ pub(crate) struct Block {
     /// It has been freed as far as the host is concerned, though the device may not be there yet.
     pub is_released: bool,
     pub history: History,
+    /// For each page, if it is managed memory.
+    pub advice: Vec<Advice>,
+    pub(super) signals: Signals,
+    /// For each page of physical memory, whether it has yet to be filled. Most of a large block is never touched.
+    is_blank: Vec<bool>,
     storage: Storage,
 }
 
@@ -96,6 +89,20 @@ impl Block {
         self.storage.0.as_ptr()
     }
 
+    /// Fills the pages of physical memory that these bytes are the first to touch.
+    pub fn initialise(&mut self, bytes: std::ops::Range<usize>) {
+        for page in
+            bytes.start / PAGE_BYTES..bytes.end.div_ceil(PAGE_BYTES).min(self.is_blank.len())
+        {
+            if std::mem::take(&mut self.is_blank[page]) {
+                // SAFETY: physical memory is whole pages, and this is one of them.
+                unsafe {
+                    self.start().add(page * PAGE_BYTES).write_bytes(UNINITIALIZED, PAGE_BYTES)
+                };
+            }
+        }
+    }
+
     pub fn is_registered(&self) -> bool {
         self.storage.1.is_none()
     }
@@ -103,7 +110,15 @@ impl Block {
 
 impl fmt::Display for Block {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.kind == Kind::Pinned { "pinned" } else { "device" };
+        let kind = match self.kind {
+            Kind::Pinned => "pinned",
+            Kind::Managed => "managed",
+            Kind::Physical => {
+                let handle = Memory::handle_of(self.address);
+                return write!(f, "the {}-byte physical allocation {handle:#x}", self.size);
+            }
+            _ => "device",
+        };
         write!(f, "the {}-byte {kind} allocation at {:#x}", self.size, self.address)
     }
 }
@@ -118,6 +133,7 @@ struct Grave {
 pub(crate) struct Memory {
     pub blocks: BTreeMap<u64, Block>,
     pub pools: Table<Pool>,
+    pub space: AddressSpace,
     /// By handle. Graphs and executables own them.
     pub conditions: BTreeMap<u64, Weak<Condition>>,
     /// Each context that can address another's plain memory, and that other.
@@ -126,12 +142,12 @@ pub(crate) struct Memory {
     pub pool_peers: BTreeSet<(usize, Id)>,
     graves: VecDeque<Grave>,
     handed_out: u64,
-    /// Bytes in blocks that are not released, by device. Pinned memory has no device.
+    /// Bytes in blocks that are not released, by device. Pinned and managed memory have no device.
     used: BTreeMap<Option<usize>, usize>,
 }
 
 fn account(kind: Kind, context: Context) -> Option<usize> {
-    (kind != Kind::Pinned).then_some(context.device)
+    (!kind.is_in_host_memory()).then_some(context.device)
 }
 
 impl Memory {
@@ -145,7 +161,8 @@ impl Memory {
         self.used.get(&Some(device)).unwrap_or(&0) + kept.sum::<usize>()
     }
 
-    pub fn allocate(
+    /// What pools only keep is no obstacle. The caller takes it back, and does a pool's accounts.
+    pub(super) fn allocate(
         &mut self,
         size: usize,
         kind: Kind,
@@ -156,30 +173,18 @@ impl Memory {
         if let Kind::Pooled(id) = kind {
             room = room.min(self.pools[&id].limit - self.pools[&id].used);
         }
-        let layout = Layout::from_size_align(size.max(1), ALIGNMENT).ok().filter(|_| size <= room);
+        let alignment = if kind == Kind::Managed { HOST_PAGE_BYTES } else { ALIGNMENT };
+        let layout = Layout::from_size_align(size.max(1), alignment).ok().filter(|_| size <= room);
         let storage = layout.and_then(|layout| {
             // SAFETY: the size is not zero.
             Some(Storage(NonNull::new(unsafe { System.alloc(layout) })?, Some(layout)))
         });
         let storage = storage.ok_or_else(|| fail!(CUDA_ERROR_OUT_OF_MEMORY))?;
-        // SAFETY: it has that many bytes.
-        unsafe { storage.0.write_bytes(UNINITIALIZED, size) };
-        let address = self.add(storage, size, kind, context);
-
-        if let Kind::Pooled(id) = kind {
-            let pool = self.pools.get_mut(&id).expect("the caller checked the pool");
-            pool.used += size;
-            pool.reserved = pool.reserved.max(pool.used);
-            (pool.peak_used, pool.peak_reserved) =
-                (pool.peak_used.max(pool.used), pool.peak_reserved.max(pool.reserved));
+        if kind != Kind::Physical {
+            // SAFETY: it has that many bytes.
+            unsafe { storage.0.write_bytes(UNINITIALIZED, size) };
         }
-        if self.in_use(context.device) > limit {
-            self.pools
-                .values_mut()
-                .filter(|pool| pool.device == context.device)
-                .for_each(|pool| pool.trim(0));
-        }
-        Ok(address)
+        Ok(self.add(storage, size, kind, context))
     }
 
     /// # Safety
@@ -200,13 +205,28 @@ impl Memory {
         // The gap catches overruns.
         self.handed_out += (size.next_multiple_of(ALIGNMENT) + (64 << 10)) as u64;
         let address = match kind {
-            Kind::Pinned => storage.0.as_ptr().expose_provenance() as u64,
+            Kind::Pinned | Kind::Managed => storage.0.as_ptr().expose_provenance() as u64,
             _ => DEVICE_ADDRESSES + serial,
         };
-        let history = History::default();
+        let (history, signals) = Default::default();
+        let pages = |wanted, bytes| if kind == wanted { size.div_ceil(bytes) } else { 0 };
+        let advice = vec![Advice::default(); pages(Kind::Managed, HOST_PAGE_BYTES)];
+        let is_blank = vec![true; pages(Kind::Physical, PAGE_BYTES)];
         self.blocks.insert(
             address,
-            Block { address, size, kind, context, serial, is_released: false, history, storage },
+            Block {
+                address,
+                size,
+                kind,
+                context,
+                serial,
+                is_released: false,
+                history,
+                advice,
+                signals,
+                is_blank,
+                storage,
+            },
         );
         address
     }
@@ -216,8 +236,12 @@ impl Memory {
         let block = &self.blocks[&address];
         let is_reachable = block.context == user
             || match block.kind {
-                Kind::Pinned => true,
-                Kind::Pooled(pool) => self.pool_peers.contains(&(user.device, pool)),
+                // A mapping has access rights of its own.
+                Kind::Pinned | Kind::Managed | Kind::Physical => true,
+                Kind::Pooled(pool) => {
+                    user.device == block.context.device
+                        || self.pool_peers.contains(&(user.device, pool))
+                }
                 Kind::Plain | Kind::Variable => self.peers.contains(&(user, block.context)),
             };
         is_reachable.then_some(()).ok_or_else(|| {
@@ -234,7 +258,6 @@ impl Memory {
             && let Some(pool) = self.pools.get_mut(&id)
         {
             pool.used -= block.size;
-            pool.trim(pool.release_threshold as usize);
         }
     }
 
@@ -246,7 +269,7 @@ impl Memory {
             return;
         };
         let epitaph = format!("{block}, which was freed by {freed_by}");
-        let storage = (block.kind == Kind::Pinned).then_some(block.storage);
+        let storage = block.kind.is_in_host_memory().then_some(block.storage);
         self.graves.push_back(Grave {
             addresses: address..address + block.size as u64,
             epitaph,
@@ -260,14 +283,25 @@ impl Memory {
                 .sum::<usize>()
         };
         while self.graves.len() > MOST_GRAVES
-            || (block.kind == Kind::Pinned && bytes(&self.graves) > MOST_GRAVE_BYTES)
+            || (block.kind.is_in_host_memory() && bytes(&self.graves) > MOST_GRAVE_BYTES)
         {
             self.graves.pop_front();
         }
     }
 
     pub fn is_on_device(address: u64) -> bool {
-        address >> 48 == DEVICE_ADDRESSES >> 48
+        address >> 48 == DEVICE_ADDRESSES >> 48 || AddressSpace::covers(address)
+    }
+
+    /// The handle of the physical block at `address`.
+    pub fn handle_of(address: u64) -> u64 {
+        address - DEVICE_ADDRESSES + 1
+    }
+
+    /// The address of the physical block that `handle` names, unless that was released.
+    pub fn physical(&self, handle: u64) -> Option<u64> {
+        let block = self.blocks.get(&handle.wrapping_add(DEVICE_ADDRESSES - 1))?;
+        (block.kind == Kind::Physical && !block.is_released).then_some(block.address)
     }
 
     /// Whether `address` is none of the driver's, and so ordinary host memory.
@@ -323,6 +357,6 @@ impl Memory {
             .iter()
             .filter(|(_, pool)| !pool.is_default)
             .map(|(id, _)| format!("pool {id:#x}"));
-        blocks.map(Block::to_string).chain(pools)
+        blocks.map(Block::to_string).chain(pools).chain(self.space.describe())
     }
 }

@@ -5,13 +5,17 @@ mod capture;
 mod device;
 mod graph;
 mod lock;
+mod mapping;
 mod memory;
 mod objects;
+mod pool;
 mod program;
 mod queue;
 mod race;
+mod reach;
 mod replay;
 mod rows;
+mod value;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
@@ -19,20 +23,24 @@ use std::sync::Arc;
 
 use cudrive_sys::{CUresult, Function};
 
-pub(crate) use self::attributes::{Attributes, MOST_URGENT_PRIORITY};
+pub(crate) use self::attributes::{Attributes, MOST_URGENT_PRIORITY, MOST_WINDOW_BYTES};
 pub(crate) use self::capture::{Capture, Membership, THREAD_MODE};
 pub(crate) use self::device::{Action, Callback, IN_CALLBACK, Place};
 pub(crate) use self::graph::{EdgeData, Graph, Node, Work};
 pub(crate) use self::lock::{Locked, lock};
-pub(crate) use self::memory::{Kind, Memory, Pool};
+pub(crate) use self::mapping::{AddressSpace, Mapping, PAGE_BYTES};
+pub(crate) use self::memory::{Advice, HOST_PAGE_BYTES, Kind, Memory};
 pub(crate) use self::objects::{
-    CONTEXT_STACK, Context, Event, Id, Kernel, Library, Linker, LoadedFunction, Primary, Recorded,
-    Stream, Table, fresh_id,
+    CONTEXT_STACK, Context, ContextSlot, Event, GreenContext, Id, Kernel, Library, Linker,
+    LoadedFunction, Recorded, Settings, Stream, Table, fresh_id,
 };
+pub(crate) use self::pool::Pool;
 pub(crate) use self::program::{Branch, Condition, Program, Step};
 pub(crate) use self::queue::{Clock, Queues};
 pub(crate) use self::replay::Exec;
 pub(crate) use self::rows::Rows;
+pub(crate) use self::value::Word;
+pub(crate) use crate::ptx::Share;
 use crate::{Config, Report, ReportKind};
 
 /// Reports beyond this many are dropped, since one mistake in a loop can make millions.
@@ -64,8 +72,9 @@ pub(crate) struct State {
     pub reports: Vec<Report>,
     /// How many of `reports` have failed a wait.
     pub reports_raised: usize,
-    /// By device. Empty until `cuInit`.
-    pub primaries: Vec<Primary>,
+    /// Each device's primary context, and then the private ones. Empty until `cuInit`.
+    pub contexts: Vec<ContextSlot>,
+    pub greens: Table<GreenContext>,
     pub queues: Queues,
     pub memory: Memory,
     pub streams: Table<Stream>,
@@ -78,6 +87,7 @@ pub(crate) struct State {
     pub graphs: Table<Graph>,
     pub nodes: Table<Node>,
     pub execs: Table<Exec>,
+    handovers: Vec<value::Handover>,
     threads: lock::Threads,
 }
 
@@ -134,10 +144,15 @@ impl State {
         }
     }
 
+    pub fn whole_device(&self) -> Share {
+        Share { first: 0, count: self.config.multiprocessors }
+    }
+
     pub fn live_objects(&self) -> Vec<String> {
-        let primaries =
-            self.primaries.iter().enumerate().filter(|(_, primary)| primary.retains > 0);
-        let contexts = primaries.map(|(device, _)| format!("the context of device {device}"));
+        let retained = self.contexts.iter().enumerate().filter(|(_, own)| own.retains > 0);
+        let contexts = retained
+            .map(|(slot, _)| self.context_at(slot).to_string())
+            .chain(self.greens.describe());
         let graphs = self.graphs.iter().filter(|(_, graph)| !graph.is_owned());
         let graphs = graphs.map(|(id, _)| format!("graph {id:#x}"));
         let libraries = self

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::ThreadId;
@@ -10,7 +11,9 @@ use std::time::Instant;
 use cudrive_sys::{CU_STREAM_PER_THREAD, CUcontext, CUresult, CUstream};
 
 use super::queue::Label;
-use super::{Attributes, Clock, Failure, Membership, State, Status, fail};
+use super::{
+    Attributes, Clock, Failure, MOST_URGENT_PRIORITY, Membership, Share, State, Status, fail,
+};
 use crate::ReportKind;
 use crate::ptx::Module;
 
@@ -25,7 +28,7 @@ pub(crate) fn fresh_id() -> Id {
 /// A fixed array, since a thread-local with a destructor is gone while its thread exits.
 #[derive(Default)]
 pub(crate) struct ContextStack {
-    pub devices: [usize; 32],
+    pub slots: [usize; 32],
     pub depth: usize,
 }
 
@@ -33,9 +36,11 @@ thread_local! {
     pub(crate) static CONTEXT_STACK: RefCell<ContextStack> = RefCell::default();
 }
 
-/// A device's primary context.
+/// A device's primary context, through all of its lives, or a private context.
 #[derive(Default)]
-pub(crate) struct Primary {
+pub(crate) struct ContextSlot {
+    pub device: usize,
+    pub settings: Settings,
     pub retains: usize,
     /// Counts the times that its last user released it.
     pub generation: usize,
@@ -45,10 +50,24 @@ pub(crate) struct Primary {
     pub default_streams: Vec<(Option<ThreadId>, Id)>,
 }
 
-/// One life of a primary context.
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub flags: u32,
+    pub cache_config: u32,
+    /// Those that were set.
+    pub limits: BTreeMap<u32, usize>,
+}
+
+pub(crate) struct GreenContext {
+    pub context: Context,
+    pub share: Share,
+}
+
+/// One life of a context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Context {
     pub device: usize,
+    pub slot: usize,
     pub generation: usize,
 }
 
@@ -56,7 +75,20 @@ impl Context {
     const FIRST_HANDLE: usize = 0x100;
 
     pub fn handle(self) -> CUcontext {
-        std::ptr::without_provenance_mut(Self::FIRST_HANDLE + self.device)
+        std::ptr::without_provenance_mut(Self::FIRST_HANDLE + self.slot)
+    }
+
+    pub fn is_primary(self) -> bool {
+        self.slot == self.device
+    }
+}
+
+impl fmt::Display for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.is_primary() {
+            true => write!(f, "the context of device {}", self.device),
+            false => write!(f, "the private context {:?} of device {}", self.handle(), self.device),
+        }
     }
 }
 
@@ -72,6 +104,25 @@ pub(crate) struct Stream {
     pub capture: Option<Membership>,
     /// The last free on it from each pool.
     pub frees: BTreeMap<Id, Arc<Label>>,
+    pub green: Option<Id>,
+}
+
+impl Stream {
+    /// A non-blocking stream.
+    pub fn new(context: Context, priority: i32) -> Self {
+        let mut attributes = Attributes::default();
+        attributes.priority = priority.clamp(MOST_URGENT_PRIORITY, 0);
+        Self {
+            context,
+            attributes,
+            is_blocking: false,
+            is_default: false,
+            is_legacy: false,
+            capture: None,
+            frees: BTreeMap::new(),
+            green: None,
+        }
+    }
 }
 
 pub(crate) struct Event {
@@ -148,6 +199,7 @@ macro_rules! objects {
 objects! {
     Stream, "stream", streams, stream => Some(stream.context);
     Event, "event", events, event => Some(event.context);
+    GreenContext, "green context", greens, green => Some(green.context);
     Library, "library", libraries, _ => None;
     Linker, "linker", linkers, _ => None;
     Kernel, "kernel", kernels, _ => None;
@@ -216,30 +268,30 @@ impl State {
     }
 
     fn is_alive(&self, context: Context) -> bool {
-        self.primaries[context.device].generation == context.generation
+        self.contexts[context.slot].generation == context.generation
     }
 
     pub fn check_healthy(&self, context: Context) -> Status {
-        self.primaries[context.device].fault.clone().map_or(Ok(()), Err)
+        self.contexts[context.slot].fault.clone().map_or(Ok(()), Err)
     }
 
-    pub fn context_of(&self, device: usize) -> Context {
-        Context { device, generation: self.primaries[device].generation }
+    pub fn context_at(&self, slot: usize) -> Context {
+        let ContextSlot { device, generation, .. } = self.contexts[slot];
+        Context { device, slot, generation }
     }
 
     pub fn context_named(&mut self, handle: CUcontext) -> Status<Context> {
-        let device = handle.addr().wrapping_sub(Context::FIRST_HANDLE);
-        if self.primaries.get(device).is_some_and(|primary| primary.retains > 0) {
-            return Ok(self.context_of(device));
+        let slot = handle.addr().wrapping_sub(Context::FIRST_HANDLE);
+        if self.contexts.get(slot).is_some_and(|own| own.retains > 0) {
+            return Ok(self.context_at(slot));
         }
         let message = format!("{handle:?} is not a live context");
         Err(self.refuse(ReportKind::StaleHandle, CUresult::CUDA_ERROR_INVALID_CONTEXT, message))
     }
 
     pub fn top_of_stack(&self) -> Option<Context> {
-        let device =
-            CONTEXT_STACK.with_borrow(|stack| stack.devices[..stack.depth].last().copied());
-        device.map(|device| self.context_of(device))
+        let slot = CONTEXT_STACK.with_borrow(|stack| stack.slots[..stack.depth].last().copied());
+        slot.map(|slot| self.context_at(slot))
     }
 
     /// The thread's context, which is live and has not faulted.
@@ -257,10 +309,13 @@ impl State {
         if own == current {
             return Ok(());
         }
-        let message = format!(
-            "{what} belongs to device {}, and the current context to device {}",
-            own.device, current.device
-        );
+        let message = match own.device == current.device {
+            true => format!("{what} belongs to {own}, and {current} is current"),
+            false => format!(
+                "{what} belongs to device {}, and the current context to device {}",
+                own.device, current.device
+            ),
+        };
         Err(self.refuse(ReportKind::WrongContext, CUresult::CUDA_ERROR_INVALID_HANDLE, message))
     }
 
@@ -278,25 +333,20 @@ impl State {
         }
         let context = self.current()?;
         let owner = (handle == CU_STREAM_PER_THREAD).then(|| std::thread::current().id());
-        let known = self.primaries[context.device]
-            .default_streams
-            .iter()
-            .find(|(thread, _)| *thread == owner);
+        let known =
+            self.contexts[context.slot].default_streams.iter().find(|(thread, _)| *thread == owner);
         if let Some(&(_, id)) = known {
             return Ok(id);
         }
         let is_legacy = owner.is_none();
         let stream = Stream {
-            context,
-            attributes: Attributes::default(),
             is_blocking: !is_legacy,
             is_default: true,
             is_legacy,
-            capture: None,
-            frees: Default::default(),
+            ..Stream::new(context, 0)
         };
         let id = self.add_stream(stream);
-        self.primaries[context.device].default_streams.push((owner, id));
+        self.contexts[context.slot].default_streams.push((owner, id));
         Ok(id)
     }
 }

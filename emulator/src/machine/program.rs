@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 
 use cudrive_sys::{CUgraphConditionalNodeType, CUgraphExecUpdateResult as Why, CUgraphNodeType};
 
-use super::{Action, Callback, Graph, Id, State, Status, Work, fail};
+use super::{Action, Callback, EdgeData, Graph, Id, State, Status, Work, fail};
 
 #[derive(Clone, Default)]
 pub(crate) struct Program {
@@ -23,6 +23,8 @@ pub(crate) struct Step {
     pub work: Work<Arc<Program>>,
     /// Indices of earlier steps.
     pub after: Vec<usize>,
+    /// Of the edge from each of those.
+    edges: Vec<EdgeData>,
     pub lane: usize,
     pub is_enabled: bool,
 }
@@ -48,6 +50,7 @@ impl State {
         let mut places = BTreeMap::new();
         for node in self.sorted(&nodes)? {
             let after = self.nodes[&node].dependencies.keys().map(|node| places[node]).collect();
+            let edges = self.nodes[&node].dependencies.values().copied().collect();
             let work = match self.nodes[&node].work.clone() {
                 // The driver calls a graph's host nodes even after a fault.
                 Work::Plain(name, Action::Callback(callback)) => Work::Plain(
@@ -67,7 +70,7 @@ impl State {
                 }
             };
             places.insert(node, program.steps.len());
-            program.steps.push(Step { node, work, after, lane: 0, is_enabled: true });
+            program.steps.push(Step { node, work, after, edges, lane: 0, is_enabled: true });
         }
         if !unused.is_empty() {
             return Err(fail!(CUDA_ERROR_INVALID_VALUE, "a conditional handle has no node"));
@@ -149,7 +152,7 @@ impl Program {
             return Err((Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, 0));
         }
         for (new, old) in self.steps.iter_mut().zip(&old.steps) {
-            if new.after != old.after {
+            if new.after != old.after || new.edges != old.edges {
                 return Err((Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, new.node));
             }
             old.check_replaceable_by(&new.work).map_err(|why| (why, new.node))?;
@@ -166,9 +169,11 @@ impl Program {
                     {
                         return Err((Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED, new.node));
                     }
-                    // The driver reports success, though it takes a new cluster only with the same grid, and
+                    // The driver reports success, though it replaces a cluster only with the same grid, and
                     // never drops one.
-                    let taken = attributes.cluster.filter(|_| launch.grid == old_launch.grid);
+                    let taken = attributes
+                        .cluster
+                        .filter(|_| launch.grid == old_launch.grid || before.cluster.is_none());
                     attributes.cluster = taken.or(before.cluster);
                 }
                 (Work::Conditional(new), Work::Conditional(old)) => {

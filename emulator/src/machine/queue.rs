@@ -28,6 +28,10 @@ impl Clock {
         }
     }
 
+    pub fn includes(&self, label: &Label) -> bool {
+        self.get(label.queue) >= label.position
+    }
+
     pub fn join(&mut self, other: &Self) {
         other.0.iter().for_each(|&(queue, count)| self.raise(queue, count));
     }
@@ -64,14 +68,23 @@ pub(crate) struct Op {
     pub label: Arc<Label>,
     /// What comes before it.
     pub clock: Clock,
+    /// It also follows what the host had waited for by this serial.
+    pub knows_until: u64,
     pub context: Context,
     pub action: Action,
 }
 
 impl Op {
+    /// The point just after it.
+    pub fn end(&self) -> Clock {
+        let mut clock = self.clock.clone();
+        clock.raise(self.label.queue, self.label.position);
+        clock
+    }
+
     pub fn follows(&self, other: &Label) -> bool {
-        self.clock.get(other.queue) >= other.position
-            || other.is_known_by(self.label.serial)
+        self.clock.includes(other)
+            || other.is_known_by(self.knows_until)
             || other.parent.as_ref().is_some_and(|parent| self.follows(parent))
     }
 }
@@ -150,7 +163,7 @@ impl Queues {
     }
 
     /// The host has learnt that `clock` is reached, so all that it issues from now on follows that.
-    pub fn learn(&mut self, clock: &Clock) {
+    pub(super) fn learn(&mut self, clock: &Clock) {
         for &(id, count) in &clock.0 {
             let Some(queue) = self.all.get_mut(&id) else { continue };
             let known = queue.unknown.partition_point(|label| label.position <= count);
@@ -222,7 +235,13 @@ impl Queues {
         queue.clock.clone_from(&clock);
         queue.clock.raise(id, position);
         queue.unknown.push_back(label.clone());
-        queue.pending.push_back(Op { label, clock, context: queue.context, action });
+        queue.pending.push_back(Op {
+            label,
+            clock,
+            knows_until: serial,
+            context: queue.context,
+            action,
+        });
         self.busy.insert(id);
         self.next_serial += 1;
         queue.clock.clone()

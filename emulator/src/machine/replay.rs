@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering;
 use cudrive_sys::CUgraphConditionalNodeType as Kind;
 
 use super::queue::{Label, Op};
-use super::{Action, Branch, Clock, Context, Event, Id, Program, Recorded, State, Status, Work};
+use super::{
+    Action, Branch, Clock, Context, Event, Id, Membership, Program, Recorded, State, Status, Work,
+};
 
 pub(crate) struct Exec {
     pub context: Context,
@@ -25,6 +27,8 @@ struct Run {
     /// The conditional node's operation that they are a part of.
     parent: Option<Arc<Label>>,
     side_queues: Vec<Id>,
+    /// Where an event that a node waits for was recorded, if that was in a capture which is still going.
+    joined: Option<Membership>,
 }
 
 /// A conditional node that is running its bodies.
@@ -40,13 +44,16 @@ impl State {
         let Exec { context, program, last_launch, .. } = &self.execs[&id];
         let (program, last_launch) = (program.clone(), last_launch.clone());
         let name = format!("graph {id:#x}");
-        let mut run = Run { context: *context, name, parent: None, side_queues: Vec::new() };
+        let mut run =
+            Run { context: *context, name, parent: None, side_queues: Vec::new(), joined: None };
 
         let reset = Action::ResetConditions(program.conditions.clone());
         let start = self.enqueue(stream, &[&last_launch], "the start of a graph", reset);
         let end = self.enqueue_program(&program, stream, &start, &mut run);
         run.side_queues.into_iter().for_each(|queue| self.queues.close(queue));
         self.get::<Exec>(id)?.last_launch = end?;
+        // The driver pulls the stream into that capture, as if the stream itself had waited.
+        self.streams.entry(stream).and_modify(|stream| stream.capture = run.joined);
         Ok(())
     }
 
@@ -72,8 +79,14 @@ impl State {
                 Work::Plain(name, action) => (name.as_str(), action.clone()),
                 Work::Record(_) => ("an event", Action::TakeTime(Arc::clone(&time))),
                 Work::Wait(event) => {
-                    if let Recorded::At(clock, _) = &self.get::<Event>(*event)?.recorded {
-                        after.join(clock);
+                    match self.get::<Event>(*event)?.recorded.clone() {
+                        Recorded::At(clock, _) => after.join(&clock),
+                        Recorded::InCapture(member)
+                            if self.captures.contains_key(&member.capture) =>
+                        {
+                            run.joined = Some(member)
+                        }
+                        _ => {}
                     }
                     ("a wait", Action::Nothing)
                 }
@@ -121,7 +134,8 @@ impl State {
         };
         let Branching { run, queue, end } = branching.get_or_insert_with(|| {
             let (queue, name) = (self.queues.open_hidden(context), format!("the body of {label}"));
-            let run = Run { context, name, parent: Some(label), side_queues: vec![queue] };
+            let run =
+                Run { context, name, parent: Some(label), side_queues: vec![queue], joined: None };
             Branching { run, queue, end }
         });
         *end = self.enqueue_program(body, *queue, end, run).expect("a body has no event to miss");

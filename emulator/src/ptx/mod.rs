@@ -7,4 +7,6 @@ mod run;
 
 pub(crate) use self::module::{Function, Initial, Module, Space, Variable};
 pub(crate) use self::parse::parse;
-pub(crate) use self::run::{GlobalMemory, Grid, Launch, Progress, Touch, Trap, function_address};
+pub(crate) use self::run::{
+    GlobalMemory, Grid, Launch, Placement, Progress, Share, Touch, Trap, function_address,
+};

@@ -109,6 +109,11 @@ pub(super) enum Special {
     Block(usize),
     GridSize(usize),
     Cluster(ClusterRegister),
+    Multiprocessor,
+    /// Half of the address at which a cooperative launch keeps its barrier.
+    Workspace {
+        shift: u32,
+    },
     Lane,
     Warp,
     /// The lanes below, at and above this one.

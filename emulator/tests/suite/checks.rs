@@ -8,7 +8,7 @@ use test_harness::emulated_messily;
 
 use crate::raw::*;
 
-fn emulated(test: impl FnOnce(&Gpu)) {
+pub fn emulated(test: impl FnOnce(&Gpu)) {
     emulated_messily(Config::new(), || {
         test(&Gpu::open());
         assert_eq!(take_reports(), []);
@@ -18,7 +18,7 @@ fn emulated(test: impl FnOnce(&Gpu)) {
 
 /// The next wait fails, and the first report is of this kind and has these words.
 #[track_caller]
-fn expect(gpu: &Gpu, kind: ReportKind, words: &[&str]) {
+pub fn expect(gpu: &Gpu, kind: ReportKind, words: &[&str]) {
     assert_ne!(status!(gpu, cuCtxSynchronize()), SUCCESS);
     let reports = take_reports();
     assert_eq!(reports.first().map(|report| report.kind()), Some(kind), "{reports:?}");
@@ -255,7 +255,7 @@ fn mistakes_within_a_kernel_are_named() {
         ),
         ("pmevent 1;", ReportKind::Unsupported, "`pmevent` on PTX line 8"),
         (".reg .b32 %t; prmt.b32.f4e %t, 1, 2, 3;", ReportKind::Unsupported, "prmt.b32.f4e"),
-        (".reg .b32 %t; mov.u32 %t, %smid;", ReportKind::Unsupported, "%smid"),
+        (".reg .b32 %t; mov.u32 %t, %pm0;", ReportKind::Unsupported, "%pm0"),
     ];
     for (index, (body, kind, word)) in cases.into_iter().enumerate() {
         // A process for each case, since a fault kills the context. The configuration tells them apart.
@@ -273,10 +273,10 @@ fn mistakes_within_a_kernel_are_named() {
 fn a_function_that_it_lacks_is_named() {
     emulated(|gpu| {
         assert_eq!(
-            status!(gpu, cuMemAllocManaged(&mut 0, 4, 1)),
+            status!(gpu, cuArrayDestroy(std::ptr::null_mut())),
             CUresult::CUDA_ERROR_NOT_SUPPORTED
         );
-        assert!(gpu.log().contains("does not implement cuMemAllocManaged"));
+        assert!(gpu.log().contains("does not implement cuArrayDestroy"));
     });
 }
 

@@ -56,6 +56,23 @@ fn a_replay_records_a_captured_event_for_real() {
 }
 
 #[test]
+fn a_wait_node_on_a_captured_event_pulls_the_stream_into_the_capture() {
+    anywhere(|gpu| {
+        let event = made!(gpu, cuEventCreate(0));
+        let exec = gpu.capture(|| ok!(gpu, cuStreamWaitEvent(gpu.a, event, EXTERNAL)));
+        let graph = gpu.try_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED, || {
+            ok!(gpu, cuEventRecord(event, gpu.a));
+            ok!(gpu, cuGraphLaunch(exec, gpu.b));
+            let status: CUstreamCaptureStatus = asked!(gpu, cuStreamIsCapturing(gpu.b));
+            assert_eq!(status, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE);
+        });
+        ok!(gpu, cuGraphDestroy(graph.unwrap()));
+        ok!(gpu, cuGraphExecDestroy(exec));
+        ok!(gpu, cuEventDestroy_v2(event));
+    });
+}
+
+#[test]
 fn a_child_node_owns_a_copy_that_can_be_changed() {
     anywhere(|gpu| {
         let word = gpu.alloc(4);

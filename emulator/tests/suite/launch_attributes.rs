@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use crate::raw::{CUlaunchAttributeID as Name, *};
 
 const BAD_CLUSTER: CUresult = CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE;
+const HOPPER: &str = include_str!("../../../kernels/hopper.ptx");
 const USE_NODE_PRIORITY: u64 = 8;
 
 /// Each block writes its six cluster registers for x.
@@ -156,6 +157,9 @@ fn a_kernels_directives_limit_its_launches() {
         let fixed = Reporter::new(gpu, ".explicitcluster .reqnctapercluster 2, 1, 1");
         assert_eq!(fixed.launch(4, &[]), SUCCESS);
         assert_eq!(gpu.read(fixed.out, 1), [2]);
+        let graph = fixed.graph(4, &[]);
+        assert_eq!(words_of(gpu, gpu.nodes(graph)[0], cluster(0).id), [2, 1, 1]);
+        ok!(gpu, cuGraphDestroy(graph));
         assert_eq!([fixed.launch(3, &[]), fixed.launch(4, &[cluster(4)])], [BAD_CLUSTER; 2]);
         for (directive, good, bad) in [(".reqntid 32", 32, 16), (".maxntid 32", 16, 33)] {
             let reporter = Reporter::new(gpu, directive);
@@ -176,6 +180,31 @@ fn a_cooperative_launch_must_fit_the_device() {
             reporter.launch(100_000, &[cooperative()]),
             CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
         );
+    });
+}
+
+#[test]
+fn blocks_meet_in_a_cluster_and_in_a_cooperative_grid() {
+    anywhere(|gpu| {
+        let (library, out) = (gpu.load(HOPPER.as_bytes()), gpu.alloc(4 * 9));
+        let run = |name, attribute, args: &mut [_]| {
+            ok!(gpu, cuMemsetD32Async(out, 0, 9, gpu.a));
+            let function = gpu.function(library, name);
+            ok!(
+                gpu,
+                cuLaunchKernelEx(
+                    &config(gpu.a, 8, &[attribute]),
+                    function,
+                    args.as_mut_ptr(),
+                    null_mut()
+                )
+            );
+            gpu.read(out, 8)
+        };
+        assert_eq!(run(c"ring", cluster(4), args![out]), [1, 2, 3, 0, 5, 6, 7, 4]);
+        assert_eq!(run(c"census", cooperative(), args![out + 32, out]), [8; 8]);
+        ok!(gpu, cuMemFree_v2(out));
+        ok!(gpu, cuLibraryUnload(library));
     });
 }
 
@@ -241,6 +270,7 @@ fn an_update_succeeds_and_may_keep_the_old_cluster() {
         let cases = [(8, Some(4)), (16, Some(4)), (8, None), (16, None)];
         let outcomes = cases.map(|new| reporter.update(0, graph((8, Some(2))), graph(new)));
         assert_eq!(outcomes, [4, 2, 2, 2].map(|size| (CUgraphExecUpdateResult(0), size)));
+        assert_eq!(reporter.update(0, graph((8, None)), graph((8, Some(4)))).1, 4);
     });
 }
 
@@ -301,7 +331,13 @@ fn a_programmatic_dependency_is_captured_as_an_edge_with_data() {
             status!(gpu, cuGraphNodeGetDependencies(to, &mut null_mut(), &mut 1)),
             CUresult::CUDA_ERROR_LOSSY_QUERY
         );
-        ok!(gpu, cuGraphRemoveDependencies_v2(graph, &from, &to, &data, 1));
-        ok!(gpu, cuGraphDestroy(graph));
+        let plain = made!(gpu, cuGraphClone(graph));
+        let [first, second] = gpu.nodes(plain)[..] else { panic!("the clone has two nodes") };
+        ok!(gpu, cuGraphRemoveDependencies_v2(plain, &first, &second, &data, 1));
+        ok!(gpu, cuGraphAddDependencies(plain, &first, &second, 1));
+        assert_eq!(
+            reporter.update(0, graph, plain).0,
+            CUgraphExecUpdateResult::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED
+        );
     });
 }

@@ -8,10 +8,15 @@
 mod raw;
 
 mod checks;
+mod contexts;
 mod driver_facts;
 mod faults;
 mod graph_nodes;
 mod instructions;
 mod language;
 mod launch_attributes;
+mod managed;
+mod pools;
 mod steering;
+mod stream_values;
+mod virtual_memory;

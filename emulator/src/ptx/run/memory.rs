@@ -15,6 +15,7 @@ const SHARED_WINDOW: u64 = 0x00c1 << 48;
 pub(super) const LOCAL_WINDOW: u64 = 0x00c2 << 48;
 pub(super) const PARAM_WINDOW: u64 = 0x00c3 << 48;
 const FUNCTION_WINDOW: u64 = 0x00c4 << 48;
+pub(super) const WORKSPACE_WINDOW: u64 = 0x00c5 << 48;
 /// Where parameters start in `sm_90`'s constant bank.
 pub(in crate::ptx) const PARAM_BANK_START: usize = 0x210;
 
@@ -114,12 +115,14 @@ impl Step<'_, '_> {
     }
 
     fn bytes(&mut self, address: u64, size: usize, touch: Touch) -> Result<&mut [u8], Trap> {
-        let (space, bytes) = match address & WINDOW_MASK {
-            SHARED_WINDOW => ("shared", &mut self.block.shared),
-            LOCAL_WINDOW => ("local", &mut self.thread.stack),
+        let offset = address as u32;
+        let (space, (bytes, start)) = match address & WINDOW_MASK {
+            SHARED_WINDOW => ("shared", self.block.shared_at(offset)),
+            LOCAL_WINDOW => ("local", (&mut self.thread.stack[..], offset as usize)),
+            WORKSPACE_WINDOW => ("cooperative", (&mut self.block.workspace[..], offset as usize)),
             _ => return self.memory.bytes(address, size, touch),
         };
-        let (start, available) = (address as u32 as usize, bytes.len());
+        let available = bytes.len();
         bytes.get_mut(start..start + size).ok_or_else(|| beyond(space, start, size, available))
     }
 }

@@ -1,7 +1,8 @@
-//! Running a grid: one block after another, and a block's threads by turns.
+//! Running a grid: one group of blocks after another, and a group's threads by turns.
 
 mod compare;
 mod float;
+mod group;
 mod integer;
 mod memory;
 mod real;
@@ -14,11 +15,12 @@ use std::time::Duration;
 use cudrive_sys::CUresult;
 
 pub(super) use self::float::float_bits;
+use self::group::Block;
+pub(crate) use self::group::{Placement, Share};
 pub(super) use self::memory::PARAM_BANK_START;
 pub(crate) use self::memory::{GlobalMemory, Touch, function_address};
 use self::thread::{Step, Thread, Wait};
 use super::Module;
-use super::module::ClusterRegister;
 
 /// A thread gives way after this many instructions, in case it spins on another.
 const TURN: usize = 512;
@@ -56,32 +58,8 @@ pub(crate) struct Grid {
     launch: Arc<Launch>,
     next_block: u64,
     block: Block,
-    threads: Vec<Thread>,
-}
-
-/// What the threads of a block share.
-#[derive(Default)]
-struct Block {
-    index: [u32; 3],
-    /// The size of its cluster, if the launch or the kernel gives one.
-    cluster: Option<[u32; 3]>,
-    shared: Vec<u8>,
-}
-
-impl Block {
-    fn cluster_register(&self, register: ClusterRegister, grid: [u32; 3]) -> u32 {
-        let size = self.cluster.unwrap_or([1; 3]);
-        let within = |axis: usize| self.index[axis] % size[axis];
-        match register {
-            ClusterRegister::Block(axis) => within(axis),
-            ClusterRegister::Size(axis) => size[axis],
-            ClusterRegister::Index(axis) => self.index[axis] / size[axis],
-            ClusterRegister::Count(axis) => grid[axis] / size[axis],
-            ClusterRegister::Rank => within(0) + size[0] * (within(1) + size[1] * within(2)),
-            ClusterRegister::Blocks => size.iter().product(),
-            ClusterRegister::IsExplicit => self.cluster.is_some().into(),
-        }
-    }
+    /// Those of each block in the group.
+    threads: Vec<Vec<Thread>>,
 }
 
 /// The position of `flat` in a box of `size`.
@@ -91,11 +69,27 @@ fn unflatten(flat: u64, size: [u32; 3]) -> [u32; 3] {
 }
 
 impl Grid {
-    pub fn new(launch: Arc<Launch>, cluster: Option<[u32; 3]>) -> Self {
-        let cluster = cluster.or(launch.module.functions[launch.kernel].required_cluster);
-        let threads =
-            (0..launch.block.iter().product()).map(|rank| Thread::new(rank, &launch)).collect();
-        Self { launch, next_block: 0, block: Block { cluster, ..Block::default() }, threads }
+    pub fn new(launch: Arc<Launch>, mut placement: Placement) -> Self {
+        placement.cluster =
+            placement.cluster.or(launch.module.functions[launch.kernel].required_cluster);
+        let together = match placement.is_cooperative {
+            true => placement.blocks(launch.grid) as usize,
+            false => placement.cluster_blocks(),
+        };
+        let block_threads =
+            |_| (0..launch.block.iter().product()).map(|rank| Thread::new(rank, &launch)).collect();
+        let (threads, parked) =
+            ((0..together).map(block_threads).collect(), vec![Vec::new(); together]);
+        let block = Block {
+            index: [0; 3],
+            shared: Vec::new(),
+            placement,
+            number: 0,
+            place: 0,
+            parked,
+            workspace: [0; 8],
+        };
+        Self { launch, next_block: 0, block, threads }
     }
 
     /// Runs about `budget` instructions.
@@ -105,40 +99,70 @@ impl Grid {
         mut budget: usize,
     ) -> Result<Progress, Trap> {
         while budget > 0 {
-            if self.threads.iter().all(|thread| thread.wait == Wait::Exited)
-                && !self.start_next_block()
-            {
+            if self.threads.iter().all(|block| has_ended(block)) && !self.start_next_group() {
                 return Ok(Progress::Done);
             }
             let (mut ran, mut nap) = (false, None);
-            for thread in self.threads.iter_mut().filter(|thread| thread.wait == Wait::None) {
-                let mut step =
-                    Step { launch: &self.launch, block: &mut self.block, thread, memory };
-                let (count, slept) = step.run(TURN)?;
-                budget = budget.saturating_sub(count);
-                ran |= slept.is_none();
-                nap = nap.max(slept);
+            for place in 0..self.threads.len() {
+                self.switch_to(place);
+                let threads = &mut self.threads[place];
+                for thread in threads.iter_mut().filter(|thread| thread.wait == Wait::None) {
+                    let mut step =
+                        Step { launch: &self.launch, block: &mut self.block, thread, memory };
+                    let (count, slept) = step.run(TURN)?;
+                    budget = budget.saturating_sub(count);
+                    ran |= slept.is_none();
+                    nap = nap.max(slept);
+                }
+                ran |= sync::release(&self.launch, &mut self.block, threads, memory)?;
             }
-            let released = sync::release(&self.launch, &mut self.block, &mut self.threads, memory)?;
+            for cluster in self.threads.chunks_mut(self.block.placement.cluster_blocks()) {
+                ran |= group::release_cluster(cluster);
+            }
             match nap {
-                _ if ran || released => {}
+                _ if ran => {}
                 Some(nap) => return Ok(Progress::Paused(nap)),
-                None => return Err(sync::deadlock(&self.launch, &self.block, &self.threads)),
+                None => {
+                    let place =
+                        self.threads.iter().position(|block| !has_ended(block)).unwrap_or(0);
+                    self.switch_to(place);
+                    return Err(sync::deadlock(&self.launch, &self.block, &self.threads[place]));
+                }
             }
         }
         Ok(Progress::Paused(Duration::ZERO))
     }
 
-    fn start_next_block(&mut self) -> bool {
+    /// Makes the block at `place` in the group the running one.
+    fn switch_to(&mut self, place: usize) {
+        let block = &mut self.block;
+        std::mem::swap(&mut block.shared, &mut block.parked[block.place]);
+        std::mem::swap(&mut block.shared, &mut block.parked[place]);
+        (block.place, block.number) =
+            (place, self.next_block - (self.threads.len() - place) as u64);
+        block.index = block.placement.index_of(block.number, &self.launch);
+    }
+
+    fn start_next_group(&mut self) -> bool {
         let Launch { grid, static_shared_bytes, dynamic_shared_bytes, .. } = *self.launch;
-        if self.next_block == grid.into_iter().map(u64::from).product::<u64>() {
+        if self.next_block == self.block.placement.blocks(grid) {
             return false;
         }
-        self.block.index = unflatten(self.next_block, grid);
-        self.next_block += 1;
-        self.block.shared.clear();
-        self.block.shared.resize(static_shared_bytes + dynamic_shared_bytes, crate::UNINITIALIZED);
-        self.threads.iter_mut().for_each(|thread| thread.start(&self.launch));
+        self.next_block += self.threads.len() as u64;
+        for place in 0..self.threads.len() {
+            self.switch_to(place);
+            self.block.shared.clear();
+            self.block
+                .shared
+                .resize(static_shared_bytes + dynamic_shared_bytes, crate::UNINITIALIZED);
+            if (0..3).all(|axis| self.block.index[axis] < grid[axis]) {
+                self.threads[place].iter_mut().for_each(|thread| thread.start(&self.launch));
+            }
+        }
         true
     }
+}
+
+fn has_ended(block: &[Thread]) -> bool {
+    block.iter().all(|thread| thread.wait == Wait::Exited)
 }

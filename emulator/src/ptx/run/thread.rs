@@ -4,7 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use cudrive_sys::CUresult;
 
-use super::memory::{LOCAL_WINDOW, PARAM_BANK_START, PARAM_WINDOW, function_address};
+use super::memory::{
+    LOCAL_WINDOW, PARAM_BANK_START, PARAM_WINDOW, WORKSPACE_WINDOW, function_address,
+};
 use super::{Block, GlobalMemory, Launch, Trap, compare, float, integer, unflatten};
 use crate::ptx::isa::{Opcode, Type};
 use crate::ptx::module::{Function, Instruction, Operand, Slot, Special};
@@ -16,6 +18,8 @@ pub(super) struct Thread {
     pub rank: u32,
     pub index: [u32; 3],
     pub wait: Wait,
+    /// How often it has arrived at its cluster's barrier.
+    pub cluster_arrivals: u64,
     /// Local memory.
     pub stack: Vec<u8>,
     registers: Vec<u64>,
@@ -38,6 +42,7 @@ pub(super) enum Wait {
     None,
     Barrier,
     Warp,
+    Cluster,
     Exited,
 }
 
@@ -53,11 +58,22 @@ impl Thread {
     pub fn new(rank: u32, launch: &Launch) -> Self {
         let (stack, registers, callers) = Default::default();
         let (index, frame) = (unflatten(rank.into(), launch.block), Frame::default());
-        Self { rank, index, wait: Wait::Exited, stack, registers, frame, callers, carry: false }
+        Self {
+            rank,
+            index,
+            wait: Wait::Exited,
+            cluster_arrivals: 0,
+            stack,
+            registers,
+            frame,
+            callers,
+            carry: false,
+        }
     }
 
     pub fn start(&mut self, launch: &Launch) {
         self.wait = Wait::None;
+        self.cluster_arrivals = 0;
         self.callers.clear();
         self.registers.clear();
         self.stack.clear();
@@ -157,6 +173,13 @@ impl Step<'_, '_> {
             | Op::Activemask => self.thread.wait = super::sync::wait_at(instruction),
             Op::Ld | Op::Ldu | Op::St | Op::Atom | Op::Red | Op::Cvta | Op::Isspacep => {
                 self.access_memory(instruction)?
+            }
+            Op::ClusterArrive => self.thread.cluster_arrivals += 1,
+            Op::ClusterWait => self.thread.wait = Wait::Cluster,
+            Op::Mapa => {
+                let (address, rank) =
+                    (self.read(&operands[1], ty)?, self.read(&operands[2], Type::U32)?);
+                self.write(&operands[0], self.block.map_to_rank(address, rank))?;
             }
             Op::Mov => self.mov(&operands[0], &operands[1], ty)?,
             _ => self.compute(instruction)?,
@@ -260,6 +283,11 @@ impl Step<'_, '_> {
             Special::Block(axis) => self.block.index[axis],
             Special::GridSize(axis) => self.launch.grid[axis],
             Special::Cluster(register) => self.block.cluster_register(register, self.launch.grid),
+            Special::Multiprocessor => self.block.multiprocessor(),
+            Special::Workspace { shift } if self.block.placement.is_cooperative => {
+                (WORKSPACE_WINDOW >> shift) as u32
+            }
+            Special::Workspace { .. } => 0,
             Special::Lane => lane,
             Special::Warp => self.thread.rank / 32,
             Special::LaneMask(wanted) => {
