@@ -1,5 +1,6 @@
 //! Events.
 
+use std::collections::BTreeSet;
 use std::ffi::c_uint;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -96,8 +97,8 @@ impl Call {
             }
             (Recorded::InCapture(event), Some(Membership { capture, mut frontier })) => {
                 frontier.extend(event.frontier);
-                frontier.sort_unstable();
-                frontier.dedup();
+                let mut seen = BTreeSet::new();
+                frontier.retain(|&node| seen.insert(node));
                 Membership { capture, frontier }
             }
         };

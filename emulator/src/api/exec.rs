@@ -7,7 +7,7 @@ use cudrive_sys::*;
 
 use super::Call;
 use super::c_values::{Handle, Out, required};
-use crate::machine::{Clock, Exec, Graph, Id, Node, Program, Status, Step, Work, fail};
+use crate::machine::{Exec, Graph, Id, Node, Program, Status, Step, UpdateRules, Work, fail};
 
 const USE_NODE_PRIORITY: u64 =
     CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0 as u64;
@@ -40,17 +40,12 @@ impl Call {
             ));
         }
         let program = Arc::new(self.compile(source)?);
-        exec.set_handle(self.execs.add(Exec {
-            context,
-            source,
-            program,
-            flags,
-            last_launch: Clock::default(),
-        }))
+        exec.set_handle(self.execs.add(Exec { context, source, program, flags, last_launch: None }))
     }
 
     pub(super) fn cuGraphExecGetFlags(&mut self, Handle(id): Handle, flags: Out<u64>) -> Status {
-        flags.set(self.get::<Exec>(id)?.flags)
+        // The header promises this flag too, but the driver leaves it out.
+        flags.set(self.get::<Exec>(id)?.flags & !USE_NODE_PRIORITY)
     }
 
     pub(super) fn cuGraphExecDestroy(&mut self, Handle(id): Handle) -> Status {
@@ -81,8 +76,11 @@ impl Call {
         info: Out<CUgraphExecUpdateResultInfo>,
     ) -> Status {
         let (mut new, exec) = (self.compile(graph)?, self.get::<Exec>(id)?);
-        if let Err((result, node)) = new.succeed(&exec.program, exec.flags & USE_NODE_PRIORITY != 0)
-        {
+        let rules = UpdateRules {
+            uses_priorities: exec.flags & USE_NODE_PRIORITY != 0,
+            was_launched: exec.last_launch.is_some(),
+        };
+        if let Err((result, node)) = new.succeed(&exec.program, rules) {
             let errorNode = std::ptr::without_provenance_mut(node);
             info.set(CUgraphExecUpdateResultInfo { result, errorNode, ..Default::default() })?;
             return Err(fail!(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE));

@@ -1,6 +1,5 @@
 //! Graphs and their edges.
 
-use std::collections::btree_map::Entry;
 use std::ffi::c_uint;
 
 use cudrive_sys::*;
@@ -94,7 +93,7 @@ impl Call {
     ) -> Status {
         let (count, nodes) = (required(count)?, self.get::<Graph>(id)?.nodes.clone());
         let edges_to = |later: Id| {
-            self.nodes[&later].dependencies.iter().map(move |(&at, &data)| (at, later, data))
+            self.nodes[&later].dependencies.iter().map(move |&(at, data)| (at, later, data))
         };
         let (earlier, later, all): (Vec<_>, Vec<_>, Vec<_>) =
             nodes.into_iter().flat_map(edges_to).collect();
@@ -128,7 +127,7 @@ impl Call {
     ) -> Status {
         let count = required(count)?;
         let (nodes, all): (Vec<Id>, Vec<EdgeData>) =
-            self.get::<Node>(id)?.dependencies.iter().unzip();
+            self.get::<Node>(id)?.dependencies.iter().copied().unzip();
         // SAFETY: each array is null, or has room for that many.
         unsafe {
             if !earlier.is_null() {
@@ -160,15 +159,14 @@ impl Call {
     ) -> Status {
         // SAFETY: the caller gives that many entries in each array.
         for (earlier, later, data) in unsafe { self.edges_in(id, from, to, data, count) }? {
-            match self.get::<Node>(later)?.dependencies.entry(earlier) {
-                Entry::Vacant(edge) if earlier != later => _ = edge.insert(data),
-                _ => {
-                    return Err(fail!(
-                        CUDA_ERROR_INVALID_VALUE,
-                        "the edge is a loop, or is there already"
-                    ));
-                }
+            let edges = &mut self.get::<Node>(later)?.dependencies;
+            if earlier == later || edges.iter().any(|edge| edge.0 == earlier) {
+                return Err(fail!(
+                    CUDA_ERROR_INVALID_VALUE,
+                    "the edge is a loop, or is there already"
+                ));
             }
+            edges.push((earlier, data));
         }
         Ok(())
     }
@@ -194,15 +192,12 @@ impl Call {
     ) -> Status {
         // SAFETY: the caller gives that many entries in each array.
         for (earlier, later, data) in unsafe { self.edges_in(id, from, to, data, count) }? {
-            match self.get::<Node>(later)?.dependencies.entry(earlier) {
-                Entry::Occupied(edge) if *edge.get() == data => _ = edge.remove(),
-                _ => {
-                    return Err(fail!(
-                        CUDA_ERROR_INVALID_VALUE,
-                        "the edge is missing, or has other data"
-                    ));
-                }
-            }
+            let edges = &mut self.get::<Node>(later)?.dependencies;
+            let missing =
+                || fail!(CUDA_ERROR_INVALID_VALUE, "the edge is missing, or has other data");
+            edges.remove(
+                edges.iter().position(|&edge| edge == (earlier, data)).ok_or_else(missing)?,
+            );
         }
         Ok(())
     }

@@ -30,10 +30,10 @@ impl Call {
             return Err(fail!(CUDA_ERROR_NOT_SUPPORTED, "the device has no managed memory"));
         }
         self.check_capture_modes()?;
-        if address.is_null() || !(1..=2).contains(&flags) {
+        if address.is_null() || bytes == 0 || !(1..=2).contains(&flags) {
             return Err(fail!(CUDA_ERROR_INVALID_VALUE));
         }
-        address.set(if bytes == 0 { 0 } else { self.allocate(bytes, Kind::Managed)? })
+        address.set(self.allocate(bytes, Kind::Managed)?)
     }
 
     /// The advice for each page that holds some of `bytes` at `address`.

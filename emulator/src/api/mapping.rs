@@ -144,7 +144,7 @@ impl Call {
 
     /// The driver does not wait for work that uses the mapping.
     pub(super) fn cuMemUnmap(&mut self, address: CUdeviceptr, bytes: usize) -> Status {
-        for start in self.memory.space.whole_mappings(address, bytes)? {
+        for start in self.memory.space.mappings_within(address, bytes)? {
             let block = self.memory.space.mappings.remove(&start).expect("it was just found").block;
             // While another mapping is left, the accesses may have gone through that one.
             if self.memory.space.mappings_of(block) == 0 {
@@ -163,7 +163,15 @@ impl Call {
         count: usize,
     ) -> Status {
         required(Some(()).filter(|()| count > 0 && !all.is_null()))?;
-        for start in self.memory.space.whole_mappings(address, bytes)? {
+        let space = &self.memory.space;
+        let starts = space.mappings_within(address, bytes)?;
+        if starts.iter().map(|start| space.mappings[start].bytes).sum::<usize>() < bytes {
+            return Err(fail!(
+                CUDA_ERROR_INVALID_VALUE,
+                "some of the {bytes} bytes at {address:#x} are not mapped"
+            ));
+        }
+        for start in starts {
             let own = self.memory.blocks[&self.memory.space.mappings[&start].block].context.device;
             // SAFETY: the caller gives that many descriptions.
             for description in unsafe { std::slice::from_raw_parts(all, count) } {

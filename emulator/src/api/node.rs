@@ -168,7 +168,7 @@ impl Call {
     pub(super) fn cuGraphDestroyNode(&mut self, Handle(id): Handle) -> Status {
         let graph = self.destroy_node(id)?;
         self.get::<Graph>(graph)?.nodes.retain(|&other| other != id);
-        self.nodes.values_mut().for_each(|other| _ = other.dependencies.remove(&id));
+        self.nodes.values_mut().for_each(|other| other.dependencies.retain(|edge| edge.0 != id));
         Ok(())
     }
 

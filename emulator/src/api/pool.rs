@@ -7,7 +7,7 @@ use cudrive_sys::*;
 use super::Call;
 use super::c_values::{Handle, Out, required};
 use crate::ReportKind;
-use crate::machine::{Action, Id, Kind, Pool, Status, Stream, fail};
+use crate::machine::{Action, Id, Kind, Pool, Status, Stream, TOO_MANY_ADDRESSES, fail};
 
 /// What the driver rounds a pool's limit up to.
 const LIMIT_GRANULARITY: usize = 32 << 20;
@@ -44,11 +44,10 @@ impl Call {
         self.check_capture_modes()?;
         let CUmemPoolProps { location, maxSize, .. } = *required(properties)?;
         let mut created = Pool::new(self.device_at(location)?, false);
-        if maxSize > 0 {
-            created.limit =
-                maxSize.checked_next_multiple_of(LIMIT_GRANULARITY).ok_or_else(|| {
-                    fail!(CUDA_ERROR_OUT_OF_MEMORY, "no pool can have {maxSize} bytes")
-                })?;
+        if maxSize >= TOO_MANY_ADDRESSES {
+            return Err(fail!(CUDA_ERROR_OUT_OF_MEMORY, "no pool can have {maxSize} bytes"));
+        } else if maxSize > 0 {
+            created.limit = maxSize.next_multiple_of(LIMIT_GRANULARITY);
         }
         pool.set_handle(self.memory.pools.add(created))
     }

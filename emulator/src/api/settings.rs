@@ -10,13 +10,13 @@ use super::device::PERSISTING_BYTES;
 use crate::machine::{Settings, Status, fail};
 
 const MOST_STACK_BYTES: usize = 512 << 10;
-/// The driver sets this flag in every context.
+/// The driver sets this flag in every primary context.
 const MAP_HOST: c_uint = CUctx_flags::CU_CTX_MAP_HOST.0;
 
 pub(super) fn checked_flags(flags: c_uint) -> Status<c_uint> {
     let ways_to_wait = (flags & CUctx_flags::CU_CTX_SCHED_MASK.0).count_ones();
     match flags <= CUctx_flags::CU_CTX_FLAGS_MASK.0 && ways_to_wait <= 1 {
-        true => Ok(flags & !MAP_HOST),
+        true => Ok(flags),
         false => Err(fail!(CUDA_ERROR_INVALID_VALUE, "the flags {flags:#x} are not valid")),
     }
 }
@@ -28,7 +28,8 @@ impl Call {
     }
 
     pub(super) fn cuCtxGetFlags(&mut self, flags: Out<c_uint>) -> Status {
-        flags.set(self.settings()?.flags | MAP_HOST)
+        let implied = if self.current()?.is_primary() { MAP_HOST } else { 0 };
+        flags.set(self.settings()?.flags | implied)
     }
 
     pub(super) fn cuCtxSetFlags(&mut self, flags: c_uint) -> Status {
@@ -77,17 +78,16 @@ impl Call {
     }
 
     pub(super) fn cuCtxSetLimit(&mut self, limit: CUlimit, value: usize) -> Status {
-        let (context, (_, most)) = (self.current()?, self.bounds(limit)?);
+        let (_, most) = self.bounds(limit)?;
         if value > most {
             return Err(fail!(CUDA_ERROR_INVALID_VALUE, "{limit:?} is at most {most}"));
         }
-        self.check_none_captured_in(context)?;
+        self.check_capture_modes()?;
         self.settings()?.limits.insert(limit.0, value);
         Ok(())
     }
 
     pub(super) fn cuCtxResetPersistingL2Cache(&mut self) -> Status {
-        let context = self.current()?;
-        self.check_none_captured_in(context)
+        self.current().map(drop)
     }
 }

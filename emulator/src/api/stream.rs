@@ -7,7 +7,7 @@ use cudrive_sys::{CUcontext, CUhostFn, CUresult, CUstream, CUstreamCallback};
 
 use super::Call;
 use super::c_values::{Handle, Out, required};
-use crate::machine::{Action, Callback, Clock, Context, Status, Stream, fail};
+use crate::machine::{Action, AfterFault, Callback, Clock, Context, Status, Stream, fail};
 
 /// # Safety
 /// `function` takes `data`, whenever the stream or graph gets there.
@@ -15,7 +15,7 @@ pub(super) unsafe fn host_function(function: CUhostFn, data: *mut c_void) -> Sta
     let (function, data) = (required(function)?, data.expose_provenance());
     // SAFETY: as the caller promises.
     let run = Arc::new(move |_| unsafe { function(std::ptr::with_exposed_provenance_mut(data)) });
-    Ok(Action::Callback(Callback { run, survives_fault: false }))
+    Ok(Action::Callback(Callback { run, after_fault: AfterFault::Skipped }))
 }
 
 impl Call {
@@ -108,6 +108,10 @@ impl Call {
                 std::ptr::with_exposed_provenance_mut(data),
             );
         });
-        self.issue(id, "a callback", Action::Callback(Callback { run, survives_fault: true }))
+        self.issue(
+            id,
+            "a callback",
+            Action::Callback(Callback { run, after_fault: AfterFault::Called }),
+        )
     }
 }

@@ -5,7 +5,7 @@ use cudrive_sys::{CUlaunchAttributeID as Name, *};
 use super::{Failure, Share, Status, fail};
 
 pub(crate) const MOST_URGENT_PRIORITY: i32 = -5;
-pub(crate) const MOST_WINDOW_BYTES: usize = (128 << 20) - 1;
+pub(crate) const MOST_WINDOW_BYTES: usize = 128 << 20;
 
 /// Only the cluster and the cooperative flag change how a kernel runs. The rest are hints, which are kept
 /// to be read back.

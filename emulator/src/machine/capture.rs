@@ -73,6 +73,7 @@ impl State {
         for stream in self.streams.values_mut() {
             stream.capture.take_if(|member| member.capture == own.capture);
         }
+        self.graphs.entry(capture.graph).and_modify(|graph| graph.joined.clone_from(&own.frontier));
         let joined = self.ancestry(own.frontier);
         let added = &self.graphs[&capture.graph].nodes[capture.inherited.unwrap_or(0)..];
         let failure = if capture.mode != RELAXED && capture.thread != thread::current().id() {

@@ -42,6 +42,17 @@ pub(crate) enum Action {
 }
 
 impl Action {
+    fn is_device_work(&self) -> bool {
+        matches!(
+            self,
+            Self::Kernel { .. }
+                | Self::Copy { .. }
+                | Self::Fill { .. }
+                | Self::WriteValue(_)
+                | Self::WaitValue(..)
+        )
+    }
+
     pub fn attributes_mut(&mut self) -> Option<&mut Attributes> {
         if let Self::Kernel { attributes, .. } = self { Some(attributes) } else { None }
     }
@@ -68,7 +79,16 @@ impl Place {
 #[derive(Clone)]
 pub(crate) struct Callback {
     pub run: Arc<dyn Fn(CUresult) + Send + Sync>,
-    pub survives_fault: bool,
+    pub after_fault: AfterFault,
+}
+
+/// Whether a callback is still called once its context has faulted.
+#[derive(Clone, Copy)]
+pub(crate) enum AfterFault {
+    Skipped,
+    Called,
+    /// Called, unless it follows device work that never finished.
+    CalledIfUnblocked,
 }
 
 /// An operation that has begun and not finished.
@@ -95,17 +115,22 @@ impl State {
     /// Works on the head of `queue`, and tells whether it has finished.
     fn advance(&mut self, queue: Id, running: &mut Running) -> Result<bool, Trap> {
         let whole_device = self.whole_device();
-        let Op { action, context, clock, .. } = &*self.queues.head_mut(queue);
+        let op @ Op { action, context, clock, .. } = &*self.queues.head_mut(queue);
         let fault = self.contexts[context.slot].fault.as_ref().map(|failure| failure.0);
+        let is_called = |callback: &Callback| match callback.after_fault {
+            AfterFault::Skipped => fault.is_none(),
+            AfterFault::Called => true,
+            AfterFault::CalledIfUnblocked => {
+                !self.contexts[context.slot].lost_work.values().any(|lost| op.follows(lost))
+            }
+        };
         let mut reach = Reach {
             memory: &mut self.memory,
             footprint: &mut running.footprint,
             context: *context,
         };
         match action {
-            Action::Callback(callback)
-                if running.returned.is_none() && (fault.is_none() || callback.survives_fault) =>
-            {
+            Action::Callback(callback) if running.returned.is_none() && is_called(callback) => {
                 running.returned = Some(start_callback(callback.clone(), fault));
                 // Host code can tell the rest of the program that it runs.
                 let clock = clock.clone();
@@ -205,6 +230,10 @@ impl State {
                     Some(Failure(code, format!("{} stopped", op.label)))
             }
             None => {}
+        }
+        let own = &mut self.contexts[op.context.slot];
+        if own.fault.is_some() && op.action.is_device_work() {
+            own.lost_work.entry(queue).or_insert(op.label);
         }
         self.wake_hosts();
     }

@@ -15,6 +15,8 @@ pub(crate) struct Graph {
     pub is_body: bool,
     /// It belongs to a child-graph node, and goes with that.
     pub is_child: bool,
+    /// The last nodes of its capture, in the order in which their streams were joined.
+    pub joined: Vec<Id>,
     /// If it is a clone, its nodes by their originals.
     pub clones: BTreeMap<Id, Id>,
 }
@@ -45,7 +47,8 @@ impl EdgeData {
 pub(crate) struct Node {
     pub graph: Id,
     pub work: Work<Id>,
-    pub dependencies: BTreeMap<Id, EdgeData>,
+    /// In the order in which they were given.
+    pub dependencies: Vec<(Id, EdgeData)>,
     /// The `kernelParams` array that was handed out for it.
     pub arguments: Vec<usize>,
 }
@@ -149,10 +152,17 @@ impl State {
         }
         for (node, &clone) in &clones {
             let dependencies =
-                self.nodes[node].dependencies.iter().map(|(node, &data)| (clones[node], data));
+                self.nodes[node].dependencies.iter().map(|(node, data)| (clones[node], *data));
             self.get::<Node>(clone)?.dependencies = dependencies.collect();
         }
-        self.get::<Graph>(id)?.clones = clones;
+        let joined = self.graphs[&original]
+            .joined
+            .iter()
+            .filter_map(|node| clones.get(node))
+            .copied()
+            .collect();
+        let clone = self.get::<Graph>(id)?;
+        (clone.joined, clone.clones) = (joined, clones);
         Ok(id)
     }
 
@@ -167,7 +177,7 @@ impl State {
     pub fn make_edges_programmatic(&mut self, node: Id) {
         let mut edges = self.nodes[&node].dependencies.clone();
         for (earlier, data) in &mut edges {
-            if self.nodes[earlier].work.node_type() == Type::CU_GRAPH_NODE_TYPE_KERNEL {
+            if self.nodes[&*earlier].work.node_type() == Type::CU_GRAPH_NODE_TYPE_KERNEL {
                 *data = EdgeData::PROGRAMMATIC;
             }
         }
@@ -179,7 +189,7 @@ impl State {
         let mut found = BTreeSet::new();
         while let Some(node) = nodes.pop() {
             if found.insert(node) {
-                nodes.extend(self.nodes[&node].dependencies.keys());
+                nodes.extend(self.nodes[&node].dependencies.iter().map(|edge| edge.0));
             }
         }
         found

@@ -13,7 +13,8 @@ use crate::ptx::{Touch, Trap};
 pub(crate) const PAGE_BYTES: usize = 2 << 20;
 /// As with other device memory, no host pointer looks like these, and none is used twice.
 const ADDRESSES: std::ops::Range<u64> = 0x00d1 << 48..0x00e0 << 48;
-const MOST_RESERVED_BYTES: usize = 1 << 47;
+/// No range of addresses is this large, whether a program reserves it or a pool does.
+pub(crate) const TOO_MANY_ADDRESSES: usize = 1 << 47;
 
 pub(crate) struct Mapping {
     pub bytes: usize,
@@ -39,7 +40,7 @@ impl AddressSpace {
     pub fn reserve(&mut self, bytes: usize, alignment: usize) -> Status<u64> {
         let start =
             (ADDRESSES.start + self.handed_out).next_multiple_of(alignment.max(PAGE_BYTES) as u64);
-        if bytes > MOST_RESERVED_BYTES || !Self::covers(start + bytes as u64) {
+        if bytes >= TOO_MANY_ADDRESSES || !Self::covers(start + bytes as u64) {
             return Err(fail!(CUDA_ERROR_OUT_OF_MEMORY, "there are not that many addresses"));
         }
         // The gap catches overruns.
@@ -60,22 +61,22 @@ impl AddressSpace {
         last.is_some_and(|(start, mapping)| start + mapping.bytes as u64 > address)
     }
 
-    /// The starts of the mappings that make up exactly these bytes.
-    pub fn whole_mappings(&self, address: u64, bytes: usize) -> Status<Vec<u64>> {
-        let (mut starts, mut covered) = (Vec::new(), 0);
-        while let Some(mapping) =
-            self.mappings.get(&(address + covered as u64)).filter(|_| covered < bytes)
+    /// The starts of the mappings in these reserved bytes, which must not cut through one.
+    pub fn mappings_within(&self, address: u64, bytes: usize) -> Status<Vec<u64>> {
+        let end = address.saturating_add(bytes as u64);
+        let cuts = |at| self.find(at).is_ok_and(|(_, offset)| offset > 0);
+        if bytes == 0
+            || !self.is_reserved(address, 1)
+            || !self.is_reserved(end - 1, 1)
+            || cuts(address)
+            || cuts(end)
         {
-            starts.push(address + covered as u64);
-            covered += mapping.bytes;
-        }
-        match covered == bytes && bytes > 0 {
-            true => Ok(starts),
-            false => Err(fail!(
+            return Err(fail!(
                 CUDA_ERROR_INVALID_VALUE,
-                "{bytes} bytes at {address:#x} are not whole mappings"
-            )),
+                "{bytes} bytes at {address:#x} are not reserved, or cut through a mapping"
+            ));
         }
+        Ok(self.mappings.range(address..end).map(|(&start, _)| start).collect())
     }
 
     /// The mapping that holds `address`, and the offset in it.

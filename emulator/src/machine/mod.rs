@@ -25,17 +25,17 @@ use cudrive_sys::{CUresult, Function};
 
 pub(crate) use self::attributes::{Attributes, MOST_URGENT_PRIORITY, MOST_WINDOW_BYTES};
 pub(crate) use self::capture::{Capture, Membership, THREAD_MODE};
-pub(crate) use self::device::{Action, Callback, IN_CALLBACK, Place};
+pub(crate) use self::device::{Action, AfterFault, Callback, IN_CALLBACK, Place};
 pub(crate) use self::graph::{EdgeData, Graph, Node, Work};
 pub(crate) use self::lock::{Locked, lock};
-pub(crate) use self::mapping::{AddressSpace, Mapping, PAGE_BYTES};
+pub(crate) use self::mapping::{AddressSpace, Mapping, PAGE_BYTES, TOO_MANY_ADDRESSES};
 pub(crate) use self::memory::{Advice, HOST_PAGE_BYTES, Kind, Memory};
 pub(crate) use self::objects::{
     CONTEXT_STACK, Context, ContextSlot, Event, GreenContext, Id, Kernel, Library, Linker,
     LoadedFunction, Recorded, Settings, Stream, Table, fresh_id,
 };
 pub(crate) use self::pool::Pool;
-pub(crate) use self::program::{Branch, Condition, Program, Step};
+pub(crate) use self::program::{Branch, Condition, Program, Step, UpdateRules};
 pub(crate) use self::queue::{Clock, Queues};
 pub(crate) use self::replay::Exec;
 pub(crate) use self::rows::Rows;

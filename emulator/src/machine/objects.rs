@@ -46,6 +46,8 @@ pub(crate) struct ContextSlot {
     pub generation: usize,
     /// What every call gives once device code has faulted.
     pub fault: Option<Failure>,
+    /// On each queue, the first device work that the fault stopped or skipped.
+    pub lost_work: BTreeMap<Id, Arc<Label>>,
     /// The legacy stream, and each thread's own.
     pub default_streams: Vec<(Option<ThreadId>, Id)>,
 }

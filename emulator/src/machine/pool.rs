@@ -104,16 +104,20 @@ impl State {
         let (room, now) = (self.free_bytes(context.device), self.queues.next_serial());
         let mut after = self.implicit_order(stream);
         after.join(&self.queues.tail(stream));
-        let allocated = self.memory.allocate(bytes, Kind::Pooled(id), context, self.config.memory);
+        let total = self.config.memory;
+        let allocated = self.memory.allocate(bytes, Kind::Pooled(id), context, total);
         let pool = self.get::<Pool>(id)?;
         pool.settle(now);
         match allocated {
             Ok(_) => pool.hand_out(bytes, &after, room),
-            // The driver grows the pool until the device runs out, and keeps what it got.
-            Err(_) if bytes <= pool.limit - pool.used => {
-                pool.reserve(pool.limit.min(pool.reserved + room))
+            // The driver refuses at once a request that is far beyond the device's memory.
+            Err(_) if bytes / 2 > total => {}
+            // Otherwise it grows the pool as far as it can, and keeps what the release threshold allows.
+            Err(_) => {
+                let kept = pool.reserved.max(pool.release_threshold as usize);
+                pool.reserve(pool.limit.min(pool.reserved + room));
+                pool.trim(kept, now);
             }
-            Err(_) => {}
         }
         self.take_back_from_pools(context.device);
         allocated

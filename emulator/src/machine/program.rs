@@ -6,11 +6,13 @@ use std::sync::atomic::AtomicU32;
 
 use cudrive_sys::{CUgraphConditionalNodeType, CUgraphExecUpdateResult as Why, CUgraphNodeType};
 
-use super::{Action, Callback, EdgeData, Graph, Id, State, Status, Work, fail};
+use super::{Action, AfterFault, Callback, EdgeData, Graph, Id, State, Status, Work, fail};
 
 #[derive(Clone, Default)]
 pub(crate) struct Program {
     pub steps: Vec<Step>,
+    /// The steps that none depends on, in the order in which an update pairs them.
+    exits: Vec<usize>,
     /// The number of chains that the steps fall into, each of which runs on one queue.
     pub lanes: usize,
     /// Its bodies' too.
@@ -27,6 +29,13 @@ pub(crate) struct Step {
     edges: Vec<EdgeData>,
     pub lane: usize,
     pub is_enabled: bool,
+}
+
+/// What matters about an executable when it is updated.
+#[derive(Clone, Copy)]
+pub(crate) struct UpdateRules {
+    pub uses_priorities: bool,
+    pub was_launched: bool,
 }
 
 pub(crate) struct Condition {
@@ -49,13 +58,19 @@ impl State {
         let mut program = Program { conditions: unused.clone(), ..Program::default() };
         let mut places = BTreeMap::new();
         for node in self.sorted(&nodes)? {
-            let after = self.nodes[&node].dependencies.keys().map(|node| places[node]).collect();
-            let edges = self.nodes[&node].dependencies.values().copied().collect();
+            let (after, edges) = self.nodes[&node]
+                .dependencies
+                .iter()
+                .map(|(node, data)| (places[node], *data))
+                .unzip();
             let work = match self.nodes[&node].work.clone() {
-                // The driver calls a graph's host nodes even after a fault.
+                // The driver calls a graph's host nodes even after a fault, unlike the host functions of a stream.
                 Work::Plain(name, Action::Callback(callback)) => Work::Plain(
                     name,
-                    Action::Callback(Callback { survives_fault: true, ..callback }),
+                    Action::Callback(Callback {
+                        after_fault: AfterFault::CalledIfUnblocked,
+                        ..callback
+                    }),
                 ),
                 Work::Plain(name, action) => Work::Plain(name, action),
                 Work::Record(event) => Work::Record(event),
@@ -75,6 +90,11 @@ impl State {
         if !unused.is_empty() {
             return Err(fail!(CUDA_ERROR_INVALID_VALUE, "a conditional handle has no node"));
         }
+        let mut taken: BTreeSet<usize> =
+            program.steps.iter().flat_map(|step| step.after.clone()).collect();
+        let candidates =
+            self.graphs[&graph].joined.iter().chain(&nodes).filter_map(|node| places.get(node));
+        program.exits = candidates.copied().filter(|&step| taken.insert(step)).collect();
         program.assign_lanes();
         Ok(program)
     }
@@ -92,7 +112,9 @@ impl State {
         let (mut missing, mut dependants) = (BTreeMap::new(), BTreeMap::<Id, Vec<Id>>::new());
         for &node in nodes {
             let dependencies = &self.nodes[&node].dependencies;
-            dependencies.keys().for_each(|&other| dependants.entry(other).or_default().push(node));
+            dependencies
+                .iter()
+                .for_each(|&(other, _)| dependants.entry(other).or_default().push(node));
             missing.insert(node, dependencies.len());
         }
         let mut ready: BTreeSet<Id> = nodes.iter().copied().filter(|n| missing[n] == 0).collect();
@@ -146,41 +168,65 @@ impl Program {
         })
     }
 
-    /// Takes on the node names and switches of `old`, or tells why and where it can't replace that.
-    pub fn succeed(&mut self, old: &Self, uses_priorities: bool) -> Result<(), (Why, Id)> {
+    /// For each step, the one of `old` that it replaces. The driver pairs the exits first, and then the
+    /// dependencies of each pair in their order.
+    fn pair_with(&self, old: &Self) -> Result<Vec<usize>, Id> {
         if self.steps.len() != old.steps.len() {
-            return Err((Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, 0));
+            return Err(0);
         }
-        for (new, old) in self.steps.iter_mut().zip(&old.steps) {
-            if new.after != old.after || new.edges != old.edges {
-                return Err((Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, new.node));
+        if self.exits.len() != old.exits.len() {
+            return Err(self.steps[self.exits[self.exits.len() - 1]].node);
+        }
+        let (mut partners, mut is_taken) =
+            (vec![None; self.steps.len()], vec![false; old.steps.len()]);
+        let mut pairs: Vec<_> =
+            self.exits.iter().zip(&old.exits).map(|(&own, &other)| (own, other, own)).collect();
+        while let Some((own, other, dependant)) = pairs.pop() {
+            match partners[own].replace(other) {
+                Some(known) if known == other => continue,
+                None if !std::mem::replace(&mut is_taken[other], true) => {}
+                _ => return Err(self.steps[dependant].node),
             }
+            let (new, old) = (&self.steps[own], &old.steps[other]);
+            if new.edges != old.edges {
+                return Err(new.node);
+            }
+            pairs.extend(new.after.iter().zip(&old.after).map(|(&new, &old)| (new, old, own)));
+        }
+        // Every step leads to an exit, so every step has a partner.
+        Ok(partners.into_iter().flatten().collect())
+    }
+
+    /// Takes on the node names and switches of `old`, or tells why and where it can't replace that.
+    pub fn succeed(&mut self, old: &Self, rules: UpdateRules) -> Result<(), (Why, Id)> {
+        let partners = self
+            .pair_with(old)
+            .map_err(|node| (Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, node))?;
+        for (new, old) in
+            self.steps.iter_mut().zip(partners.into_iter().map(|index| &old.steps[index]))
+        {
             old.check_replaceable_by(&new.work).map_err(|why| (why, new.node))?;
             match (&mut new.work, &old.work) {
-                (Work::Child(new), Work::Child(old)) => {
-                    Arc::make_mut(new).succeed(old, uses_priorities)?
-                }
+                (Work::Child(new), Work::Child(old)) => Arc::make_mut(new).succeed(old, rules)?,
                 (
                     Work::Plain(_, Action::Kernel { launch, attributes, .. }),
                     Work::Plain(_, Action::Kernel { launch: old_launch, attributes: before, .. }),
                 ) => {
                     if attributes.is_cooperative != before.is_cooperative
-                        || (uses_priorities && attributes.priority != before.priority)
+                        || (rules.uses_priorities && attributes.priority != before.priority)
                     {
                         return Err((Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED, new.node));
                     }
-                    // The driver reports success, though it replaces a cluster only with the same grid, and
-                    // never drops one.
-                    let taken = attributes
-                        .cluster
-                        .filter(|_| launch.grid == old_launch.grid || before.cluster.is_none());
-                    attributes.cluster = taken.or(before.cluster);
+                    // The driver reports success, but never drops a cluster, and after a launch the kernel goes on
+                    // seeing the old one. A new grid counts as that here too, so that tests show the mistake early.
+                    let is_regridded = before.cluster.is_some() && launch.grid != old_launch.grid;
+                    if attributes.cluster.is_none() || rules.was_launched || is_regridded {
+                        attributes.cluster = before.cluster;
+                    }
                 }
                 (Work::Conditional(new), Work::Conditional(old)) => {
                     let mut pairs = new.bodies.iter_mut().zip(&old.bodies);
-                    pairs.try_for_each(|(new, old)| {
-                        Arc::make_mut(new).succeed(old, uses_priorities)
-                    })?;
+                    pairs.try_for_each(|(new, old)| Arc::make_mut(new).succeed(old, rules))?;
                 }
                 _ => {}
             }

@@ -16,7 +16,7 @@ pub(crate) struct Exec {
     pub source: Id,
     pub program: Arc<Program>,
     pub flags: u64,
-    pub last_launch: Clock,
+    pub last_launch: Option<Clock>,
 }
 
 /// Where a program's operations go.
@@ -42,7 +42,7 @@ pub(super) struct Branching {
 impl State {
     pub fn launch_graph(&mut self, id: Id, stream: Id) -> Status {
         let Exec { context, program, last_launch, .. } = &self.execs[&id];
-        let (program, last_launch) = (program.clone(), last_launch.clone());
+        let (program, last_launch) = (program.clone(), last_launch.clone().unwrap_or_default());
         let name = format!("graph {id:#x}");
         let mut run =
             Run { context: *context, name, parent: None, side_queues: Vec::new(), joined: None };
@@ -51,7 +51,7 @@ impl State {
         let start = self.enqueue(stream, &[&last_launch], "the start of a graph", reset);
         let end = self.enqueue_program(&program, stream, &start, &mut run);
         run.side_queues.into_iter().for_each(|queue| self.queues.close(queue));
-        self.get::<Exec>(id)?.last_launch = end?;
+        self.get::<Exec>(id)?.last_launch = Some(end?);
         // The driver pulls the stream into that capture, as if the stream itself had waited.
         self.streams.entry(stream).and_modify(|stream| stream.capture = run.joined);
         Ok(())

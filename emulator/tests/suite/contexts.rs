@@ -34,7 +34,7 @@ fn a_private_context_has_its_own_settings_and_shares_the_devices_pools() {
         assert_eq!(gpu.context, made!(gpu, cuCtxGetCurrent()));
         assert_eq!(
             (refusals, [first, changed, settings()]),
-            ([INVALID_VALUE; 2], [(12, 1024), (10, 2048), before])
+            ([INVALID_VALUE; 2], [(4, 1024), (2, 2048), before])
         );
     });
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
@@ -54,21 +55,37 @@ fn after_a_fault_a_callback_runs_and_a_host_function_does_not() {
 }
 
 #[test]
-fn a_running_graphs_host_node_is_called_after_another_streams_fault() {
-    unsafe extern "system" fn host_node(sender: *mut c_void) {
-        unsafe { &*sender.cast::<Sender<()>>() }.clone().send(()).unwrap();
+fn after_a_fault_a_graphs_host_nodes_are_called_unless_a_kernel_is_in_the_way() {
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    static IS_REPORTED: AtomicBool = AtomicBool::new(false);
+    unsafe extern "system" fn host_node(_: *mut c_void) {
+        CALLS.fetch_add(1, Ordering::SeqCst);
+        eventually(|| IS_REPORTED.load(Ordering::SeqCst));
+    }
+    fn eventually(holds: impl Fn() -> bool) -> bool {
+        (0..5000).any(|_| {
+            std::thread::sleep(Duration::from_millis(1));
+            holds()
+        })
     }
     faulting(|| {
-        let (gpu, (sender, ran)) = (Gpu::open(), channel::<()>());
-        let sender = std::ptr::from_ref(&sender).cast_mut().cast();
+        let gpu = Gpu::open();
+        let call = || ok!(gpu, cuLaunchHostFunc(gpu.a, Some(host_node), null_mut()));
         let exec = gpu.capture(|| {
+            (0..3).for_each(|_| call());
             gpu.stall(gpu.a);
-            ok!(gpu, cuLaunchHostFunc(gpu.a, Some(host_node), sender));
+            call();
         });
         ok!(gpu, cuGraphLaunch(exec, gpu.a));
+        assert!(eventually(|| CALLS.load(Ordering::SeqCst) == 1));
         gpu.store(gpu.b, 0, 1);
         assert_eq!(status!(gpu, cuStreamSynchronize(gpu.b)), ILLEGAL_ADDRESS);
-        Ok(ran.recv_timeout(Duration::from_secs(10))?)
+        assert_eq!(CALLS.load(Ordering::SeqCst), 1);
+        IS_REPORTED.store(true, Ordering::SeqCst);
+        assert!(eventually(|| CALLS.load(Ordering::SeqCst) >= 3));
+        std::thread::sleep(Duration::from_millis(100));
+        assert_eq!(CALLS.load(Ordering::SeqCst), 3);
+        Ok(())
     });
 }
 

@@ -1,4 +1,4 @@
-//! Event nodes and child graphs.
+//! Event nodes, child graphs, and how an update pairs nodes.
 
 use std::ptr::null_mut;
 
@@ -69,6 +69,50 @@ fn a_wait_node_on_a_captured_event_pulls_the_stream_into_the_capture() {
         ok!(gpu, cuGraphDestroy(graph.unwrap()));
         ok!(gpu, cuGraphExecDestroy(exec));
         ok!(gpu, cuEventDestroy_v2(event));
+    });
+}
+
+#[test]
+fn an_update_pairs_nodes_in_the_order_in_which_streams_were_joined() {
+    anywhere(|gpu| {
+        let (words, event) = (gpu.alloc(12), made!(gpu, cuEventCreate(0)));
+        let follow = |later, earlier| {
+            ok!(gpu, cuEventRecord(event, earlier));
+            ok!(gpu, cuStreamWaitEvent(later, event, 0));
+        };
+        let capture = |(kernel_on, fill_on), is_fill_first: bool, has_last_node| {
+            let work = || {
+                follow(gpu.b, gpu.a);
+                for is_fill in [is_fill_first, !is_fill_first] {
+                    match is_fill {
+                        true => ok!(gpu, cuMemsetD32Async(words, 1, 1, fill_on)),
+                        false => gpu.store(kernel_on, words + 4, 2),
+                    }
+                }
+                follow(gpu.a, gpu.b);
+                if has_last_node {
+                    gpu.store(gpu.a, words + 8, 3);
+                }
+            };
+            gpu.try_capture(THREAD_LOCAL, work).unwrap()
+        };
+        // The first update only creates the nodes in another order. The second only swaps their streams.
+        let outcomes = [false, true].map(|has_last_node| {
+            [((gpu.a, gpu.b), true), ((gpu.b, gpu.a), false)].map(|(streams, is_fill_first)| {
+                let old = capture((gpu.a, gpu.b), false, has_last_node);
+                let (new, exec) = (
+                    capture(streams, is_fill_first, has_last_node),
+                    made!(gpu, cuGraphInstantiateWithFlags(old, 0)),
+                );
+                let status = status!(gpu, cuGraphExecUpdate_v2(exec, new, &mut Default::default()));
+                ok!(gpu, cuGraphExecDestroy(exec));
+                [old, new].into_iter().for_each(|graph| ok!(gpu, cuGraphDestroy(graph)));
+                status == SUCCESS
+            })
+        });
+        assert_eq!(outcomes, [[true, false]; 2]);
+        ok!(gpu, cuEventDestroy_v2(event));
+        ok!(gpu, cuMemFree_v2(words));
     });
 }
 

@@ -6,6 +6,7 @@ use crate::raw::{CUlaunchAttributeID as Name, *};
 
 const BAD_CLUSTER: CUresult = CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE;
 const HOPPER: &str = include_str!("../../../kernels/hopper.ptx");
+const AUTO_FREE: u64 = 1;
 const USE_NODE_PRIORITY: u64 = 8;
 
 /// Each block writes its six cluster registers for x.
@@ -88,21 +89,18 @@ impl<'a> Reporter<'a> {
         self.gpu.read(self.out, 1)[0]
     }
 
-    /// Updates an executable of `old` with `new`, and destroys both. Gives the result, and the cluster that runs.
-    fn update(&self, flags: u64, old: CUgraph, new: CUgraph) -> (CUgraphExecUpdateResult, u32) {
+    /// Updates an executable of `old` with `new`, and destroys both.
+    fn update(&self, flags: u64, old: CUgraph, new: CUgraph) -> CUgraphExecUpdateResult {
         let gpu = self.gpu;
         let exec = made!(gpu, cuGraphInstantiateWithFlags(old, flags));
         let mut info = CUgraphExecUpdateResultInfo::default();
-        assert_eq!(flags, {
-            let read: u64 = asked!(gpu, cuGraphExecGetFlags(exec));
-            read
-        });
+        let read: u64 = asked!(gpu, cuGraphExecGetFlags(exec));
+        assert_eq!(read, flags & !USE_NODE_PRIORITY);
         let status = status!(gpu, cuGraphExecUpdate_v2(exec, new, &mut info));
         assert_eq!(status == SUCCESS, info.result.0 == 0);
-        let size = self.cluster_in_replay(exec);
         ok!(gpu, cuGraphExecDestroy(exec));
         [old, new].into_iter().for_each(|graph| ok!(gpu, cuGraphDestroy(graph)));
-        (info.result, size)
+        info.result
     }
 }
 
@@ -267,10 +265,35 @@ fn an_update_succeeds_and_may_keep_the_old_cluster() {
         let graph = |(blocks, size): (u32, Option<u32>)| {
             reporter.graph(blocks, size.map(cluster).as_slice())
         };
-        let cases = [(8, Some(4)), (16, Some(4)), (8, None), (16, None)];
-        let outcomes = cases.map(|new| reporter.update(0, graph((8, Some(2))), graph(new)));
-        assert_eq!(outcomes, [4, 2, 2, 2].map(|size| (CUgraphExecUpdateResult(0), size)));
-        assert_eq!(reporter.update(0, graph((8, None)), graph((8, Some(4)))).1, 4);
+        let cluster_after = |old, new, was_launched| {
+            let [old, new] = [old, new].map(graph);
+            let exec = made!(gpu, cuGraphInstantiateWithFlags(old, 0));
+            if was_launched {
+                reporter.cluster_in_replay(exec);
+            }
+            ok!(gpu, cuGraphExecUpdate_v2(exec, new, &mut Default::default()));
+            let size = reporter.cluster_in_replay(exec);
+            ok!(gpu, cuGraphExecDestroy(exec));
+            [old, new].into_iter().for_each(|graph| ok!(gpu, cuGraphDestroy(graph)));
+            size
+        };
+        // Each case is a grid and a cluster before and after, and the cluster that the kernel then sees.
+        for (old, new, was_launched, seen) in [
+            ((8, Some(2)), (8, Some(4)), false, 4),
+            ((8, None), (16, Some(4)), false, 4),
+            ((8, Some(2)), (8, None), false, 2),
+            ((8, Some(2)), (16, None), false, 2),
+            ((8, Some(2)), (8, Some(4)), true, 2),
+            ((8, Some(2)), (16, Some(4)), true, 2),
+            ((8, Some(2)), (16, None), true, 2),
+            ((8, None), (16, Some(4)), true, 1),
+        ] {
+            assert_eq!(
+                cluster_after(old, new, was_launched),
+                seen,
+                "{old:?} to {new:?}, {was_launched}"
+            );
+        }
     });
 }
 
@@ -278,13 +301,12 @@ fn an_update_succeeds_and_may_keep_the_old_cluster() {
 fn an_update_cannot_change_cooperation_or_a_priority_that_counts() {
     anywhere(|gpu| {
         let reporter = Reporter::new(gpu, "");
-        let update = |flags, new| {
-            reporter.update(flags, reporter.graph(2, &[]), reporter.graph(2, &[new])).0
-        };
+        let update =
+            |flags, new| reporter.update(flags, reporter.graph(2, &[]), reporter.graph(2, &[new]));
         let changed = CUgraphExecUpdateResult::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED;
         assert_eq!(
             [
-                update(0, priority(-1)),
+                update(AUTO_FREE, priority(-1)),
                 update(USE_NODE_PRIORITY, priority(-1)),
                 update(0, cooperative())
             ],
@@ -336,7 +358,7 @@ fn a_programmatic_dependency_is_captured_as_an_edge_with_data() {
         ok!(gpu, cuGraphRemoveDependencies_v2(plain, &first, &second, &data, 1));
         ok!(gpu, cuGraphAddDependencies(plain, &first, &second, 1));
         assert_eq!(
-            reporter.update(0, graph, plain).0,
+            reporter.update(0, graph, plain),
             CUgraphExecUpdateResult::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED
         );
     });

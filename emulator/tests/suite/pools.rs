@@ -119,6 +119,12 @@ fn a_limit_holds_and_makes_streams_share_a_block() {
             OUT_OF_MEMORY
         );
         assert_eq!(pool.reserved(), 0);
+        pool.set(Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, usize::MAX);
+        assert_eq!(
+            status!(gpu, cuMemAllocFromPoolAsync(&mut 0, 2 * BLOCK, pool.1, gpu.a)),
+            OUT_OF_MEMORY
+        );
+        assert_eq!(pool.reserved(), BLOCK);
         gpu.stall(gpu.a);
         [gpu.a, gpu.b].into_iter().for_each(|stream| pool.use_once(BLOCK, stream));
         assert_eq!(pool.reserved(), BLOCK);
@@ -131,6 +137,11 @@ fn a_failed_request_keeps_the_devices_memory_until_a_trim_or_another_allocation(
         let (pool, (mut free, mut total)) = (Pool::keeping(gpu, usize::MAX), (0, 0));
         ok!(gpu, cuMemGetInfo_v2(&mut free, &mut total));
         let (held, mut left) = (gpu.alloc(4 * BLOCK), 0);
+        assert_eq!(
+            status!(gpu, cuMemAllocFromPoolAsync(&mut 0, 8 * total, pool.1, gpu.a)),
+            OUT_OF_MEMORY
+        );
+        assert_eq!(pool.reserved(), 0);
         for trims in [true, false] {
             assert_eq!(
                 status!(gpu, cuMemAllocFromPoolAsync(&mut 0, free, pool.1, gpu.a)),

@@ -92,8 +92,8 @@ fn sizes_and_places_are_checked() {
             status!(gpu, cuMemAddressFree(start, 2 * PAGE)),
         ];
         assert_eq!(refusals, [INVALID_VALUE; 7]);
-        map(gpu, start + SECOND, page);
         ok!(gpu, cuMemRelease(page));
+        // The second page is not mapped, which is no obstacle.
         unmap_and_free(gpu, start);
     });
 }
