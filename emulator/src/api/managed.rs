@@ -10,8 +10,8 @@ use crate::machine::{Action, Advice, HOST_PAGE_BYTES, Kind, Status, fail};
 
 fn ordinal_of(location: CUmemLocation) -> Status<CUdevice> {
     match location.type_ {
-        // SAFETY: for a device, this is the member in use.
         CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE => {
+            // SAFETY: for a device, this is the member in use.
             Ok(unsafe { location.__bindgen_anon_1.id })
         }
         CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST => Ok(CU_DEVICE_CPU),

@@ -123,9 +123,8 @@ impl Mods {
 const ROUNDING: &str = "rn rz rm rp ftz sat approx full";
 const COMPARISON: &str =
     "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan and or xor ftz";
-const ORDERING: &str = "weak volatile relaxed acquire release acq_rel sc cta cluster gl gpu sys";
-const SPACES: &str =
-    "global shared shared::cta shared::cluster local const param param::entry param::func";
+const ORDERING: &str = "weak volatile relaxed acquire release acq_rel sc cta gl gpu sys";
+const SPACES: &str = "global shared shared::cta local const param param::entry param::func";
 const CACHING: &str = "nc ca cg cs lu cv wb wt L1::evict_first L1::evict_last L1::evict_normal \
     L1::evict_unchanged L1::no_allocate L2::64B L2::128B L2::256B";
 const ATOMIC: &str = "add inc dec min max and or xor exch cas noftz";
@@ -135,7 +134,7 @@ const ATOMIC: &str = "add inc dec min max and or xor exch cas noftz";
 macro_rules! opcodes {
     ($($name:ident $operands:literal [$($allowed:expr),*],)*) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
-        pub(super) enum Opcode { $($name,)* ClusterArrive, ClusterWait, Unsupported }
+        pub(super) enum Opcode { $($name,)* ClusterArrive, ClusterWait, Mapa, Unsupported }
 
         pub(super) const OPCODES: &[(&str, Opcode, usize, &[&str])] =
             &[$((stringify!($name), Opcode::$name, $operands, &[$($allowed),*]),)*];
@@ -157,7 +156,7 @@ opcodes! {
     Ld 2 [SPACES, ORDERING, CACHING, "v2 v4"], Ldu 2 ["global v2 v4"], St 2 [SPACES, ORDERING, CACHING, "v2 v4"],
     Atom 3 [SPACES, ORDERING, ATOMIC], Red 2 [SPACES, ORDERING, ATOMIC],
     Membar 0 [ORDERING], Fence 0 [ORDERING], Prefetch 1 ["global local L1 L2"],
-    Mapa 3 ["shared::cluster"], Griddepcontrol 0 ["launch_dependents wait"],
+    Griddepcontrol 0 ["launch_dependents wait"],
     Bra 1 ["uni"], Brx 2 ["idx uni"], Call 1 ["uni"], Ret 0 ["uni"], Exit 0 [], Trap 0 [], Nanosleep 1 [],
     Bar 1 ["sync cta aligned warp red popc and or"], Barrier 1 ["sync cta aligned red popc and or"],
     Shfl 5 ["sync up down bfly idx"], Vote 3 ["sync all any uni ballot"], Activemask 1 [],
@@ -166,7 +165,7 @@ opcodes! {
 
 /// The rest of PTX. These load, and fail by name if a thread reaches them.
 const UNSUPPORTED: &str = "alloca applypriority bmsk brkpt clusterlaunchcontrol cp createpolicy discard \
-    dp2a elect fns getctarank istypep ldmatrix mbarrier mma movmatrix multimem pmevent \
+    dp2a elect fns getctarank istypep ldmatrix mapa mbarrier mma movmatrix multimem pmevent \
     prefetchu setmaxnreg stackrestore stacksave stmatrix suld suq sured sust szext tcgen05 tensormap tex tld4 \
     txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 \
     vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma";
@@ -189,13 +188,19 @@ pub(super) fn decode(name: &str) -> Option<Decoded> {
         types: Vec::new(),
         fewest_operands: 0,
     };
-    // Despite their name, these two have no operands, and nothing in common with a block's barriers.
-    for (prefix, opcode) in [
-        ("barrier.cluster.arrive", Opcode::ClusterArrive),
-        ("barrier.cluster.wait", Opcode::ClusterWait),
+    // These span the blocks of a cluster, so the tests of launch attributes check them, not those of single forms.
+    for (prefix, opcode, fewest_operands) in [
+        ("barrier.cluster.arrive", Opcode::ClusterArrive, 0),
+        ("barrier.cluster.wait", Opcode::ClusterWait, 0),
+        ("mapa.u64", Opcode::Mapa, 3),
     ] {
         if name.starts_with(prefix) {
-            return Some(Decoded { opcode, ..unsupported });
+            return Some(Decoded {
+                opcode,
+                fewest_operands,
+                types: vec![Type::U64],
+                ..unsupported
+            });
         }
     }
     let Some(&(_, opcode, fewest_operands, allowed)) =
