@@ -141,6 +141,7 @@ impl Call {
         {
             *attributes = *kept;
             self.check_attributes(new)?;
+            new.adopt_fixed_cluster();
         }
         self.step(exec, node)?.work = work;
         Ok(())

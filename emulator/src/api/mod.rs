@@ -20,6 +20,7 @@ mod log;
 mod managed;
 mod mapping;
 mod memory;
+mod memset_node;
 mod node;
 mod pointer;
 mod pool;

@@ -42,6 +42,13 @@ pub(crate) enum Action {
 }
 
 impl Action {
+    /// An executable's node takes the cluster that its kernel's code fixes, and keeps it for other kernels.
+    pub fn adopt_fixed_cluster(&mut self) {
+        if let Self::Kernel { launch, attributes, .. } = self {
+            attributes.cluster = attributes.cluster.or(launch.fixed_cluster());
+        }
+    }
+
     fn is_device_work(&self) -> bool {
         matches!(
             self,

@@ -72,7 +72,10 @@ impl State {
                         ..callback
                     }),
                 ),
-                Work::Plain(name, action) => Work::Plain(name, action),
+                Work::Plain(name, mut action) => {
+                    action.adopt_fixed_cluster();
+                    Work::Plain(name, action)
+                }
                 Work::Record(event) => Work::Record(event),
                 Work::Wait(event) => Work::Wait(event),
                 Work::Child(child) => Work::Child(Arc::new(self.compile(child)?)),

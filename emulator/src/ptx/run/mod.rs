@@ -38,6 +38,12 @@ pub(crate) struct Launch {
     pub params: Vec<u8>,
 }
 
+impl Launch {
+    pub fn fixed_cluster(&self) -> Option<[u32; 3]> {
+        self.module.functions[self.kernel].required_cluster
+    }
+}
+
 /// Why a kernel stopped early.
 #[derive(Debug)]
 pub(crate) enum Trap {
@@ -70,8 +76,7 @@ fn unflatten(flat: u64, size: [u32; 3]) -> [u32; 3] {
 
 impl Grid {
     pub fn new(launch: Arc<Launch>, mut placement: Placement) -> Self {
-        placement.cluster =
-            placement.cluster.or(launch.module.functions[launch.kernel].required_cluster);
+        placement.cluster = placement.cluster.or(launch.fixed_cluster());
         let together = match placement.is_cooperative {
             true => placement.blocks(launch.grid) as usize,
             false => placement.cluster_blocks(),
