@@ -1,5 +1,6 @@
 //! Points in a stream's work that other streams and the host can wait for.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
@@ -9,10 +10,11 @@ use crate::context::Owned;
 use crate::driver::{Raw, call, is_ready, lock, out, process};
 use crate::error::{error, not_owned};
 use crate::order::{
-    Capturable, Kept, Mark, OwnedEvent, Recording, Seen, Turn, Work, confirm_reached, create_event,
+    Capturable, Kept, Mark, Needs, OwnedEvent, Recording, Seen, Turn, Work, confirm_reached,
+    create_event,
 };
-use crate::sys::{CUevent, CUevent_flags, CUresult, Driver, Function};
-use crate::{Context, Result, Stream};
+use crate::sys::{CUevent, CUevent_flags, CUevent_record_flags, CUresult, Driver, Function};
+use crate::{Context, Error, ErrorKind, Result, Stream};
 
 bitflags::bitflags! {
     /// Settings for [`Context::create_event_with`].
@@ -183,6 +185,11 @@ impl Event {
         self.shared.clone()
     }
 
+    /// What a graph needs for a node that `records` this event, or else waits for it.
+    pub(crate) fn node(&self, records: bool) -> EventNode {
+        EventNode { event: self.shared.clone(), records }
+    }
+
     pub(crate) fn check_not_captured(&self, verb: &str) -> Result<()> {
         self.lock_if_not_captured(verb).map(drop)
     }
@@ -190,14 +197,16 @@ impl Event {
     fn lock_if_not_captured(&self, verb: &str) -> Result<MutexGuard<'_, State>> {
         process::check_usable()?;
         let state = lock(&self.shared.state);
-        match state.recording {
-            None => Ok(state),
-            Some(_) => Err(error!(
-                RefusedInCapture,
-                "cannot {verb} an event that was last recorded in a capture, where it only orders \
-                 the graph's nodes"
-            )),
-        }
+        if self.is_captured(&state) { Err(only_captured(verb)) } else { Ok(state) }
+    }
+
+    /// Other code may have recorded it since. Once the capture has ended, asking the driver does no harm.
+    fn is_captured(&self, state: &State) -> bool {
+        state.recording.is_some() && (!self.is_exposed() || state.is_in_live_capture())
+    }
+
+    fn is_exposed(&self) -> bool {
+        self.shared.exposed.load(Ordering::Relaxed)
     }
 
     /// Asks the driver whether the event is reached, and remembers it if so.
@@ -214,6 +223,7 @@ impl Event {
         let reached = ask(&cu, self.shared.raw.raw());
         let mut state = lock(&self.shared.state);
         state.host_waits -= 1;
+        let reached = reached.map_err(|error| state.explain(error, verb));
         // If it was recorded anew meanwhile, the answer may be about either record.
         if let (Ok(true), Some(mark)) = (&reached, self.trusted_mark(&state))
             && state.records == records
@@ -228,30 +238,37 @@ impl Event {
     }
 
     fn trusted_mark<'a>(&self, state: &'a State) -> Option<&'a Mark> {
-        state.mark.as_ref().filter(|_| !self.shared.exposed.load(Ordering::Relaxed))
+        state.mark.as_ref().filter(|_| !self.is_exposed())
     }
 
     fn hold_back(&self, turn: &mut Turn<'_>) -> Result<()> {
         let state = lock(&self.shared.state);
-        let obstacle = match (&state.recording, turn.recording()) {
-            (None, None) => None,
-            (Some(own), Some(streams)) if own.as_ptr() == Arc::as_ptr(streams) => None,
-            (Some(_), _) => Some("it was last recorded in a capture that the stream cannot join"),
-            // A never recorded event orders nothing.
-            (None, Some(_))
-                if state.records == 0 && !self.shared.exposed.load(Ordering::Relaxed) =>
-            {
-                None
-            }
-            (None, Some(_)) => {
-                Some("it was recorded outside this capture, so wait before capturing")
-            }
-        };
-        if let Some(obstacle) = obstacle {
-            return Err(error!(RefusedInCapture, "cannot wait on this event: {obstacle}"));
+        let is_in_streams_capture = (state.recording.as_ref().zip(turn.recording()))
+            .is_some_and(|(own, streams)| own.as_ptr() == Arc::as_ptr(streams));
+        // A never recorded event orders nothing.
+        let is_unrecorded = state.records == 0 && !self.is_exposed();
+        if !is_in_streams_capture && self.is_captured(&state) {
+            return Err(error!(
+                RefusedInCapture,
+                "cannot wait on this event: it was last recorded in a capture that the stream cannot \
+                 join; {RECORD_AT_REPLAY}"
+            ));
+        } else if !is_in_streams_capture && turn.recording().is_some() && !is_unrecorded {
+            return Err(error!(
+                RefusedInCapture,
+                "cannot wait on this event: it was recorded outside this capture, so wait before capturing"
+            ));
         }
+        let ends = turn.ends_if_captured();
         // SAFETY: both handles are live.
-        unsafe { call!(turn, cuStreamWaitEvent(turn.stream(), self.shared.raw.raw(), 0)) }?;
+        unsafe { call!(turn, cuStreamWaitEvent(turn.stream(), self.shared.raw.raw(), 0)) }
+            .map_err(|error| state.explain(error, "wait on"))?;
+        if ends != turn.ends_if_captured() {
+            turn.note_no_single_node();
+        }
+        if self.is_exposed() {
+            turn.notice_foreign_capture()?;
+        }
         if let Some(mark) = self.trusted_mark(&state) {
             turn.with_clock(|_, clock| {
                 clock.seen.learn(Arc::downgrade(&mark.timeline), mark.epoch);
@@ -262,8 +279,85 @@ impl Event {
     }
 }
 
+const RECORD_AT_REPLAY: &str = "Stream::record_external makes each replay record it";
+
+fn only_captured(verb: &str) -> Error {
+    error!(
+        RefusedInCapture,
+        "cannot {verb} an event that was last recorded in a capture, where it only orders the graph's \
+         nodes; {RECORD_AT_REPLAY}"
+    )
+}
+
+impl State {
+    fn is_in_live_capture(&self) -> bool {
+        let recording = self.recording.as_ref().and_then(Weak::upgrade);
+        recording.is_some_and(|recording| recording.origin().is_some())
+    }
+
+    /// The driver calls an event from a finished capture an invalid value.
+    fn explain(&self, error: Error, verb: &str) -> Error {
+        let is_from_capture = self.recording.is_some() && error.kind() == ErrorKind::InvalidInput;
+        if is_from_capture { only_captured(verb) } else { error }
+    }
+}
+
+/// An event that a graph records or waits for.
+#[derive(Clone)]
+pub(crate) struct EventNode {
+    event: Arc<Shared>,
+    records: bool,
+}
+
+/// The events of an executable's nodes, whose state each replay must keep true.
+#[derive(Default)]
+pub(crate) struct ReplayedEvents(BTreeMap<usize, ReplayedEvent>);
+
+struct ReplayedEvent {
+    event: Arc<Shared>,
+    is_recorded: bool,
+    is_awaited: bool,
+}
+
+impl ReplayedEvents {
+    pub fn add(&mut self, EventNode { event, records }: &EventNode) {
+        let fresh =
+            || ReplayedEvent { event: event.clone(), is_recorded: false, is_awaited: false };
+        let entry = self.0.entry(Arc::as_ptr(event).addr()).or_insert_with(fresh);
+        entry.is_recorded |= records;
+        entry.is_awaited |= !records;
+    }
+
+    /// Runs `replay`, which launches the executable in `turn`.
+    pub fn around(&self, turn: &Turn<'_>, replay: impl FnOnce() -> Result<()>) -> Result<()> {
+        // In the order of their addresses, so that two replays can't deadlock.
+        let mut locked = Vec::from_iter(self.0.values().map(|one| (one, lock(&one.event.state))));
+        // The driver would pull the stream into that capture.
+        if locked.iter().any(|(one, state)| one.is_awaited && state.is_in_live_capture()) {
+            return Err(error!(
+                RefusedInCapture,
+                "cannot replay a graph that waits for an event which a capture has just recorded: \
+                 end that capture first"
+            ));
+        }
+        replay()?;
+        for (_, state) in locked.iter_mut().filter(|(one, _)| one.is_recorded) {
+            (state.mark, state.recording) = (None, None);
+            state.records += 1;
+        }
+        if self.0.values().any(|one| one.is_awaited) {
+            turn.notice_foreign_capture()
+        } else {
+            Ok(())
+        }
+    }
+}
+
 impl Stream {
     /// Sets `event` to follow the work queued so far.
+    ///
+    /// During a capture this only orders the graph's nodes, and replays do not record the event: see
+    /// [`record_external`](Self::record_external).
     #[doc(alias = "cuEventRecord")]
     pub fn record(&self, event: &Event) -> Result<()> {
         event.context.core().check_same(self.context().core(), "the event")?;
@@ -288,6 +382,42 @@ impl Stream {
         Ok(())
     }
 
+    /// As [`record`](Self::record), but during a capture it adds a node, so that each replay records `event`.
+    ///
+    /// Use it to time a part of a graph, or to let other streams and the host wait for that part. No
+    /// stream can join the capture by this record.
+    ///
+    /// ```
+    /// # cudrive_emulator::install_if_no_gpu()?;
+    /// # let ctx = cudrive::Context::new(0)?;
+    /// # let stream = ctx.create_stream()?;
+    /// # let mut buffer = stream.alloc::<u8>(1 << 10)?;
+    /// let timing = cudrive::EventFlags::TIMING;
+    /// let (start, end) = (ctx.create_event_with(timing)?, ctx.create_event_with(timing)?);
+    /// let graph = stream.capture(|| {
+    ///     stream.record_external(&start)?;
+    ///     stream.zero(&mut buffer)?;
+    ///     stream.record_external(&end)
+    /// })?;
+    /// // SAFETY: the graph has no kernels.
+    /// unsafe { graph.instantiate()?.launch(&stream)? };
+    /// println!("the memset took {:?}", end.duration_since(&start)?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "cuEventRecordWithFlags", alias = "CU_EVENT_RECORD_EXTERNAL")]
+    pub fn record_external(&self, event: &Event) -> Result<()> {
+        event.context.core().check_same(self.context().core(), "the event")?;
+        let turn = self.timeline().turn(Work("record an event", Capturable::ByThisCrate), [])?;
+        let Some(recording) = turn.recording() else {
+            drop(turn);
+            return self.record(event);
+        };
+        recording.add_loose(Needs::of_event(event.node(true)));
+        let flags = CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0;
+        // SAFETY: both handles are live and of one context. `as_raw` notes that graphs now record the event.
+        unsafe { call!(turn, cuEventRecordWithFlags(event.as_raw(), turn.stream(), flags)) }
+    }
+
     /// A new event that follows the work queued so far.
     pub fn record_event(&self) -> Result<Event> {
         let event = self.context().create_event()?;
@@ -303,7 +433,21 @@ impl Stream {
         let recording = lock(&event.shared.state).recording.as_ref().and_then(Weak::upgrade);
         if let Some(recording) = recording.filter(|recording| recording.is_open_to(self)) {
             event.context.core().check_same(self.context().core(), "the capture")?;
-            return recording.enlist(self, |turn| event.hold_back(turn));
+            return recording.enlist(self, |turn| {
+                event.hold_back(turn)?;
+                // Other code may have recorded the event again, outside the capture.
+                match recording.origin() {
+                    Some(origin) if !event.is_exposed() || turn.is_captured_with(origin)? => Ok(()),
+                    _ => {
+                        turn.timeline().expose();
+                        Err(error!(
+                            RefusedInCapture,
+                            "the stream cannot join the capture, since other code has recorded the \
+                             event again: use another event"
+                        ))
+                    }
+                }
+            });
         }
         event.hold_back(
             &mut self.timeline().turn(Work("wait on an event", Capturable::ByThisCrate), [])?,

@@ -45,6 +45,9 @@ pub(crate) fn is_ready(code: CUresult, function: Function) -> Result<bool> {
 #[cold]
 pub(crate) fn failure(code: CUresult, function: Function) -> Error {
     let error = Error::from_code(code, Some(function));
+    if error.is_fatal() {
+        process::note_fault();
+    }
     let Ok(driver) = sys::driver() else { return error };
     let needed = Version::from_raw(function.since());
     match (error.kind(), raw_version(driver)) {

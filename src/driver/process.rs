@@ -9,6 +9,7 @@ use crate::Result;
 use crate::error::error;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
+static FAULTED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     // None has a destructor, so each can be read while the thread or the process exits.
@@ -40,6 +41,15 @@ pub(crate) fn may_call_driver() -> bool {
 #[inline]
 pub(crate) fn is_forked() -> bool {
     FORKED.load(Ordering::Relaxed)
+}
+
+/// Whether any call has reported that device code faulted.
+pub(crate) fn has_faulted() -> bool {
+    FAULTED.load(Ordering::Relaxed)
+}
+
+pub(super) fn note_fault() {
+    FAULTED.store(true, Ordering::Relaxed);
 }
 
 #[inline]

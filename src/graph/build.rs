@@ -6,13 +6,13 @@ use bytemuck::Pod;
 
 use super::{Graph, Node, Open, params};
 use crate::driver::release::{insist, report};
-use crate::driver::{call, lock};
+use crate::driver::{call, lock, process};
 use crate::error::error;
 use crate::launch::with_node_params;
-use crate::order::{Kept, KernelUse, Needs};
+use crate::order::{Kept, Needs};
 use crate::stream::repeatable;
 use crate::sys::{CUDA_HOST_NODE_PARAMS, CUgraph, CUgraphNode, CUlaunchAttribute};
-use crate::{AsView, AsViewMut, Event, Kernel, LaunchArgs, LaunchConfig, Result};
+use crate::{AsView, AsViewMut, Error, Event, Kernel, LaunchArgs, LaunchConfig, Result};
 
 /// The leading arguments of every call that adds a node.
 type Place<'a> = (&'a mut CUgraphNode, CUgraph, *const CUgraphNode, usize);
@@ -35,7 +35,10 @@ impl Graph {
     ) -> Result<Node> {
         with_node_params(&self.context, kernel, config, args, |launch| {
             let Some((params, needs)) = launch else { return self.add_empty(after) };
-            let attributes = KernelUse::new(kernel, config).attributes.to_raw();
+            if config.attributes.overlaps_previous {
+                return Err(only_captured());
+            }
+            let attributes = config.attributes.to_raw();
             self.add(after, Some(needs), Some(kernel.code()), |cu, (node, graph, after, count)| {
                 // SAFETY: the driver copies the arguments, and the graph owns what they point to. A node
                 // that is destroyed again was never handed out.
@@ -101,33 +104,51 @@ impl Graph {
         after: &[Node],
         function: impl FnMut() + Send + 'static,
     ) -> Result<Node> {
+        process::check_usable()?;
         let (function, run, data) = repeatable(function);
         let params = CUDA_HOST_NODE_PARAMS { fn_: run, userData: data };
-        self.add(after, None, Some(function), |cu, (node, graph, after, count)| {
-            // SAFETY: the graph owns what the data points to.
-            unsafe { call!(cu, cuGraphAddHostNode(node, graph, after, count, &params)) }
-        })
+        self.add(
+            after,
+            Some(Needs::of_host_fn()),
+            Some(function),
+            |cu, (node, graph, after, count)| {
+                // SAFETY: the place is valid, and the function never follows its data.
+                unsafe { call!(cu, cuGraphAddHostNode(node, graph, after, count, &params)) }
+            },
+        )
     }
 
     /// Adds a node that records `event`, for streams, other graphs or the host to wait for.
     #[doc(alias = "cuGraphAddEventRecordNode")]
     pub fn add_event_record(&self, after: &[Node], event: &Event) -> Result<Node> {
         event.context().core().check_same(self.context.core(), "the event")?;
-        self.add(after, None, Some(event.share()), |cu, (node, graph, after, count)| {
-            // SAFETY: the graph owns the event. `as_raw` notes that others now record it.
-            unsafe {
-                call!(cu, cuGraphAddEventRecordNode(node, graph, after, count, event.as_raw()))
-            }
-        })
+        self.add(
+            after,
+            Some(Needs::of_event(event.node(true))),
+            None,
+            |cu, (node, graph, after, count)| {
+                // SAFETY: the graph owns the event. `as_raw` notes that others now record it.
+                unsafe {
+                    call!(cu, cuGraphAddEventRecordNode(node, graph, after, count, event.as_raw()))
+                }
+            },
+        )
     }
 
     /// Adds a node that waits for `event`, as last recorded when the graph is launched.
     #[doc(alias = "cuGraphAddEventWaitNode")]
     pub fn add_event_wait(&self, after: &[Node], event: &Event) -> Result<Node> {
-        self.add(after, None, Some(event.share()), |cu, (node, graph, after, count)| {
-            // SAFETY: the graph owns the event.
-            unsafe { call!(cu, cuGraphAddEventWaitNode(node, graph, after, count, event.as_raw())) }
-        })
+        self.add(
+            after,
+            Some(Needs::of_event(event.node(false))),
+            None,
+            |cu, (node, graph, after, count)| {
+                // SAFETY: the graph owns the event.
+                unsafe {
+                    call!(cu, cuGraphAddEventWaitNode(node, graph, after, count, event.as_raw()))
+                }
+            },
+        )
     }
 
     /// Adds a node that does nothing, to stand for all of `after`.
@@ -185,4 +206,8 @@ impl Graph {
         lock(&self.footprint).nodes.extend(needs.map(|needs| (node.key(), Arc::new(needs))));
         Ok(node)
     }
+}
+
+pub(super) fn only_captured() -> Error {
+    error!(Unsupported, "a programmatic dependency can only be captured")
 }

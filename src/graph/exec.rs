@@ -2,30 +2,45 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use super::ledger::Ledger;
-use super::{Graph, GraphId, Root};
+use super::outline::Outline;
+use super::{Graph, GraphId, Open, Root};
 use crate::context::Owned;
 use crate::driver::{Raw, call, lock, process};
-use crate::launch::Attributes;
+use crate::event::ReplayedEvents;
+use crate::memory::Allocation;
 use crate::order::{Capturable, Footprint, Kept, Mark, Needs, Work};
-use crate::sys::{CUgraphExec, CUgraphExec_st};
+use crate::sys::{CUgraphExec, CUgraphExec_st, CUgraphInstantiate_flags};
 use crate::{Context, ErrorKind, Result, Stream};
+
+pub(super) type OwnedExec = Owned<Raw<CUgraphExec_st>>;
 
 const NOT_CAPTURABLE: Capturable = Capturable::Never("capture the work itself");
 
 /// A graph that is ready to run. It needs no [`Graph`] handle, and can be dropped while it runs.
 #[doc(alias = "CUgraphExec", alias = "CudaGraph")]
 pub struct GraphExec {
-    pub(super) raw: Arc<Owned<Raw<CUgraphExec_st>>>,
+    pub(super) raw: Arc<OwnedExec>,
     pub(super) holdings: Holdings,
     /// Updates name nodes by their handles in this graph, so it must stay. None if other code instantiated it.
     pub(super) root: Option<Arc<Root>>,
     /// That graph and its conditional bodies.
     pub(super) parts: HashSet<GraphId>,
-    /// Of its kernel nodes that have any. No update changes them.
-    pub(super) attributes: HashMap<usize, Attributes>,
+    /// Of the graph that the driver's executable was made from.
+    pub(super) outline: Outline,
+    /// Where each node of the first graph is in `outline`.
+    pub(super) positions: HashMap<usize, usize>,
+    /// The positions of the nodes that are switched off.
+    pub(super) disabled: HashSet<usize>,
+    /// What a fill writes while it is switched off, by its position.
+    pub(super) sinks: HashMap<usize, Arc<Allocation>>,
+    /// Other code has the handle, which therefore can't be replaced.
+    pub(super) is_exposed: AtomicBool,
+    /// The last launch of a handle that an update has replaced, which the next launch must follow.
+    pub(super) predecessor: Option<Mark>,
     /// The driver runs one executable's launches in order, so this follows them all.
     pub(super) last_launch: Option<Mark>,
     pub(super) launches: u64,
@@ -38,6 +53,7 @@ pub(super) struct Holdings {
     pub nodes: HashMap<usize, Held>,
     pub loose: Vec<Kept>,
     pub ledger: Ledger,
+    pub events: ReplayedEvents,
 }
 
 pub(super) struct Held {
@@ -50,63 +66,94 @@ pub(super) struct Held {
 
 impl Holdings {
     pub fn of(footprint: Footprint) -> Self {
-        let mut ledger = Ledger::default();
-        footprint.all().for_each(|needs| ledger.add(needs));
+        let mut holdings = Self::default();
+        footprint.all().for_each(|needs| holdings.track(needs));
         let nodes = footprint
             .nodes
             .into_iter()
             .map(|(node, needs)| (node, Held { needs, _code: None, since: 0 }));
-        Self { nodes: nodes.collect(), loose: vec![Arc::new(footprint.loose)], ledger }
+        Self { nodes: nodes.collect(), loose: vec![Arc::new(footprint.loose)], ..holdings }
+    }
+
+    /// Adds all that `graph` uses, for no node in particular.
+    pub fn add_graph(&mut self, graph: &Graph) {
+        let all: Vec<Arc<Needs>> = lock(&graph.footprint).all().cloned().collect();
+        all.iter().for_each(|needs| self.track(needs));
+        self.loose.push(Arc::new((all, graph.root.clone())));
+    }
+
+    fn track(&mut self, needs: &Needs) {
+        self.ledger.add(needs);
+        if let Some(event) = &needs.event {
+            self.events.add(event);
+        }
     }
 }
 
 impl Graph {
     /// Makes an executable of it as it is now. A graph can have several, which share its buffers,
     /// unless it has conditional nodes.
+    ///
+    /// If any kernel has a [priority](crate::LaunchConfig::priority), its own or that of the stream that it was
+    /// captured on, each kernel replays with the priority that it has. Otherwise all take that of the
+    /// replay's stream.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn instantiate(&self) -> Result<GraphExec> {
         let open = self.open_root("instantiate")?;
+        let mut outline = Outline::of_nodes(self, &open)?;
+        outline.read_edges(&open)?;
+        let mut exec = GraphExec::new(&self.context, self.instantiate_raw(&open, &outline)?);
+        let bodies = open.state.bodies.values().flatten();
+        exec.parts = bodies.map(|part| part.id).chain([self.part.id]).collect();
+        exec.holdings = Holdings::of(lock(&self.footprint).clone());
+        exec.root = Some(self.root.clone());
+        exec.positions = outline.positions();
+        exec.outline = outline;
+        Ok(exec)
+    }
+
+    pub(super) fn instantiate_raw(&self, open: &Open<'_>, outline: &Outline) -> Result<OwnedExec> {
+        // With this flag, the priority of the replay's stream no longer counts.
+        let flags = match outline.has_priorities {
+            true => CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0,
+            false => 0,
+        };
         // SAFETY: the graph is live and locked, and the call stores a new executable.
         let raw = unsafe {
             Owned::create(self.context.core(), |raw| {
-                call!(open, cuGraphInstantiateWithFlags(raw, self.as_raw(), 0))
+                call!(open, cuGraphInstantiateWithFlags(raw, self.as_raw(), flags.into()))
             })
         };
-        let raw = raw.map_err(|error| match error.kind() {
+        raw.map_err(|error| match error.kind() {
             ErrorKind::InvalidInput | ErrorKind::Unsupported => error.doing(
                 "cannot instantiate the graph: look for a cycle, a condition that no node uses, a host or \
                  event node in a conditional body, or another executable of a graph with conditional nodes",
             ),
             _ => error,
-        })?;
-        let parts = open
-            .state
-            .bodies
-            .values()
-            .flatten()
-            .map(|part| part.id)
-            .chain([self.part.id])
-            .collect();
-        let (holdings, root) =
-            (Holdings::of(lock(&self.footprint).clone()), Some(self.root.clone()));
-        let kernels = holdings
-            .nodes
-            .iter()
-            .filter_map(|(&node, held)| Some((node, held.needs.kernel.as_ref()?.attributes)));
-        Ok(GraphExec {
-            attributes: kernels.filter(|(_, attributes)| !attributes.is_empty()).collect(),
-            raw: Arc::new(raw),
-            holdings,
-            root,
-            parts,
-            last_launch: None,
-            launches: 0,
-            context: self.context.clone(),
         })
     }
 }
 
 impl GraphExec {
+    /// An executable that cudrive knows nothing about yet.
+    pub(super) fn new(context: &Context, raw: OwnedExec) -> Self {
+        Self {
+            raw: Arc::new(raw),
+            holdings: Holdings::default(),
+            root: None,
+            parts: HashSet::new(),
+            outline: Outline::default(),
+            positions: HashMap::new(),
+            disabled: HashSet::new(),
+            sinks: HashMap::new(),
+            is_exposed: AtomicBool::new(false),
+            predecessor: None,
+            last_launch: None,
+            launches: 0,
+            context: context.clone(),
+        }
+    }
+
     /// The context that it runs in.
     pub fn context(&self) -> &Context {
         &self.context
@@ -130,25 +177,52 @@ impl GraphExec {
         self.context.core().check_same(stream.context().core(), "the graph")?;
         process::check_usable()?;
         self.context.core().release_finished();
-        let turn = stream
-            .timeline()
-            .turn(Work("replay a graph", NOT_CAPTURABLE), self.holdings.ledger.accesses())?;
-        // SAFETY: both handles are live, `&mut self` keeps other calls off the executable, and what it
-        // touches is owned until `last_launch` ends. The caller vouches for the kernels.
-        unsafe { call!(turn, cuGraphLaunch(self.raw.raw(), turn.stream())) }?;
-        (self.last_launch, self.launches) = (Some(turn.mark()), self.launches + 1);
-        Ok(())
+        let work = Work("replay a graph", NOT_CAPTURABLE);
+        if let Some(predecessor) = &self.predecessor {
+            drop(stream.timeline().turn(work, [])?);
+            stream.timeline().follow(std::slice::from_ref(predecessor))?;
+        }
+        let turn = stream.timeline().turn(work, self.holdings.ledger.accesses())?;
+        let launched = self.holdings.events.around(&turn, || {
+            // SAFETY: both handles are live, `&mut self` keeps other calls off the executable, and what it
+            // touches is owned until `last_launch` ends. The caller vouches for the kernels.
+            unsafe { call!(turn, cuGraphLaunch(self.raw.raw(), turn.stream())) }?;
+            self.predecessor = None;
+            (self.last_launch, self.launches) = (Some(turn.mark()), self.launches + 1);
+            Ok(())
+        });
+        drop(turn);
+        launched
     }
 
     /// The driver's handle, valid while this executable lives. Launches through it are not tracked.
+    ///
+    /// From now on, an [`update`](Self::update) that needs a new handle is refused.
     pub fn as_raw(&self) -> CUgraphExec {
+        self.is_exposed.store(true, Ordering::Relaxed);
         self.raw.raw()
     }
 
     /// Drops `objects` once the launches queued so far have finished.
     pub(super) fn retire(&self, objects: impl Send + Sync + 'static) {
         if let Some(last_launch) = &self.last_launch {
-            self.context.core().retire(last_launch.clone(), Arc::new(objects));
+            let objects: Kept = match self.outline.has_foreign_host_nodes {
+                true => Arc::new(LeakedAfterFault(Arc::new(objects))),
+                false => Arc::new(objects),
+            };
+            self.context.core().retire(last_launch.clone(), objects);
+        }
+    }
+}
+
+/// After a fault the driver goes on calling a running graph's host nodes, and no call waits for that.
+struct LeakedAfterFault(Kept);
+
+impl Drop for LeakedAfterFault {
+    fn drop(&mut self) {
+        static LEAKED: Mutex<Vec<Kept>> = Mutex::new(Vec::new());
+        if process::has_faulted() && !process::is_forked() {
+            lock(&LEAKED).push(self.0.clone());
         }
     }
 }
@@ -157,14 +231,14 @@ impl Drop for GraphExec {
     fn drop(&mut self) {
         let holdings = std::mem::take(&mut self.holdings);
         // The driver can destroy one that is running, but `compute-sanitizer` loses track of it.
-        self.retire((self.raw.clone(), holdings, self.root.clone()));
+        self.retire((self.raw.clone(), holdings, self.root.clone(), self.sinks.clone()));
     }
 }
 
 impl fmt::Debug for GraphExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("GraphExec")
-            .field("raw", &self.as_raw())
+            .field("raw", &self.raw.raw())
             .field("context", &self.context)
             .finish()
     }

@@ -3,11 +3,12 @@
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use super::outline::NodeAttributes;
 use super::{Graph, Node, NodeKind, Open};
 use crate::driver::{call, lock, out};
 use crate::error::error;
 use crate::library::Signature;
-use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraphEdgeData, CUgraphNode, Function};
+use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphEdgeData, CUgraphNode, Function};
 use crate::{LaunchConfig, Param, Result};
 
 /// What a kernel node launches.
@@ -16,10 +17,11 @@ use crate::{LaunchConfig, Param, Result};
 pub struct KernelNode {
     /// The kernel's name.
     pub name: String,
-    /// Its grid, block and shared memory and, for a launch through cudrive, its cluster and whether it is
-    /// cooperative. A priority or a programmatic dependency is not reported.
+    /// Its grid, block, shared memory and cluster, and whether it is cooperative. A priority or a
+    /// programmatic dependency is not reported.
     pub config: LaunchConfig,
-    /// The bytes of each argument, unless the kernel's parameters are not known.
+    /// The bytes of each argument, unless the kernel's parameters are not known. An argument from
+    /// [`Arg::padded`](crate::Arg::padded) is given as no bytes, since some of them are uninitialised.
     pub args: Option<Vec<Vec<u8>>>,
 }
 
@@ -66,16 +68,7 @@ impl Graph {
     }
 
     pub(super) fn read_nodes(&self, open: &Open<'_>) -> Result<Vec<Node>> {
-        // SAFETY: the graph is live and locked, and the array is null or has room for `count`.
-        let read = |nodes, count: &mut usize| unsafe {
-            call!(open, cuGraphGetNodes(self.as_raw(), nodes, count))
-        };
-        let mut count = out(|count| read(null_mut(), count))?;
-        let mut nodes = vec![CUgraphNode::default(); count];
-        if count > 0 {
-            read(nodes.as_mut_ptr(), &mut count)?;
-        }
-        Ok(nodes.into_iter().map(|raw| self.node(raw)).collect())
+        Ok(raw_nodes(open, self.as_raw())?.into_iter().map(|raw| self.node(raw)).collect())
     }
 
     /// The edges into `nodes`, which are this graph's. `cuGraphGetEdges` would take time that grows with the
@@ -83,28 +76,8 @@ impl Graph {
     pub(super) fn read_edges(&self, open: &Open<'_>, nodes: &[Node]) -> Result<Vec<Edge>> {
         let mut edges = Vec::new();
         for &later in nodes {
-            // SAFETY: the node is live and its graph locked, and the arrays are null or have room for `count`.
-            let read = |from, data, count: &mut usize| unsafe {
-                // The older function fails on an edge that has data.
-                match open.has(Function::cuGraphNodeGetDependencies_v2) {
-                    true => call!(
-                        open,
-                        cuGraphNodeGetDependencies_v2(later.as_raw(), from, data, count)
-                    ),
-                    false => call!(open, cuGraphNodeGetDependencies(later.as_raw(), from, count)),
-                }
-            };
-            let mut count = out(|count| read(null_mut(), null_mut(), count))?;
-            let (mut from, mut data) =
-                (vec![CUgraphNode::default(); count], vec![CUgraphEdgeData::default(); count]);
-            if count > 0 {
-                read(from.as_mut_ptr(), data.as_mut_ptr(), &mut count)?;
-            }
-            edges.extend(from.into_iter().zip(data).map(|(from, data)| Edge {
-                earlier: self.node(from),
-                later,
-                has_data: [data.from_port, data.to_port, data.type_] != [0; 3],
-            }));
+            let edge = |(from, has_data)| Edge { earlier: self.node(from), later, has_data };
+            edges.extend(dependencies(open, later.as_raw())?.into_iter().map(edge));
         }
         Ok(edges)
     }
@@ -115,11 +88,10 @@ impl Graph {
             NodeKind::Kernel => {}
             other => return Err(error!(InvalidInput, "this is a {other:?} node, not a kernel's")),
         }
-        // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
-        let launch: CUDA_KERNEL_NODE_PARAMS =
-            out(|to| unsafe { call!(open, cuGraphKernelNodeGetParams_v2(node.as_raw(), to)) })?;
+        let launch = launch_of(open, node.as_raw())?;
         let known =
             lock(&self.footprint).nodes.get(&node.key()).and_then(|needs| needs.kernel.clone());
+        let known = known.filter(|known| known.function == launch.func.addr());
         let signature = match &known {
             Some(known) => known.signature.clone(),
             // SAFETY: whoever added the node keeps its function live.
@@ -127,7 +99,10 @@ impl Graph {
         };
         let (name, params) = (signature.name.clone(), signature.params.as_ref().ok());
         let read = |(index, param): (usize, &Param)| {
-            // SAFETY: the node holds a pointer to its own copy of each argument.
+            if known.as_ref().is_some_and(|known| known.padded.contains(&index)) {
+                return Vec::new();
+            }
+            // SAFETY: the node holds a pointer to its own copy of each argument, which is initialised.
             unsafe {
                 std::slice::from_raw_parts((*launch.kernelParams.add(index)).cast(), param.size())
             }
@@ -137,7 +112,9 @@ impl Graph {
         let grid = (launch.gridDimX, launch.gridDimY, launch.gridDimZ);
         let mut config =
             LaunchConfig::new(grid, (launch.blockDimX, launch.blockDimY, launch.blockDimZ));
-        config.attributes = known.map(|known| known.attributes).unwrap_or_default();
+        let attributes = NodeAttributes::read(open, node.as_raw())?;
+        config.attributes.cluster = attributes.cluster;
+        config.attributes.is_cooperative = attributes.is_cooperative;
         let args = params.map(|params| params.iter().enumerate().map(read).collect());
         Ok(KernelNode { name, config: config.shared_memory(launch.sharedMemBytes as usize), args })
     }
@@ -145,7 +122,52 @@ impl Graph {
 
 /// `node` belongs to the open graph.
 pub(super) fn kind_of(open: &Open<'_>, node: Node) -> Result<NodeKind> {
+    raw_kind(open, node.as_raw())
+}
+
+// Each of the handles below belongs to the open graph, or to a graph inside it.
+
+pub(super) fn raw_kind(open: &Open<'_>, node: CUgraphNode) -> Result<NodeKind> {
     // SAFETY: the node is live and its graph locked, and the pointer is to a live integer.
-    out(|kind| unsafe { call!(open, cuGraphNodeGetType(node.as_raw(), kind)) })
-        .map(NodeKind::from_raw)
+    out(|kind| unsafe { call!(open, cuGraphNodeGetType(node, kind)) }).map(NodeKind::from_raw)
+}
+
+pub(super) fn raw_nodes(open: &Open<'_>, graph: CUgraph) -> Result<Vec<CUgraphNode>> {
+    // SAFETY: the graph is live and locked, and the array is null or has room for `count`.
+    let read =
+        |nodes, count: &mut usize| unsafe { call!(open, cuGraphGetNodes(graph, nodes, count)) };
+    let mut count = out(|count| read(null_mut(), count))?;
+    let mut nodes = vec![CUgraphNode::default(); count];
+    if count > 0 {
+        read(nodes.as_mut_ptr(), &mut count)?;
+    }
+    Ok(nodes)
+}
+
+/// The nodes that `node` follows, in the driver's order, each with whether its edge has data.
+pub(super) fn dependencies(open: &Open<'_>, node: CUgraphNode) -> Result<Vec<(CUgraphNode, bool)>> {
+    // SAFETY: the node is live and its graph locked, and the arrays are null or have room for `count`.
+    let read = |from, data, count: &mut usize| unsafe {
+        // The older function fails on an edge that has data.
+        match open.has(Function::cuGraphNodeGetDependencies_v2) {
+            true => call!(open, cuGraphNodeGetDependencies_v2(node, from, data, count)),
+            false => call!(open, cuGraphNodeGetDependencies(node, from, count)),
+        }
+    };
+    let mut count = out(|count| read(null_mut(), null_mut(), count))?;
+    let mut from = vec![CUgraphNode::default(); count];
+    let mut data = vec![CUgraphEdgeData::default(); count];
+    if count > 0 {
+        read(from.as_mut_ptr(), data.as_mut_ptr(), &mut count)?;
+    }
+    let has_data = |data: CUgraphEdgeData| [data.from_port, data.to_port, data.type_] != [0; 3];
+    Ok(from.into_iter().zip(data.into_iter().map(has_data)).collect())
+}
+
+pub(super) fn launch_of(
+    open: &Open<'_>,
+    kernel_node: CUgraphNode,
+) -> Result<CUDA_KERNEL_NODE_PARAMS> {
+    // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
+    out(|launch| unsafe { call!(open, cuGraphKernelNodeGetParams_v2(kernel_node, launch)) })
 }

@@ -8,9 +8,11 @@ mod exec;
 mod inspect;
 mod ledger;
 mod node;
+mod outline;
 mod parallelize;
 mod params;
 mod raw;
+mod switch;
 mod update;
 
 use std::collections::{HashMap, HashSet};
@@ -52,6 +54,16 @@ pub struct Graph {
 struct Part {
     id: GraphId,
     raw: usize,
+}
+
+impl Part {
+    fn as_raw(self) -> CUgraph {
+        std::ptr::with_exposed_provenance_mut(self.raw)
+    }
+
+    fn node(self, raw: CUgraphNode) -> Node {
+        Node::new(self.id, raw.expose_provenance())
+    }
 }
 
 struct Root {
@@ -193,7 +205,7 @@ impl Graph {
     /// The driver's handle, valid while this graph lives. Calls on it must not overlap with any other
     /// use of the graph, nor destroy a node.
     pub fn as_raw(&self) -> CUgraph {
-        std::ptr::with_exposed_provenance_mut(self.part.raw)
+        self.part.as_raw()
     }
 
     fn open(&self) -> Result<Open<'_>> {
@@ -235,7 +247,7 @@ impl Graph {
     }
 
     fn node(&self, raw: CUgraphNode) -> Node {
-        Node::new(self.part.id, raw.expose_provenance())
+        self.part.node(raw)
     }
 
     fn new_node(&self, create: impl FnOnce(&mut CUgraphNode) -> Result<()>) -> Result<Node> {

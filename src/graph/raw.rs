@@ -70,21 +70,11 @@ impl GraphExec {
     ///
     /// # Safety
     /// `raw` is a live executable of `context`, which nothing else destroys, and which no other call or
-    /// handle uses meanwhile. What it uses stays alive until its launches have finished.
+    /// handle uses meanwhile. What it uses stays alive until its launches have finished. A graph that it is
+    /// [updated](Self::update) from gives each kernel node the cluster that it has, since cudrive can't check that.
     pub unsafe fn from_raw(context: &Context, raw: CUgraphExec) -> Self {
         // SAFETY: as the caller promises.
-        let raw = Arc::new(unsafe { Owned::new(context.core(), Raw(raw)) });
-        let (holdings, parts, attributes) = Default::default();
-        Self {
-            raw,
-            holdings,
-            root: None,
-            parts,
-            attributes,
-            last_launch: None,
-            launches: 0,
-            context: context.clone(),
-        }
+        Self::new(context, unsafe { Owned::new(context.core(), Raw(raw)) })
     }
 
     /// Hands over the duty to destroy it, and what it owns, as [`Graph::into_raw`] does.
@@ -100,7 +90,8 @@ impl GraphExec {
         if !self.raw.disown() {
             return Err(not_owned("executable"));
         }
-        let owned = Arc::new((std::mem::take(&mut self.holdings), self.root.clone()));
+        let owned =
+            Arc::new((std::mem::take(&mut self.holdings), self.root.clone(), self.sinks.clone()));
         self.retire(owned.clone());
         Ok(KeepAlive(owned))
     }

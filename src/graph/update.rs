@@ -4,25 +4,34 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::build::only_captured;
 use super::exec::{Held, Holdings};
 use super::inspect::kind_of;
+use super::outline::{NodeOutline, Outline, fixed_cluster};
 use super::{Graph, GraphExec, Node, NodeKind, Open, params};
-use crate::driver::{call, lock};
+use crate::driver::call;
 use crate::error::error;
 use crate::launch::with_node_params;
-use crate::order::{Footprint, Kept, KernelUse, Needs};
-use crate::sys::{CUgraphExecUpdateResult, CUgraphExecUpdateResultInfo, CUresult};
-use crate::{AsView, AsViewMut, Error, ErrorKind, Kernel, LaunchArgs, LaunchConfig, Result};
+use crate::order::{Kept, Needs};
+use crate::sys::{
+    CUfunction, CUgraphExecUpdateResult as Why, CUgraphExecUpdateResultInfo, CUresult,
+};
+use crate::{AsView, AsViewMut, Dim3, Error, ErrorKind, Kernel, LaunchArgs, LaunchConfig, Result};
 
-const COPY_RULES: &str = "each side of a copy must stay device or pinned memory";
-const FILL_RULES: &str = "the driver may refuse a fill of another size";
+const COPY_RULES: &str =
+    "each side of a copy must stay device or pinned memory, and not be captured on a green context";
+const FILL_RULES: &str =
+    "the driver may refuse a fill of another size, or one captured on a green context";
 
 /// A change applies to later launches; those that are queued keep what they had. What it replaces
 /// is released once they have finished. Nodes are those of the graph that was instantiated, whose
 /// edges stay as they are: the new work must need no others.
 impl GraphExec {
-    /// Gives a kernel node another kernel, shape or arguments, checked as in a launch. Its cluster, and
-    /// whether it is cooperative, must stay as they are.
+    /// Gives a kernel node another kernel, shape or arguments, checked as in a launch.
+    ///
+    /// The node's cluster, and whether it is cooperative, must stay as they are. It keeps its priority,
+    /// whatever `config` says. If it was captured with a programmatic dependency, it keeps that too, so
+    /// `config` must have one for any other kernel.
     ///
     /// # Safety
     /// As for [`Stream::launch`](crate::Stream::launch), whenever the graph runs.
@@ -34,21 +43,24 @@ impl GraphExec {
         config: LaunchConfig,
         args: impl LaunchArgs,
     ) -> Result<()> {
-        let exec = self.as_raw();
-        let needs = with_node_params(self.context(), kernel, config, args, |launch| {
+        let (needs, cluster) = with_node_params(self.context(), kernel, config, args, |launch| {
             let (params, needs) = launch.ok_or_else(does_nothing)?;
-            let open = self.open_at(node, &[NodeKind::Kernel])?;
-            let old = self.attributes.get(&node.key()).copied().unwrap_or_default();
-            if old != KernelUse::new(kernel, config).attributes {
-                return Err(error!(
-                    InvalidInput,
-                    "a node's cluster, and whether it is cooperative, cannot change"
-                ));
-            }
+            let (open, target) = self.open_at(node, &[NodeKind::Kernel])?;
+            let cluster = match config.attributes.cluster {
+                None => fixed_cluster(&open, params.func)?,
+                asked => asked,
+            };
+            check_attributes_stay(target, cluster, params.func, config)?;
             // SAFETY: the driver copies the arguments, and the executable will own what they point to.
-            unsafe { call!(open, cuGraphExecKernelNodeSetParams_v2(exec, node.as_raw(), params)) }
-                .map(|()| needs)
+            unsafe {
+                call!(
+                    open,
+                    cuGraphExecKernelNodeSetParams_v2(self.raw.raw(), target.as_raw(), params)
+                )
+            }
+            .map(|()| (needs, cluster))
         })?;
+        self.outline.nodes[self.positions[&node.key()]].attributes.cluster = cluster;
         self.replace(node, needs, Some(kernel.code()));
         Ok(())
     }
@@ -64,12 +76,13 @@ impl GraphExec {
         let (params, needs) =
             params::copy(self.context(), source.as_view(), destination.as_view())?
                 .ok_or_else(does_nothing)?;
-        let (open, context) = (self.open_at(node, &[NodeKind::Copy])?, self.context().as_raw());
+        let ((open, target), context) =
+            (self.open_at(node, &[NodeKind::Copy])?, self.context().as_raw());
         // SAFETY: both ranges lie in allocations that the executable will own.
         unsafe {
             call!(
                 open,
-                cuGraphExecMemcpyNodeSetParams(self.as_raw(), node.as_raw(), &params, context)
+                cuGraphExecMemcpyNodeSetParams(self.raw.raw(), target.as_raw(), &params, context)
             )
         }
         .map_err(|error| error.doing(COPY_RULES))?;
@@ -88,62 +101,145 @@ impl GraphExec {
     ) -> Result<()> {
         let (params, needs) =
             params::fill(self.context(), destination.as_view(), value)?.ok_or_else(does_nothing)?;
-        let (open, context) = (self.open_at(node, &[NodeKind::Fill])?, self.context().as_raw());
+        let ((open, target), context) =
+            (self.open_at(node, &[NodeKind::Fill])?, self.context().as_raw());
         // SAFETY: the range lies in an allocation that the executable will own.
         unsafe {
             call!(
                 open,
-                cuGraphExecMemsetNodeSetParams(self.as_raw(), node.as_raw(), &params, context)
+                cuGraphExecMemsetNodeSetParams(self.raw.raw(), target.as_raw(), &params, context)
             )
         }
         .map_err(|error| error.doing(FILL_RULES))?;
         drop(open);
         self.replace(node, needs, None);
-        Ok(())
-    }
-
-    /// Switches a kernel, copy or fill node off, or on again. It keeps its buffers meanwhile.
-    #[doc(alias = "cuGraphNodeSetEnabled")]
-    pub fn set_enabled(&mut self, node: Node, enabled: bool) -> Result<()> {
-        let open = self.open_at(node, &[NodeKind::Kernel, NodeKind::Copy, NodeKind::Fill])?;
-        // SAFETY: the executable and the node are live.
-        unsafe { call!(open, cuGraphNodeSetEnabled(self.as_raw(), node.as_raw(), enabled.into())) }
+        let position = self.positions[&node.key()];
+        self.outline.nodes[position].fill = Some(params);
+        self.reapply_switch(position)
     }
 
     /// Takes all its work from `graph`, which has the same nodes and edges in the same order, as a
-    /// new capture of the same code does.
+    /// new capture of the same code does. What `graph` brings in is held until the next such update.
+    /// Nodes are still named by the graph that was instantiated.
     ///
-    /// If the driver refuses, the error is [`ErrorKind::UpdateRefused`] with the reason and any
-    /// [`node`](Error::node), and the executable is as it was. What `graph` brings in is held until
-    /// the next such update. Nodes are still named by the graph that was instantiated.
+    /// The driver can't change a kernel's cluster or priority in place. Where one may differ, this takes
+    /// as long as [`Graph::instantiate`]. That is refused if the graph has conditional nodes, or after a call to
+    /// [`as_raw`](Self::as_raw).
+    ///
+    /// # Errors
+    /// [`ErrorKind::UpdateRefused`] has the reason and any [`node`](Error::node). The executable is then as it was.
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
         graph.context.core().check_same(self.context().core(), "the new graph")?;
-        let (open, mut info) =
-            (graph.open_root("update from")?, CUgraphExecUpdateResultInfo::default());
-        // SAFETY: both are live, the graph is locked, and the executable will own what it uses.
-        unsafe { call!(open, cuGraphExecUpdate_v2(self.as_raw(), graph.as_raw(), &mut info)) }
-            .map_err(|error| explain_refusal(error, &info, graph, &open))?;
+        let open = graph.open_root("update from")?;
+        let mut outline = Outline::of_nodes(graph, &open)?;
+        let is_known = self.root.is_some();
+        let has_attributes = outline.has_attributes() || self.outline.has_attributes();
+        let has_fills = outline.nodes.iter().any(|node| node.fill.is_some());
+        if is_known && (has_attributes || has_fills) {
+            outline.read_edges(&open)?;
+        }
+        let fills = (is_known && has_fills).then(|| self.outline.fills_after_update(&outline));
+        let loses_switch = |fills: &Vec<Option<_>>| {
+            let is_lost =
+                |&at: &usize| self.outline.nodes[at].kind == NodeKind::Fill && fills[at].is_none();
+            self.disabled.iter().any(is_lost)
+        };
+        let fits = !is_known
+            || (outline.has_priorities == self.outline.has_priorities
+                && (!has_attributes || outline.keeps_attributes_of(&self.outline))
+                && !fills.as_ref().is_some_and(loses_switch));
+        self.outline.has_foreign_host_nodes |= outline.has_foreign_host_nodes;
+        let refusal = match fits {
+            true => self.update_in_place(graph, &open)?,
+            false => Some(Refusal::for_attributes()),
+        };
+        let replaced = match refusal {
+            None => {
+                let nodes = self.outline.nodes.iter_mut();
+                nodes.zip(fills.into_iter().flatten()).for_each(|(node, fill)| node.fill = fill);
+                None
+            }
+            Some(refusal) => Some(self.instantiate_anew(graph, &open, outline, refusal)?),
+        };
         // The driver does not say which node it paired with which.
-        let loose = lock(&graph.footprint).all().cloned().collect();
+        let mut holdings = Holdings::default();
+        holdings.add_graph(graph);
         drop(open);
-        let mut holdings = Holdings::of(Footprint { loose, ..Footprint::default() });
-        holdings.loose.push(graph.root.clone());
         let old = std::mem::replace(&mut self.holdings, holdings);
-        self.retire(old);
-        Ok(())
+        self.retire((replaced, old));
+        Vec::from_iter(self.disabled.iter().copied())
+            .into_iter()
+            .try_for_each(|at| self.reapply_switch(at))
     }
 
-    fn open_at(&self, node: Node, kinds: &[NodeKind]) -> Result<Open<'_>> {
+    fn update_in_place(&mut self, graph: &Graph, open: &Open<'_>) -> Result<Option<Refusal>> {
+        let mut info = CUgraphExecUpdateResultInfo::default();
+        // SAFETY: both are live, the graph is locked, and the executable will own what it uses.
+        match unsafe {
+            call!(open, cuGraphExecUpdate_v2(self.raw.raw(), graph.as_raw(), &mut info))
+        } {
+            Ok(()) => Ok(None),
+            // By the header, this code means that the update was not performed.
+            Err(error) if error.has_code(CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) => {
+                Ok(Some(Refusal { error, info }))
+            }
+            Err(error) => {
+                // Some nodes may have changed.
+                self.holdings.add_graph(graph);
+                Err(error)
+            }
+        }
+    }
+
+    /// Replaces the driver's executable, if only attributes stand in an update's way. Gives what must
+    /// outlast the old one's launches.
+    #[cold]
+    fn instantiate_anew(
+        &mut self,
+        graph: &Graph,
+        open: &Open<'_>,
+        mut outline: Outline,
+        mut refusal: Refusal,
+    ) -> Result<Kept> {
+        if refusal.info.result != Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED {
+            return Err(refusal.explain(graph, open));
+        }
+        outline.read_edges(open)?;
+        if refusal.info.errorNode.is_null() {
+            refusal.info = outline.first_difference(&self.outline);
+        }
+        let has_conditionals = outline.nodes.iter().any(|node| node.kind == NodeKind::Conditional);
+        if *self.is_exposed.get_mut() || has_conditionals || !outline.has_shape_of(&self.outline) {
+            return Err(refusal.explain(graph, open));
+        }
+        let raw = graph.instantiate_raw(open, &outline)?;
+        outline.has_foreign_host_nodes = self.outline.has_foreign_host_nodes;
+        self.outline = outline;
+        self.predecessor = self.last_launch.clone();
+        let old_raw = std::mem::replace(&mut self.raw, Arc::new(raw));
+        Ok(Arc::new((old_raw, self.root.replace(graph.root.clone()))))
+    }
+
+    /// Locks the graph that has the executable's nodes.
+    pub(super) fn open_source(&self) -> Result<Open<'_>> {
+        self.root.as_ref().expect("an executable with nodes has their graph").open(self.context())
+    }
+
+    /// As `open_source`, and finds the node that `node` names.
+    pub(super) fn open_at(
+        &self,
+        node: Node,
+        kinds: &[NodeKind],
+    ) -> Result<(Open<'_>, &NodeOutline)> {
         node.check_in(|graph| self.parts.contains(&graph))?;
-        let open = self
-            .root
-            .as_ref()
-            .expect("an executable with parts has their root")
-            .open(self.context())?;
-        match kind_of(&open, node)? {
-            kind if kinds.contains(&kind) => Ok(open),
-            kind => {
+        let open = self.open_source()?;
+        let position = self.positions.get(&node.key()).ok_or_else(|| {
+            error!(InvalidInput, "the node was added after the graph was instantiated")
+        })?;
+        match &self.outline.nodes[*position] {
+            target if kinds.contains(&target.kind) => Ok((open, target)),
+            NodeOutline { kind, .. } => {
                 let wanted: Vec<String> = kinds.iter().map(|kind| format!("{kind:?}")).collect();
                 Err(error!(
                     InvalidInput,
@@ -172,40 +268,78 @@ fn does_nothing() -> Error {
     error!(InvalidInput, "a node cannot be updated to do nothing: use set_enabled")
 }
 
-#[cold]
-fn explain_refusal(
-    error: Error,
-    info: &CUgraphExecUpdateResultInfo,
-    graph: &Graph,
-    open: &Open<'_>,
-) -> Error {
-    use CUgraphExecUpdateResult as Why;
-    if !error.has_code(CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) {
-        return error;
+/// The driver keeps a node's attributes, and reports success whatever the new kernel needs.
+fn check_attributes_stay(
+    node: &NodeOutline,
+    cluster: Option<Dim3>,
+    function: CUfunction,
+    config: LaunchConfig,
+) -> Result<()> {
+    let (has, asked) = (node.attributes, config.attributes);
+    // A node that has no cluster takes that of a kernel's code, and then keeps it.
+    let keeps_cluster =
+        has.cluster == cluster || (has.cluster.is_none() && asked.cluster.is_none());
+    if !keeps_cluster || has.is_cooperative != asked.is_cooperative {
+        return Err(error!(
+            InvalidInput,
+            "a node's cluster, and whether it is cooperative, cannot change: use GraphExec::update or instantiate anew"
+        ));
     }
-    let reason = match info.result {
-        Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED => "the nodes or edges differ",
-        Why::CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED => "a node is of another kind",
-        Why::CU_GRAPH_EXEC_UPDATE_ERROR_FUNCTION_CHANGED
-        | Why::CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE => {
-            "a kernel cannot replace the one before"
-        }
-        Why::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED => {
-            "a node's memory or size cannot change so"
-        }
-        Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED => "a node's attributes differ",
-        _ => "the driver does not support the change",
-    };
-    // A node inside a child or a body is not among these.
-    let nodes = graph.read_nodes(open).unwrap_or_default();
-    let culprit = nodes.into_iter().enumerate().find(|(_, node)| node.as_raw() == info.errorNode);
-    let place = culprit.map_or_else(String::new, |(position, node)| {
-        let name = graph.read_kernel(open, node).map(|kernel| format!("kernel {:?}", kernel.name));
-        let what = name.or_else(|_| kind_of(open, node).map(|kind| format!("{kind:?}")));
-        format!(", at node {position} ({})", what.unwrap_or_default())
-    });
-    let error = error.with_kind(ErrorKind::UpdateRefused).with_node(culprit.map(|(_, node)| node));
-    error.doing(format_args!(
-        "cannot update the executable, because {reason}{place}: instantiate the new graph"
-    ))
+    match (node.starts_early, asked.overlaps_previous) {
+        (None, true) => Err(only_captured()),
+        (Some(captured), false) if captured != function.addr() => Err(error!(
+            InvalidInput,
+            "the node was captured with a programmatic dependency, so another kernel must have one too"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Why an executable can't be updated in place.
+struct Refusal {
+    error: Error,
+    info: CUgraphExecUpdateResultInfo,
+}
+
+impl Refusal {
+    fn for_attributes() -> Self {
+        let result = Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED;
+        let info = CUgraphExecUpdateResultInfo { result, ..Default::default() };
+        Self { error: error!(UpdateRefused, ""), info }
+    }
+
+    #[cold]
+    fn explain(self, graph: &Graph, open: &Open<'_>) -> Error {
+        let Self { error, info } = self;
+        let reason = match info.result {
+            Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED => "the nodes or edges differ",
+            Why::CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED => "a node is of another kind",
+            Why::CU_GRAPH_EXEC_UPDATE_ERROR_FUNCTION_CHANGED
+            | Why::CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE => {
+                "a kernel cannot replace the one before"
+            }
+            Why::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED => {
+                "a node's memory or size cannot change so"
+            }
+            Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED => {
+                "a node's attributes differ, such as its cluster"
+            }
+            _ => "the driver does not support the change",
+        };
+        // A node inside a child or a body is not among these.
+        let nodes = graph.read_nodes(open).unwrap_or_default();
+        let culprit =
+            nodes.into_iter().enumerate().find(|(_, node)| node.as_raw() == info.errorNode);
+        let place = culprit.map_or_else(String::new, |(position, node)| {
+            let name =
+                graph.read_kernel(open, node).map(|kernel| format!("kernel {:?}", kernel.name));
+            let what = name.or_else(|_| kind_of(open, node).map(|kind| format!("{kind:?}")));
+            format!(", at node {position} ({})", what.unwrap_or_default())
+        });
+        let error =
+            error.with_kind(ErrorKind::UpdateRefused).with_node(culprit.map(|(_, node)| node));
+        error.doing(format_args!(
+            "cannot update the executable, because {reason}{place}: instantiate the new graph"
+        ))
+    }
 }

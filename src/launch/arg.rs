@@ -42,6 +42,7 @@ enum Value<'a> {
         start: *const u8,
         size: usize,
         kind: ParamKind,
+        is_padded: bool,
         borrow: PhantomData<&'a [u8]>,
     },
     Pointer {
@@ -93,21 +94,24 @@ impl<'a> Arg<'a> {
     }
 
     /// A `#[repr(C)]` struct by value, though it has padding.
+    ///
+    /// Padding is uninitialised, so cudrive never reads the value. [`Graph::kernel_node`](crate::Graph::kernel_node)
+    /// gives no bytes for it, and [`Graph::parallelize`](crate::Graph::parallelize) leaves the launch in its place.
     #[inline]
     pub fn padded<T: Copy>(value: &'a T) -> Self {
-        Self::by_value(value, ParamKind::Unknown)
+        Self::by_value(value, ParamKind::Unknown, true)
     }
 
     /// These bytes, as one parameter.
     #[inline]
     pub fn bytes(bytes: &'a [u8]) -> Self {
-        Self::by_value(bytes, ParamKind::Unknown)
+        Self::by_value(bytes, ParamKind::Unknown, false)
     }
 
     #[inline]
-    fn by_value<T: ?Sized>(value: &'a T, kind: ParamKind) -> Self {
+    fn by_value<T: ?Sized>(value: &'a T, kind: ParamKind, is_padded: bool) -> Self {
         let (start, size) = (std::ptr::from_ref(value).cast(), size_of_val(value));
-        Self(Value::Bytes { start, size, kind, borrow: PhantomData })
+        Self(Value::Bytes { start, size, kind, is_padded, borrow: PhantomData })
     }
 
     pub(crate) fn describing<T>(
@@ -126,6 +130,10 @@ impl<'a> Arg<'a> {
     #[inline]
     pub(super) fn object(&self) -> Option<Object<'a>> {
         if let Value::Description { object, .. } = self.0 { object } else { None }
+    }
+
+    pub(crate) fn is_padded(&self) -> bool {
+        matches!(self.0, Value::Bytes { is_padded: true, .. })
     }
 
     #[inline]
@@ -240,7 +248,7 @@ impl KernelArg for Arg<'_> {
 impl<T: NoUninit> KernelArg for T {
     #[inline]
     fn as_arg(&self) -> Arg<'_> {
-        Arg::by_value(self, Shape::of::<T>().kind)
+        Arg::by_value(self, Shape::of::<T>().kind, false)
     }
 }
 

@@ -124,16 +124,20 @@ impl LaunchConfig {
         self
     }
 
-    /// Lets it start before the kernel ahead of it on the stream has ended. It must call
-    /// `cudaGridDependencySynchronize`, and until then touch nothing that conflicts with earlier work.
-    /// It needs compute capability 9.0, and a graph can get it only by capture.
+    /// Lets the kernel start before the one ahead of it on the stream has ended. It needs compute
+    /// capability 9.0, and a graph can get it only by capture.
+    ///
+    /// The kernel must call `cudaGridDependencySynchronize`. Until then it must not read what earlier work
+    /// writes, and must not write any buffer that was allocated after that work was enqueued: a new buffer can
+    /// have the memory of a dropped one, which the earlier kernel is still using. Nor may it write an older
+    /// buffer that earlier work uses.
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION", alias = "PDL")]
     pub fn programmatic_dependency(mut self, on: bool) -> Self {
         self.attributes.overlaps_previous = on;
         self
     }
 
-    /// Takes the place of the stream's [priority](crate::StreamOptions::priority). A graph ignores it.
+    /// Takes the place of the stream's [priority](crate::StreamOptions::priority), in a graph too.
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_PRIORITY")]
     pub fn priority(mut self, priority: i32) -> Self {
         self.attributes.priority = Some(priority);

@@ -86,7 +86,10 @@ impl Stream {
         let (function, shared) = (kernel.function_in(self.context())?, config.raw_shared_bytes());
 
         let accesses = args.iter().filter_map(Arg::access);
-        let turn = self.timeline().turn(Work("launch", Capturable::Always), accesses)?;
+        let mut turn = self.timeline().turn(Work("launch", Capturable::Always), accesses)?;
+        if let Some(launches) = kernel.launches() {
+            turn.note_read(launches)?;
+        }
         if let Some(recording) = turn.recording() {
             recording.keep(kernel.code());
             args.iter()
@@ -112,7 +115,7 @@ impl Stream {
             }
         };
         if result.is_ok() {
-            turn.note_single_node(|| Some(KernelUse::new(kernel, config)));
+            turn.note_single_node(|| Some(KernelUse::new(kernel, function, args)));
         }
         drop(turn);
         result.map_err(|error| check::explain(error, self.context(), kernel, config))

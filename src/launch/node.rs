@@ -1,7 +1,6 @@
 //! A launch as the parameters of a graph's node.
 
 use super::{Arg, LaunchArgs, LaunchConfig, check};
-use crate::error::error;
 use crate::order::{KernelUse, Needs};
 use crate::sys::CUDA_KERNEL_NODE_PARAMS;
 use crate::{Context, Kernel, Result};
@@ -20,9 +19,6 @@ pub(crate) fn with_node_params<R>(
         if config.is_empty() {
             return action(None);
         }
-        if config.attributes.overlaps_previous {
-            return Err(error!(Unsupported, "a programmatic dependency can only be captured"));
-        }
         check::reachable(context, args)?;
         let ([gx, gy, gz], [bx, by, bz]) = (config.grid().to_array(), config.block().to_array());
         let params = CUDA_KERNEL_NODE_PARAMS {
@@ -40,7 +36,7 @@ pub(crate) fn with_node_params<R>(
         let mut needs = Needs::of(args.iter().filter_map(Arg::access)).checked()?;
         needs.objects =
             args.iter().filter_map(Arg::object).map(|(object, _)| object.clone()).collect();
-        needs.kernel = Some(KernelUse::new(kernel, config));
+        needs.kernel = Some(KernelUse::new(kernel, params.func, args));
         action(Some((&params, needs)))
             .map_err(|error| check::explain(error, context, kernel, config))
     });

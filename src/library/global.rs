@@ -75,8 +75,7 @@ impl Library {
                     .map(|global| global.name().to_owned())
                     .collect();
                 let advice = suggest::advice(name, &names);
-                error
-                    .with_kind(ErrorKind::NotFound)
+                self.explain_missing(error.with_kind(ErrorKind::NotFound))
                     .doing(format_args!("the library has no variable {name:?}: {advice}"))
             }
             false => error,

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Library, Param, ParamKind, suggest};
 use crate::driver::{Raw, call, failure, lock, out, process};
 use crate::image::LaunchBounds;
-use crate::order::Kept;
+use crate::order::{Kept, Tracker};
 use crate::sys::{CUfunc_st, CUfunction, CUkern_st, CUkernel, CUresult, Driver, Function};
 use crate::{Context, ErrorKind, Result};
 
@@ -241,6 +241,12 @@ impl Kernel {
 
     pub(crate) fn signature(&self) -> Arc<Signature> {
         self.signature.clone()
+    }
+
+    /// The launches that its library must outlast, unless it is borrowed.
+    #[inline]
+    pub(crate) fn launches(&self) -> Option<&Tracker> {
+        self.library().map(|library| &library.shared.loaded.launches)
     }
 
     /// What a graph that launches it must own.

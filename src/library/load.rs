@@ -10,6 +10,7 @@ use crate::context::{ContextCore, Destroy, Owned};
 use crate::driver::{Raw, call, lock, out, process};
 use crate::error::not_owned;
 use crate::image::{Loadable, read_file};
+use crate::order::Tracker;
 use crate::sys::{CUlib_st, CUlibrary, CUmodule, CUresult};
 use crate::{Context, Error, ErrorKind, ImageInfo, Result};
 
@@ -26,11 +27,21 @@ pub(super) struct Loaded {
     pub raw: Raw<CUlib_st>,
     /// None if other code loaded it.
     jit: Option<Arc<JitArrays>>,
+    /// Each launch counts as a read.
+    pub launches: Tracker,
+}
+
+impl Loaded {
+    fn new(raw: CUlibrary, jit: Option<JitArrays>) -> Self {
+        Self { raw: Raw(raw), jit: jit.map(Arc::new), launches: Tracker::new(1, None) }
+    }
 }
 
 impl Destroy for Loaded {
     unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
-        // SAFETY: the library is live, no graph refers to it, and the driver waits for its kernels.
+        // The driver waits too, but its header does not promise to.
+        self.launches.whole(true).conflicts().iter().for_each(|launch| _ = launch.outlast());
+        // SAFETY: the library is live, no graph refers to it, and its kernels have finished.
         unsafe { call!(context.driver, cuLibraryUnload(self.raw.0)) }
     }
 }
@@ -104,9 +115,9 @@ impl Context {
             // SAFETY: the driver has returned, and no other thread knows of the library.
             self.explain_bad_image(error, &image.info).with_jit_log(unsafe { jit.log() })
         };
-        let raw = Raw(raw.map_err(|error| explain(error, &jit))?);
+        let raw = raw.map_err(|error| explain(error, &jit))?;
         // SAFETY: it was just loaded.
-        let loaded = unsafe { Owned::new(self.core(), Loaded { raw, jit: Some(Arc::new(jit)) }) };
+        let loaded = unsafe { Owned::new(self.core(), Loaded::new(raw, Some(jit))) };
         let jit = loaded.jit.as_ref().expect("it was just put there");
         let module = module_of(&loaded).map_err(|error| explain(error, jit))?;
         // SAFETY: as in `explain`.
@@ -187,8 +198,7 @@ impl Library {
     /// and their queued work are gone.
     pub unsafe fn borrow_raw(context: &Context, raw: CUlibrary) -> Result<Self> {
         // SAFETY: as the caller promises.
-        let loaded =
-            unsafe { Owned::borrowed(context.core(), Loaded { raw: Raw(raw), jit: None }) };
+        let loaded = unsafe { Owned::borrowed(context.core(), Loaded::new(raw, None)) };
         let module = module_of(&loaded)?;
         Ok(Self::new(context, loaded, module, None, Origin::default()))
     }

@@ -137,7 +137,7 @@ impl Stream {
     pub fn prefetch<T: Pod>(&self, managed: &impl AsView<T>, to: Location) -> Result<()> {
         let access = managed.as_view().access(false);
         if !access.has_bytes() {
-            return Ok(());
+            return self.timeline().skip();
         }
         let mut turn = self
             .timeline()

@@ -13,6 +13,8 @@ impl Stream {
     /// `&buffer` is read, and `&mut buffer` or a mutable view is written. The work follows earlier
     /// conflicting uses on any stream, later ones follow it, and a capture owns the buffers.
     ///
+    /// A buffer may belong to another context, since `work` may have its own way to reach it.
+    ///
     /// `work` runs with the context current, and may use cudrive. Until it returns, other threads'
     /// conflicting uses of the buffers wait, as for a lock.
     ///
@@ -33,7 +35,12 @@ impl Stream {
         let accesses = buffers.declare().map(|declared| declared.0);
         let turn =
             self.timeline().turn(Work("declare buffers", Capturable::Always), accesses.clone())?;
-        Ok(turn.lend(accesses, || work(buffers.ptrs())))
+        let ends = turn.ends_if_captured();
+        let output = turn.lend(accesses, || work(buffers.ptrs()));
+        if let Some(ends) = ends {
+            self.timeline().note_if_no_node_since(ends);
+        }
+        Ok(output)
     }
 }
 

@@ -4,35 +4,39 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Access, Extent, Kept};
-use crate::launch::Attributes;
+use crate::event::EventNode;
 use crate::library::Signature;
 use crate::memory::Allocation;
-use crate::{Kernel, LaunchConfig};
+use crate::sys::CUfunction;
+use crate::{Arg, Kernel};
 
 /// What one piece of a graph's work uses, and so keeps alive.
 #[derive(Default)]
 pub(crate) struct Needs {
     accesses: Vec<(Arc<Allocation>, Extent)>,
     pub kernel: Option<KernelUse>,
+    pub is_host_fn: bool,
+    pub event: Option<EventNode>,
     /// The textures and surfaces of a node that was built or updated.
     pub objects: Vec<Kept>,
     /// Nothing is known to be missing from the accesses.
     pub is_complete: bool,
 }
 
-/// What the driver is not asked about a kernel node.
+/// What the driver can't tell about a kernel node.
 #[derive(Clone)]
 pub(crate) struct KernelUse {
     pub signature: Arc<Signature>,
-    /// Those that belong to the node.
-    pub attributes: Attributes,
+    /// The handle that was launched. Other code may have given the node another since.
+    pub function: usize,
+    /// The arguments that may have uninitialised bytes.
+    pub padded: Vec<usize>,
 }
 
 impl KernelUse {
-    pub fn new(kernel: &Kernel, config: LaunchConfig) -> Self {
-        let attributes =
-            Attributes { priority: None, overlaps_previous: false, ..config.attributes };
-        Self { signature: kernel.signature(), attributes }
+    pub fn new(kernel: &Kernel, function: CUfunction, args: &[Arg<'_>]) -> Self {
+        let padded = (0..args.len()).filter(|&index| args[index].is_padded()).collect();
+        Self { signature: kernel.signature(), function: function.addr(), padded }
     }
 }
 
@@ -40,7 +44,15 @@ impl Needs {
     pub fn of<'a>(accesses: impl IntoIterator<Item = Access<'a>>) -> Self {
         let owned = |access: Access<'_>| (access.allocation.clone(), access.extent);
         let accesses = accesses.into_iter().filter(Access::has_bytes).map(owned).collect();
-        Self { accesses, kernel: None, objects: Vec::new(), is_complete: true }
+        Self { accesses, is_complete: true, ..Self::default() }
+    }
+
+    pub fn of_host_fn() -> Self {
+        Self { is_host_fn: true, ..Self::default() }
+    }
+
+    pub fn of_event(event: EventNode) -> Self {
+        Self { event: Some(event), ..Self::default() }
     }
 
     /// For a node that is built or updated, and so takes no turn.

@@ -72,6 +72,15 @@ impl Recording {
         self.thread == ThreadTag::current()
     }
 
+    /// The stream that began the capture, unless the capture has ended.
+    pub fn origin(&self) -> Option<CUstream> {
+        lock(&self.state).members.first().map(|member| member.timeline.raw())
+    }
+
+    pub fn add_loose(&self, needs: Needs) {
+        lock(&self.state).footprint.loose.push(Arc::new(needs));
+    }
+
     /// Whether this is under way on this thread, and `stream` is not part of it yet.
     pub fn is_open_to(&self, stream: &Stream) -> bool {
         self.is_on_this_thread() && {
@@ -113,7 +122,8 @@ impl Recording {
             scratch: Arc::default(),
         });
         stream.green_context().into_iter().for_each(|green| self.keep(green));
-        join(&mut turn).inspect_err(|_| {
+        // Whatever the stream follows now was not captured on it.
+        join(&mut turn).map(|()| turn.note_no_single_node()).inspect_err(|_| {
             turn.leave_recording();
             lock(&self.state).members.pop();
         })

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::timeline::Locked;
 use super::tracker::Obstacle;
 use super::{
-    Access, Capturable, Claim, Kept, KernelUse, Mark, Recording, Timeline, Work, refuse_if_captured,
+    Access, Capturable, Claim, Kept, KernelUse, Mark, Recording, Timeline, Tracker, Work,
+    refuse_if_captured,
 };
 use crate::Result;
 use crate::context::Current;
@@ -64,6 +65,16 @@ impl Timeline {
             turn.note_no_single_node();
         }
         Ok(())
+    }
+
+    /// As [`skip`](Self::skip), if other code's work has left the stream's capture ending in `ends`.
+    #[cold]
+    pub fn note_if_no_node_since(self: &Arc<Self>, ends: Vec<CUgraphNode>) {
+        if let Ok(turn) = self.turn(Work("do nothing", Capturable::ByThisCrate), [])
+            && turn.ends_if_captured() == Some(ends)
+        {
+            turn.note_no_single_node();
+        }
     }
 
     /// Runs `free` as in a turn, unless the stream is gone or captured.
@@ -178,13 +189,38 @@ impl<'a> Turn<'a> {
     }
 
     #[inline]
-    pub(super) fn timeline(&self) -> &'a Arc<Timeline> {
+    pub fn timeline(&self) -> &'a Arc<Timeline> {
         self.timeline
     }
 
     /// Whether this work goes into no capture.
     pub fn runs_now(&self) -> bool {
         self.runs_now
+    }
+
+    /// Stamps a read of something that nothing writes while it can be used.
+    #[inline]
+    pub fn note_read(&mut self, tracker: &Tracker) -> Result<()> {
+        let claim = tracker.whole(false);
+        if self.runs_now && !claim.is_stamped(&self.locked, self.timeline.epoch()) {
+            claim.settle(self.timeline, &mut self.locked, &mut [])?;
+        }
+        Ok(())
+    }
+
+    /// Call after waiting on an event that other code may have recorded in a capture, which the
+    /// stream has then joined.
+    pub fn notice_foreign_capture(&self) -> Result<()> {
+        if self.runs_now && capture_info(self, self.stream())?.is_some() {
+            self.timeline.expose();
+        }
+        Ok(())
+    }
+
+    /// Whether the driver has this stream in the same capture as `other`.
+    pub fn is_captured_with(&self, other: CUstream) -> Result<bool> {
+        let [own, other] = [capture_info(self, self.stream())?, capture_info(self, other)?];
+        Ok(own.zip(other).is_some_and(|(own, other)| own.0 == other.0))
     }
 
     /// Records an event now, so that waits for the work so far do not cover what is queued next.
@@ -222,6 +258,11 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// In a capture, the nodes that the stream ends in. Give them to [`Timeline::note_if_no_node_since`].
+    pub fn ends_if_captured(&self) -> Option<Vec<CUgraphNode>> {
+        self.recording().and_then(|_| self.frontier().ok())
+    }
+
     /// Says that the turn's work was no call or several, so that no node can stand for it.
     pub fn note_no_single_node(&self) {
         if let Some(recording) = self.recording()
@@ -233,29 +274,7 @@ impl<'a> Turn<'a> {
 
     /// The nodes that work captured next would follow.
     pub fn frontier(&self) -> Result<Vec<CUgraphNode>> {
-        let (mut status, mut first, mut count) = Default::default();
-        let (no_id, no_graph) = (std::ptr::null_mut(), std::ptr::null_mut());
-        // SAFETY: the pointers are null or to live values. The driver's array lasts until the next call
-        // on the stream, which the turn holds off.
-        unsafe {
-            call!(
-                self,
-                cuStreamGetCaptureInfo_v2(
-                    self.stream(),
-                    &mut status,
-                    no_id,
-                    no_graph,
-                    &mut first,
-                    &mut count
-                )
-            )?;
-            let is_active = status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
-            Ok(if is_active && count > 0 {
-                std::slice::from_raw_parts(first, count).to_vec()
-            } else {
-                Vec::new()
-            })
-        }
+        Ok(capture_info(self, self.stream())?.map(|(_, nodes)| nodes).unwrap_or_default())
     }
 
     /// For a call that the driver counts as unsafe for other streams' captures.
@@ -335,5 +354,29 @@ impl Deref for Turn<'_> {
     #[inline]
     fn deref(&self) -> &Driver {
         &self.cu
+    }
+}
+
+/// The driver's number for the capture that `stream` is in, and the nodes that its next work would follow.
+fn capture_info(turn: &Turn<'_>, stream: CUstream) -> Result<Option<(u64, Vec<CUgraphNode>)>> {
+    let (mut status, mut id, mut first, mut count) = Default::default();
+    let no_graph = std::ptr::null_mut();
+    // SAFETY: the pointers are null or to live values. The driver's array lasts until the next call
+    // that adds to the capture, which only this thread may make.
+    unsafe {
+        call!(
+            turn,
+            cuStreamGetCaptureInfo_v2(
+                stream,
+                &mut status,
+                &mut id,
+                no_graph,
+                &mut first,
+                &mut count
+            )
+        )?;
+        let is_active = status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
+        let nodes = || if count > 0 { std::slice::from_raw_parts(first, count) } else { &[] };
+        Ok(is_active.then(|| (id, nodes().to_vec())))
     }
 }

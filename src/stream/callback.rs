@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::driver::release::{UserValue, report};
 use crate::driver::{call, lock, process};
-use crate::order::{Capturable, Kept, Turn, Work};
+use crate::order::{Capturable, Kept, Needs, Turn, Work};
 use crate::sys::{CUhostFn, CUresult, CUstream};
 use crate::{Error, Result, Stream};
 
@@ -17,6 +17,26 @@ type Repeatable = UserValue<Box<dyn FnMut() + Send>>;
 /// Callbacks that have yet to run. The driver gets only a ticket, so one that it runs after
 /// reporting a failure finds nothing here, rather than freed memory.
 static PENDING: Mutex<BTreeMap<usize, OneShot>> = Mutex::new(BTreeMap::new());
+/// The host functions of live graphs. After a fault the driver goes on calling a running graph's
+/// host nodes, and no call waits for that, so these too are found by ticket.
+static REPEATABLE: Mutex<BTreeMap<usize, Arc<Repeatable>>> = Mutex::new(BTreeMap::new());
+
+/// Keeps a graph's host function callable.
+struct Registration(usize);
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if !process::is_forked() {
+            let function = lock(&REPEATABLE).remove(&self.0);
+            drop(function);
+        }
+    }
+}
+
+fn next_ticket() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
 
 impl Stream {
     /// Runs `callback` once, after the work queued so far. After a fault it runs with the error.
@@ -45,21 +65,21 @@ impl Stream {
         };
         let (function, run, data) = repeatable(function);
         recording.keep(function);
-        // SAFETY: the graph owns what `data` points to until its last launch has finished.
+        recording.add_loose(Needs::of_host_fn());
+        // SAFETY: the stream is live, and the function never follows `data`.
         unsafe { call!(turn, cuLaunchHostFunc(turn.stream(), run, data)) }
     }
 }
 
 /// Host code that a graph can run: what it must own, and the function and data for the driver.
 pub(crate) fn repeatable(function: impl FnMut() + Send + 'static) -> (Kept, CUhostFn, *mut c_void) {
-    let function: Arc<Repeatable> = Arc::new(UserValue::new(Box::new(function)));
-    let data = Arc::as_ptr(&function).cast_mut().cast();
-    (function, Some(run_repeatable), data)
+    let ticket = next_ticket();
+    lock(&REPEATABLE).insert(ticket, Arc::new(UserValue::new(Box::new(function))));
+    (Arc::new(Registration(ticket)), Some(run_repeatable), std::ptr::without_provenance_mut(ticket))
 }
 
 fn add_one_shot(turn: Turn<'_>, callback: OneShot) -> Result<()> {
-    static NEXT_TICKET: AtomicUsize = AtomicUsize::new(0);
-    let ticket = NEXT_TICKET.fetch_add(1, Ordering::Relaxed);
+    let ticket = next_ticket();
     lock(&PENDING).insert(ticket, callback);
     let data = std::ptr::without_provenance_mut(ticket);
     // SAFETY: the stream is live, and the callback never follows `data`.
@@ -83,10 +103,7 @@ extern "system" fn run_one_shot(_: CUstream, status: CUresult, ticket: *mut c_vo
     report(process::run_as_callback(move || callback(status)));
 }
 
-/// # Safety
-/// `data` points to a live `Repeatable`.
-unsafe extern "system" fn run_repeatable(data: *mut c_void) {
-    // SAFETY: as the caller promises.
-    let function = unsafe { &*data.cast::<Repeatable>() };
-    report(process::run_as_callback(|| function.with(|function| function())));
+extern "system" fn run_repeatable(ticket: *mut c_void) {
+    let Some(function) = lock(&REPEATABLE).get(&ticket.addr()).cloned() else { return };
+    report(process::run_as_callback(move || function.with(|function| function())));
 }

@@ -1,6 +1,8 @@
 //! Faults, forks, exits and deliberate leaks. Each test has a process of its own.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use crate::support::*;
 
@@ -170,6 +172,72 @@ fn leaks_are_the_worst_of_forgetting_a_future_or_a_capture() {
         fails(gpu.a.synchronize(), ErrorKind::RefusedInCapture, &[]);
         assert_eq!(gpu.b.download(&gpu.b.upload(&[2u32])?)?, [2]);
         assert_eq!(cudrive_emulator::take_reports(), []);
+        Ok(())
+    });
+}
+
+/// Replays `graph` behind a slow kernel, traps on another stream, and drops the executable.
+fn drop_after_a_fault(gpu: &Gpu, graph: Graph) -> Outcome {
+    let (mut exec, stop) = (graph.instantiate()?, gpu.library.kernel("stop")?);
+    replay(&mut exec, &gpu.a)?;
+    // SAFETY: the kernel touches no memory.
+    unsafe { gpu.b.launch(&stop, threads(1), ())? };
+    fails(gpu.b.synchronize(), ErrorKind::Fault, &[]);
+    drop((graph, exec));
+    Ok(())
+}
+
+#[test]
+fn host_nodes_that_run_on_after_a_fault_never_call_a_dropped_closure() {
+    static DROPS: AtomicUsize = AtomicUsize::new(0);
+    struct Witness(AtomicUsize);
+    impl Drop for Witness {
+        fn drop(&mut self) {
+            DROPS.fetch_add(1, Ordering::SeqCst);
+        }
+    }
+    test_harness::faulting(|| {
+        let (gpu, errors) = (Gpu::open(0)?, handled_errors());
+        let graph = gpu.a.capture(|| {
+            (0..200).try_for_each(|_| {
+                let witness = Box::new(Witness(AtomicUsize::new(0)));
+                gpu.a.launch_host_fn(move || {
+                    assert_eq!(witness.0.fetch_add(1, Ordering::SeqCst), 0);
+                    std::thread::sleep(Duration::from_millis(2));
+                })
+            })
+        })?;
+        drop_after_a_fault(&gpu, graph)?;
+        // Whatever was freed is overwritten, while the driver gets to the remaining nodes.
+        let _noise = Vec::from_iter((0..10_000).map(|size| vec![0xa5u8; size % 100]));
+        std::thread::sleep(Duration::from_secs(1));
+        // The one that was running then goes with a later call.
+        _ = gpu.a.alloc::<u8>(1);
+        assert_eq!(DROPS.load(Ordering::SeqCst), 200);
+        assert!(errors.lock().unwrap().iter().all(Error::is_fatal), "{errors:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn what_another_librarys_host_node_may_use_is_leaked_after_a_fault() {
+    extern "system" fn nap(_: *mut std::ffi::c_void) {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    test_harness::faulting(|| {
+        static DATA: std::sync::LazyLock<Arc<()>> = std::sync::LazyLock::new(Arc::default);
+        let gpu = Gpu::open(0)?;
+        let graph = gpu.a.capture(|| {
+            gpu.a.keep_alive(DATA.clone())?;
+            gpu.a.with_ptrs((), |()| {
+                for _ in 0..200 {
+                    raw!(cuLaunchHostFunc(gpu.a.as_raw(), Some(nap), std::ptr::null_mut()));
+                }
+            })
+        })?;
+        drop_after_a_fault(&gpu, graph)?;
+        drop(gpu);
+        assert_eq!(Arc::strong_count(&DATA), 2);
         Ok(())
     });
 }

@@ -89,7 +89,9 @@ fn nothing_safe_writes_a_read_only_import() {
         }
         assert!(fixed.is_read_only() && !fixed.try_clone()?.is_read_only());
         assert_eq!(gpu.b.download(&fixed)?, [3]);
-        Ok(())
+        // The import's owner holds the context, so only a later call can release it.
+        drop((fixed, graph, exec));
+        Ok(gpu.ctx.synchronize()?)
     });
 }
 

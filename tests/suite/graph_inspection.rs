@@ -94,3 +94,35 @@ n0 -> n1
         Ok(())
     });
 }
+
+#[test]
+fn an_argument_with_padding_is_never_read() {
+    #[derive(Clone, Copy)]
+    #[repr(C)]
+    struct Padded(u16, u64);
+    anywhere(|gpu| {
+        let (outs, value) = ([gpu.a.alloc::<u32>(1)?, gpu.a.alloc(1)?], Padded(0, 0));
+        let kernel = gpu
+            .ctx
+            .load_library(
+                ".version 8.0\n.target sm_75\n.address_size 64
+            .visible .entry take(.param .align 8 .b8 value[16], .param .u64 out) { ret; }",
+            )?
+            .kernel("take")?;
+        let args = |index: usize| (Arg::padded(&value), outs[index].shared_mut());
+        // SAFETY: the kernel does nothing.
+        let graph = unsafe {
+            let graph = gpu.a.capture(|| gpu.a.launch(&kernel, threads(1), args(0)))?;
+            graph.add_kernel(&graph.nodes()?, &kernel, threads(1), args(1))?;
+            // It can't rule out an address among the bytes.
+            graph.parallelize()?;
+            graph.try_clone()?
+        };
+        assert_eq!(graph.edges()?.len(), 1);
+        for (node, out) in graph.nodes()?.into_iter().zip(&outs) {
+            let address = out.as_ptr().as_raw().to_ne_bytes().to_vec();
+            assert_eq!(graph.kernel_node(node)?.args, Some(vec![vec![], address]));
+        }
+        Ok(())
+    });
+}

@@ -59,7 +59,15 @@ fn work_that_is_no_node_or_several_never_names_another() {
     anywhere(|gpu| {
         let (a, words, wide) = (&gpu.a, gpu.a.zeros::<u32>(4)?, gpu.a.zeros::<f64>(4)?);
         let (none, part) = (words.slice(..0), |index: usize| words.slice(index..=index));
-        let unnamed: [&dyn Fn() -> Result<()>; 8] = [
+        let unnamed: [&dyn Fn() -> Result<()>; 11] = [
+            &|| a.with_ptrs(&words, |_| ()),
+            &|| a.prefetch(&none, Location::Host),
+            &|| {
+                gpu.b
+                    .wait_for_stream(a)
+                    .and(gpu.bump(&gpu.b, &words, 1))
+                    .and(a.wait_for_stream(&gpu.b))
+            },
             &|| gpu.bump(a, &none, 1),
             &|| a.copy(&none, &mut none.shared_mut()),
             &|| a.zero(&mut none.shared_mut()),
@@ -75,6 +83,26 @@ fn work_that_is_no_node_or_several_never_names_another() {
             work()?;
             fails(a.last_captured_node(), ErrorKind::InvalidInput, &["no single node"]);
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stream_names_no_node_that_was_captured_elsewhere() {
+    anywhere(|gpu| {
+        let (word, none) = (gpu.a.zeros::<u32>(1)?, ["no single node"]);
+        let (graph, first) = gpu.a.capture_with(&CaptureOptions::new(), || {
+            gpu.bump(&gpu.a, &word, 1)?;
+            gpu.b.wait_for_stream(&gpu.a)?;
+            fails(gpu.b.last_captured_node(), ErrorKind::InvalidInput, &none);
+            gpu.a.last_captured_node()
+        })?;
+        gpu.a.capture_into(&CaptureOptions::new(), &graph, &[first], || {
+            fails(gpu.a.last_captured_node(), ErrorKind::InvalidInput, &none);
+            gpu.a.with_ptrs((), |()| gpu.bump(&gpu.a, &word, 1))??;
+            assert_ne!(gpu.a.last_captured_node()?, first);
+            Result::<_>::Ok(())
+        })?;
         Ok(())
     });
 }
@@ -284,6 +312,70 @@ fn scratch_that_an_update_replaces_in_one_node_stays_for_the_others() {
         gpu.ctx.synchronize()?;
         replay(&mut exec, &gpu.b)?;
         assert_eq!(gpu.a.download(&out)?, [9]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_fill_that_is_off_keeps_the_order_around_it_and_stays_off_through_changes() {
+    anywhere(|gpu| {
+        let (word, seen) = (gpu.a.zeros::<u32>(1)?, gpu.a.zeros::<u32>(1)?);
+        let (device, pinned) = (gpu.a.alloc::<u32>(1000)?, gpu.ctx.alloc_pinned::<u32>(1000)?);
+        for filled in [device.as_view(), pinned.as_view()] {
+            let capture = |value| {
+                gpu.a.capture(|| {
+                    gpu.run(&gpu.a, "spin", (2_000u32,))?;
+                    gpu.bump(&gpu.a, &word, 1)?;
+                    gpu.a.fill(&mut filled.shared_mut(), value)?;
+                    gpu.a.copy(&word, &mut seen.shared_mut())
+                })
+            };
+            let last_filled = |exec: &mut GraphExec| {
+                gpu.a.zero(&mut filled.shared_mut())?;
+                replay(exec, &gpu.a)?;
+                assert_eq!(gpu.a.download(&seen)?, gpu.a.download(&word)?);
+                Result::<_>::Ok(gpu.a.download(&filled)?[999])
+            };
+            let graph = capture(1)?;
+            let (mut exec, fill) = (graph.instantiate()?, graph.nodes()?[2]);
+            for value in 1..=3 {
+                exec.set_enabled(fill, false)?;
+                match value {
+                    2 => exec.update(&capture(value)?)?,
+                    3 => exec.set_fill(fill, &mut filled.shared_mut(), value)?,
+                    _ => {}
+                }
+                assert_eq!([last_filled(&mut exec)?, last_filled(&mut exec)?], [0, 0]);
+                exec.set_enabled(fill, true)?;
+                assert_eq!(last_filled(&mut exec)?, value);
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn one_of_two_fills_alike_is_switched_off_before_an_update_and_not_after() {
+    anywhere(|gpu| {
+        let words = gpu.a.zeros::<u32>(2)?;
+        let build = |value| {
+            let graph = gpu.ctx.create_graph()?;
+            words.chunks(1).try_for_each(|word| {
+                graph.add_fill(&[], &mut word.shared_mut(), value).map(drop)
+            })?;
+            Result::<_>::Ok(graph)
+        };
+        let graph = build(1)?;
+        let (mut exec, first) = (graph.instantiate()?, graph.nodes()?[0]);
+        exec.set_enabled(first, false)?;
+        exec.update(&build(2)?)?;
+        replay(&mut exec, &gpu.a)?;
+        assert_eq!(gpu.a.download(&words)?, [0, 2]);
+        exec.set_enabled(first, true)?;
+        exec.update(&build(3)?)?;
+        fails(exec.set_enabled(first, false), ErrorKind::Unsupported, &["before the update"]);
+        replay(&mut exec, &gpu.a)?;
+        assert_eq!(gpu.a.download(&words)?, [3, 3]);
         Ok(())
     });
 }

@@ -286,7 +286,7 @@ fn a_wrong_name_gets_the_nearest_ones() {
 fn a_kernel_is_looked_up_once() {
     emulated(|gpu| {
         let first = gpu.library.kernel("narrow")?;
-        let calls = working_calls(|| {
+        let calls = driver_calls(|| {
             assert_eq!(gpu.library.clone().kernel("narrow")?.as_raw(), first.as_raw());
             Ok(())
         })?;

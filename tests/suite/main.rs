@@ -6,6 +6,7 @@ mod support;
 mod arguments;
 mod callbacks;
 mod capture;
+mod captured_events;
 #[cfg(feature = "nvrtc")]
 mod compiling;
 mod context_settings;
@@ -19,6 +20,7 @@ mod faults;
 #[cfg(feature = "decompress")]
 mod foreign_kernels;
 mod foreign_memory;
+mod graph_attributes;
 mod graph_building;
 mod graph_conditions;
 mod graph_inspection;

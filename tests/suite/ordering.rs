@@ -115,18 +115,22 @@ fn undeclared_work_on_a_buffers_own_stream_precedes_its_free() {
 fn on_one_stream_each_operation_is_one_working_call() {
     emulated(|gpu| {
         let pinned = gpu.ctx.alloc_pinned::<u32>(4)?;
-        let calls = working_calls(|| {
+        let calls = driver_calls(|| {
             let (mut x, mut y) = (gpu.a.alloc::<u32>(4)?, gpu.a.zeros::<u32>(4)?);
             gpu.a.copy(&pinned, &mut x)?;
             gpu.mix(&gpu.a, &mut y.slice_mut(1..), &x, 0)?;
             Ok(gpu.a.copy(&y, &mut x)?)
         })?;
         let expected = [
+            ("cuCtxGetCurrent", 8),
+            ("cuCtxPopCurrent_v2", 8),
+            ("cuCtxPushCurrent_v2", 8),
             ("cuLaunchKernel", 1),
             ("cuMemAllocFromPoolAsync", 2),
             ("cuMemFreeAsync", 2),
             ("cuMemcpyAsync", 2),
             ("cuMemsetD8Async", 1),
+            ("cuThreadExchangeStreamCaptureMode", 8),
         ];
         assert_eq!(calls, expected);
         Ok(())
@@ -139,7 +143,7 @@ fn the_users_own_events_and_waits_add_nothing() {
         let (third, event, mut out) =
             (gpu.ctx.create_stream()?, gpu.ctx.create_event()?, gpu.a.zeros::<u32>(1)?);
         let x = gpu.a.zeros::<u32>(1)?;
-        let calls = working_calls(|| {
+        let calls = driver_calls(|| {
             for (from, to) in [(&gpu.a, &gpu.b), (&gpu.b, &third)] {
                 from.record(&event)?;
                 to.wait(&event)?;
@@ -151,10 +155,14 @@ fn the_users_own_events_and_waits_add_nothing() {
         assert_eq!(
             calls,
             [
+                ("cuCtxGetCurrent", 8),
+                ("cuCtxPopCurrent_v2", 8),
+                ("cuCtxPushCurrent_v2", 8),
                 ("cuEventRecord", 2),
                 ("cuLaunchKernel", 3),
                 ("cuStreamSynchronize", 1),
-                ("cuStreamWaitEvent", 2)
+                ("cuStreamWaitEvent", 2),
+                ("cuThreadExchangeStreamCaptureMode", 2)
             ]
         );
         Ok(())
@@ -165,18 +173,40 @@ fn the_users_own_events_and_waits_add_nothing() {
 fn one_wait_covers_every_buffer_of_the_other_stream() {
     emulated(|gpu| {
         let buffers = (0..10).map(|_| gpu.a.zeros::<u32>(1)).collect::<Result<Vec<_>>>()?;
-        let calls = working_calls(|| {
+        let calls = driver_calls(|| {
             Ok(buffers.iter().try_for_each(|buffer| gpu.bump(&gpu.b, buffer, 1))?)
         })?;
         assert_eq!(
             calls,
             [
+                ("cuCtxGetCurrent", 12),
+                ("cuCtxPopCurrent_v2", 10),
+                ("cuCtxPushCurrent_v2", 10),
                 ("cuEventCreate", 1),
                 ("cuEventRecord", 1),
                 ("cuLaunchKernel", 10),
-                ("cuStreamWaitEvent", 1)
+                ("cuStreamWaitEvent", 1),
+                ("cuThreadExchangeStreamCaptureMode", 2)
             ]
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_library_waits_for_its_kernels_before_the_driver_unloads_it() {
+    emulated(|gpu| {
+        let (stream, library) = (gpu.ctx.create_stream()?, gpu.ctx.load_library(TESTING)?);
+        // SAFETY: the kernel touches no memory.
+        unsafe { stream.launch(&library.kernel("spin")?, threads(1), (60_000u32,))? };
+        drop(stream);
+        let calls = std::sync::Arc::new(std::sync::Mutex::new(Vec::new()));
+        let log = calls.clone();
+        cudrive_emulator::on_call(move |function| log.lock().unwrap().push(function.name()));
+        drop(library);
+        let calls = calls.lock().unwrap().clone();
+        let position = |name| calls.iter().position(|call| *call == name).expect(name);
+        assert!(position("cuEventSynchronize") < position("cuLibraryUnload"));
         Ok(())
     });
 }

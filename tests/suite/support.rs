@@ -201,17 +201,14 @@ pub fn handled_errors() -> Arc<Mutex<Vec<Error>>> {
     errors
 }
 
-/// The emulator's calls that `work` makes, but for those that only ask about the thread or the stream.
-pub fn working_calls(work: impl FnOnce() -> Outcome) -> Outcome<Vec<(&'static str, u64)>> {
+/// Every call to the emulator that `work` makes, by function.
+pub fn driver_calls(work: impl FnOnce() -> Outcome) -> Outcome<Vec<(&'static str, u64)>> {
     let before = cudrive_emulator::call_counts();
     work()?;
-    let is_cheap = |name: &str| {
-        name.starts_with("cuCtx") && name.contains("Current") || name.contains("Captur")
-    };
     let made = cudrive_emulator::call_counts()
         .into_iter()
         .map(|(name, n)| (name, n - before.get(name).unwrap_or(&0)));
-    Ok(made.filter(|&(name, count)| count > 0 && !is_cheap(name)).collect())
+    Ok(made.filter(|&(_, count)| count > 0).collect())
 }
 
 /// For what the emulator lacks. It gets a process of its own, in case it faults.

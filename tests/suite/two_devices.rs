@@ -129,3 +129,17 @@ fn devices_that_cannot_be_peers_say_so_and_still_copy() {
         Ok(())
     });
 }
+
+#[test]
+fn another_contexts_buffer_can_be_declared_and_exported_and_is_ordered() {
+    two(|near, far| {
+        let mut buffer = far.a.zeros::<u32>(1)?;
+        let gate = far.gate(&far.a)?;
+        far.a.fill(&mut buffer, 1)?;
+        near.a.with_ptrs(&buffer, |_| ())?;
+        drop(near.b.export(&buffer)?);
+        assert!(!near.a.is_done()? && !near.b.is_done()?);
+        drop(gate);
+        Ok(near.ctx.synchronize()?)
+    });
+}

@@ -19,7 +19,7 @@ impl Graph {
     ///
     /// Two nodes stay in order if they touch the same bytes and one writes. A node that cudrive can't
     /// see into stays after all that came before it and before all that came after: that is other
-    /// libraries' work, a launch inside `with_ptrs` or with a raw address or a condition among its arguments, a node
+    /// libraries' work, a launch inside `with_ptrs` or with a raw address, a padded struct or a condition among its arguments, a node
     /// on an edge that carries data, and any host, event, child or conditional node. Call it on a
     /// conditional body to rewrite that. It may add empty nodes, to save edges.
     ///
@@ -97,7 +97,10 @@ impl Graph {
         let Some(kernel_needs) = needs.as_ref().filter(|needs| needs.kernel.is_some()) else {
             return Ok(needs);
         };
-        let Some(args) = self.read_kernel(open, node)?.args else { return Ok(None) };
+        // An argument with padding can't be read.
+        let args =
+            self.read_kernel(open, node)?.args.filter(|args| !args.iter().any(Vec::is_empty));
+        let Some(args) = args else { return Ok(None) };
         // An address may hide in any argument, so each word that no buffer accounts for is asked about.
         let mut declared: Vec<u64> =
             kernel_needs.accesses().map(|access| access.address()).collect();

@@ -184,3 +184,93 @@ fn cudarc_shares_a_context_a_stream_a_buffer_and_a_function() {
         Ok(their_ctx.check_err()?)
     });
 }
+
+/// cuBLAS picks other kernels and cluster sizes as the length grows.
+#[test]
+#[ignore = "needs a GPU and cuBLAS"]
+fn a_recaptured_product_of_a_growing_length_equals_the_direct_one() {
+    use cudarc::cublas::sys::{self, cudaDataType_t::CUDA_R_16BF};
+    const MOST: usize = 4096;
+    isolated(|| {
+        let (ctx, stream, ..) = open()?;
+        let _current = ctx.enter()?;
+        let (handle, workspace) = (blas::create_handle()?, stream.alloc::<u8>(32 << 20)?);
+        // SAFETY: all three are live.
+        unsafe {
+            blas::set_stream(handle, stream.as_raw().cast())?;
+            sys::cublasSetWorkspace_v2(handle, workspace.as_ptr().as_raw() as _, workspace.len())
+                .result()?;
+        }
+        // Numbers from 0.5 to 2 of either sign, as bfloat16.
+        let number =
+            |index: usize| (index.wrapping_mul(0x9e37_79b9) >> 11) as u16 & 0x80ff | 0x3f00;
+        let input = stream.upload(&Vec::from_iter((0..MOST * MOST).map(number)))?;
+        let output = stream.alloc::<u16>(MOST * MOST)?;
+        let multiply = |[m, n, k]: [usize; 3]| -> Outcome {
+            let ([m, n, k], buffers) = (
+                [m, n, k].map(|size| size as i32),
+                (&input, output.shared_mut(), workspace.shared_mut()),
+            );
+            Ok(stream.with_ptrs(buffers, |(input, output, _)| {
+                let (input, [alpha, beta]) =
+                    (input.as_raw() as _, [&1f32, &0f32].map(|x| std::ptr::from_ref(x).cast()));
+                let (compute, algorithm) = (
+                    sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
+                    sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+                );
+                // SAFETY: no matrix is larger than its buffer.
+                unsafe {
+                    blas::gemm_ex(
+                        handle,
+                        CUBLAS_OP_N,
+                        CUBLAS_OP_N,
+                        m,
+                        n,
+                        k,
+                        alpha,
+                        input,
+                        CUDA_R_16BF,
+                        m,
+                        input,
+                        CUDA_R_16BF,
+                        k,
+                        beta,
+                        output.as_raw() as _,
+                        CUDA_R_16BF,
+                        m,
+                        compute,
+                        algorithm,
+                    )
+                }
+            })??)
+        };
+        let shapes: [fn(usize) -> [usize; 3]; 3] =
+            [|len| [1024, 8 * len, 1024], |len| [32 * len, 16, 512], |len| [128, 64, 40 * len]];
+        let mut clusters = std::collections::HashSet::new();
+        for shape in shapes {
+            let mut exec = ctx.create_graph()?.instantiate()?;
+            for size in (1..=100).map(shape) {
+                let product = output.slice(..size[0] * size[1]);
+                multiply(size)?;
+                let direct = stream.download(&product)?;
+                stream.zero(&mut product.shared_mut())?;
+                let graph = stream.capture(|| multiply(size))?;
+                let launches =
+                    graph.nodes()?.into_iter().filter_map(|node| graph.kernel_node(node).ok());
+                clusters.extend(launches.map(|launch| launch.config.get_cluster()));
+                match exec.update(&graph) {
+                    Err(error) if error.kind() == cudrive::ErrorKind::UpdateRefused => {
+                        exec = graph.instantiate()?
+                    }
+                    outcome => outcome?,
+                }
+                // SAFETY: the product is right for any values, and the handle is live.
+                unsafe { exec.launch(&stream)? };
+                assert!(stream.download(&product)? == direct, "the replay differs at {size:?}");
+            }
+        }
+        assert!(clusters.len() > 2, "cuBLAS used only {clusters:?}, which tests too little");
+        // SAFETY: its work has finished.
+        Ok(unsafe { blas::destroy_handle(handle) }?)
+    });
+}

@@ -4,6 +4,7 @@
 //! streams, events, a table that they read, and counters that they add to without atomics: any
 //! order gives the same sums, and any overlap loses an update.
 
+mod graphs;
 mod model;
 mod program;
 
@@ -21,18 +22,36 @@ struct Commons<'a> {
     counters: DeviceSlice<u32>,
     sums: [AtomicU32; 4],
     events: [Event; 2],
-    /// The most streams that one capture has.
+    /// The most streams that one capture has. With one, no graph has branches.
     most_members: usize,
+    /// Where each thread's own streams come from, if not from the context.
+    green: Option<GreenContext>,
+}
+
+impl Commons<'_> {
+    fn create_stream(&self) -> Result<Stream> {
+        self.green
+            .as_ref()
+            .map_or_else(|| self.gpu.ctx.create_stream(), GreenContext::create_stream)
+    }
 }
 
 pub fn run(gpu: &Gpu, seed: u64, threads: u64, operations: u64) -> Outcome {
-    run_with(gpu, seed, threads, operations, 3)
+    run_with(gpu, seed, threads, operations, 3, None)
 }
 
-fn run_with(gpu: &Gpu, seed: u64, threads: u64, operations: u64, most_members: usize) -> Outcome {
+fn run_with(
+    gpu: &Gpu,
+    seed: u64,
+    threads: u64,
+    operations: u64,
+    most_members: usize,
+    green: Option<GreenContext>,
+) -> Outcome {
     let (table, counters) = (gpu.a.upload(&TABLE)?, gpu.b.zeros(4)?);
     let events = [gpu.ctx.create_event()?, gpu.ctx.create_event()?];
-    let commons = &Commons { gpu, table, counters, sums: Default::default(), events, most_members };
+    let commons =
+        &Commons { gpu, table, counters, sums: Default::default(), events, most_members, green };
     std::thread::scope(|scope| {
         let start = |thread| {
             scope.spawn(move || {
@@ -78,11 +97,19 @@ fn on_four_threads_that_give_way_inside_driver_calls() {
 /// `compute-sanitizer` can follow the order of these.
 #[test]
 fn with_unbranched_graphs() {
-    anywhere(|gpu| [1, 4].into_iter().try_for_each(|threads| run_with(gpu, 7, threads, 2000, 1)));
+    anywhere(|gpu| {
+        [1, 4].into_iter().try_for_each(|threads| run_with(gpu, 7, threads, 2000, 1, None))
+    });
 }
 
 #[test]
 #[ignore = "takes minutes without a GPU"]
 fn long_run_of_a_million_operations() {
     anywhere(|gpu| run_and_check_nothing_is_left(gpu, 5, 4, 200_000));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn on_four_threads_that_share_a_green_context() {
+    anywhere(|gpu| run_with(gpu, 3, 4, 20_000, 3, gpu.ctx.split(1, 16)?.0.pop()));
 }

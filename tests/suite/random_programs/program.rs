@@ -4,19 +4,22 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use super::graphs::Replayable;
 use super::model::{Part, Step, Words};
 use super::{Commons, TABLE};
 use crate::support::*;
 
 const MOST_BUFFERS: usize = 8;
+/// The length of the buffers that are used through hundreds of views.
+const LARGE: Range<usize> = 400..800;
 
-enum Memory {
+pub enum Memory {
     Device(DeviceSlice<u32>),
     Pinned(PinnedSlice<u32>),
 }
 
-struct Buffer {
-    memory: Memory,
+pub struct Buffer {
+    pub memory: Memory,
     words: Words,
 }
 
@@ -25,31 +28,31 @@ impl Buffer {
         Self { memory, words: Words::new(words.into()) }
     }
 
-    fn view(&self) -> DeviceView<'_, u32> {
+    pub fn view(&self) -> DeviceView<'_, u32> {
         match &self.memory {
             Memory::Device(slice) => slice.as_view(),
             Memory::Pinned(slice) => slice.as_view(),
         }
     }
 
-    fn part(&self, range: Range<usize>) -> (DeviceView<'_, u32>, Part) {
+    pub fn part(&self, range: Range<usize>) -> (DeviceView<'_, u32>, Part) {
         (self.view().slice(range.clone()), Part(self.words.clone(), range))
     }
 }
 
 pub struct Program<'a> {
-    commons: &'a Commons<'a>,
+    pub commons: &'a Commons<'a>,
     seed: u64,
-    random: Rng,
+    pub random: Rng,
     /// Only these are ever captured.
-    own_streams: Vec<Stream>,
-    buffers: Vec<Buffer>,
-    graphs: Vec<(GraphExec, Vec<Step>)>,
+    pub own_streams: Vec<Stream>,
+    pub buffers: Vec<Buffer>,
+    pub graphs: Vec<Replayable>,
 }
 
 impl<'a> Program<'a> {
     pub fn new(commons: &'a Commons<'a>, seed: u64) -> Result<Self> {
-        let own_streams = (0..3).map(|_| commons.gpu.ctx.create_stream()).collect::<Result<_>>()?;
+        let own_streams = (0..3).map(|_| commons.create_stream()).collect::<Result<_>>()?;
         Ok(Self {
             commons,
             seed,
@@ -70,7 +73,7 @@ impl<'a> Program<'a> {
         let (buffer, graph) =
             (self.random.usize(..self.buffers.len().max(1)), self.random.usize(..4));
         let event = &events[self.random.usize(..2)];
-        match self.random.u32(..200) {
+        match self.random.u32(..222) {
             _ if self.buffers.len() < 2 => self.allocate(&stream)?.apply(sums),
             0..6 if self.buffers.len() < MOST_BUFFERS => {
                 let words = self.words();
@@ -81,13 +84,13 @@ impl<'a> Program<'a> {
             0..130 => self.capturable(&stream)?.into_iter().for_each(|step| step.apply(sums)),
             130..140 => stream.record(event)?,
             140..150 => stream.wait(event)?,
-            150..168 if graph < self.graphs.len() => {
-                replay(&mut self.graphs[graph].0, &stream)?;
-                self.graphs[graph].1.iter().for_each(|step| step.apply(sums));
-            }
+            150..168 if graph < self.graphs.len() => self.graphs[graph].replay(&stream, sums)?,
             168..172 if graph < self.graphs.len() => drop(self.graphs.swap_remove(graph)),
-            150..172 => self.capture()?,
-            172..176 => self.own_streams[graph % 3] = gpu.ctx.create_stream()?,
+            150..172 if self.random.bool() => self.capture()?,
+            150..172 => self.build()?,
+            200..221 => self.update(graph)?,
+            221 => self.use_many_views(buffer)?,
+            172..176 => self.own_streams[graph % 3] = self.commons.create_stream()?,
             176..186 => gpu.run(&stream, "spin", (self.random.u32(..150),))?,
             186..192 => self.check(buffer)?,
             192 => stream.synchronize()?,
@@ -114,17 +117,18 @@ impl<'a> Program<'a> {
         Ok(())
     }
 
-    fn any_stream(&mut self) -> Stream {
+    pub fn any_stream(&mut self) -> Stream {
         let gpu = self.commons.gpu;
         self.own_streams.iter().chain([&gpu.a, &gpu.b]).nth(self.random.usize(..5)).unwrap().clone()
     }
 
     fn words(&mut self) -> Vec<u32> {
-        (0..self.random.usize(1..=TABLE.len())).map(|_| self.random.u32(..)).collect()
+        let lengths = if self.random.u8(..5) == 0 { LARGE } else { 1..TABLE.len() + 1 };
+        (0..self.random.usize(lengths)).map(|_| self.random.u32(..)).collect()
     }
 
     /// `len` of `available` elements.
-    fn range(&mut self, len: usize, available: usize) -> Range<usize> {
+    pub fn range(&mut self, len: usize, available: usize) -> Range<usize> {
         let start = self.random.usize(..=available - len);
         start..start + len
     }
@@ -139,7 +143,7 @@ impl<'a> Program<'a> {
     }
 
     /// Issues an operation that may be part of a graph, and gives what it does.
-    fn capturable(&mut self, stream: &Stream) -> Result<Option<Step>> {
+    pub fn capturable(&mut self, stream: &Stream) -> Result<Option<Step>> {
         let (Commons { gpu, table, counters, .. }, count) = (self.commons, self.buffers.len());
         let (choice, k, first) =
             (self.random.u32(..20), self.random.u32(..), self.random.usize(..count));
@@ -149,9 +153,10 @@ impl<'a> Program<'a> {
             .random
             .usize(1..=first_len.min(second_len))
             .max(usize::from(self.random.bool()) * first_len.min(second_len));
-        let ranges =
-            [first_len, second_len, TABLE.len()].map(|available| self.range(len, available));
-        let [out_range, input_range, table_range] = ranges;
+        // Only fills and copies take a large buffer whole, since the emulator is slow at kernels.
+        let len = if choice < 9 { len } else { len.min(TABLE.len()) };
+        let [out_range, input_range] = [first_len, second_len].map(|all| self.range(len, all));
+        let table_range = self.range(len.min(TABLE.len()), TABLE.len());
         let counted = self.range(len.min(counters.len()), counters.len());
         let ((out_view, out), (input_view, input)) =
             (self.buffers[first].part(out_range), self.buffers[second].part(input_range));
@@ -199,26 +204,25 @@ impl<'a> Program<'a> {
         }))
     }
 
-    fn capture(&mut self) -> Result<()> {
-        self.random.shuffle(&mut self.own_streams);
-        let members = self.own_streams[..self.random.usize(1..=self.commons.most_members)].to_vec();
-        let (graph, steps) = members[0].capture_with(&CaptureOptions::new(), || {
-            members[1..].iter().try_for_each(|member| member.wait_for_stream(&members[0]))?;
-            let mut steps = Vec::new();
-            for _ in 0..self.random.usize(..8) {
-                let [stream, other] =
-                    [(); 2].map(|()| &members[self.random.usize(..members.len())]);
-                if self.random.u8(..6) == 0 {
-                    stream.wait_for_stream(other)?;
-                }
-                steps.extend(self.capturable(stream)?);
-            }
-            Result::<_>::Ok(steps)
-        })?;
-        let mut exec = graph.instantiate()?;
-        replay(&mut exec, &self.any_stream())?;
-        steps.iter().for_each(|step| step.apply(&self.commons.sums));
-        self.graphs.push((exec, steps));
+    /// Reads and writes hundreds of small parts of one buffer, on any streams.
+    fn use_many_views(&mut self, index: usize) -> Result<()> {
+        let len = self.buffers[index].view().len();
+        for _ in 0..if LARGE.contains(&len) { self.random.usize(100..300) } else { 0 } {
+            let (stream, width) = (self.any_stream(), self.random.usize(1..4));
+            let [to, from] = [(); 2].map(|()| self.range(width, len));
+            let overlap = to.start < from.end && from.start < to.end;
+            let [(to_view, to), (from_view, from)] =
+                [to, from].map(|range| self.buffers[index].part(range));
+            let step = if overlap || self.random.bool() {
+                let value = self.random.u32(..);
+                stream.fill(&mut to_view.shared_mut(), value)?;
+                Step::Write(to, vec![value; width])
+            } else {
+                stream.copy(&from_view, &mut to_view.shared_mut())?;
+                Step::Copy { to, from }
+            };
+            step.apply(&self.commons.sums);
+        }
         Ok(())
     }
 
