@@ -102,16 +102,8 @@ pub use crate::texture::{AddressMode, Array, Surface, Texel, Texture, TextureOpt
 #[doc = include_str!("../tests/misuse.md")]
 mod misuse_does_not_compile {}
 
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/guide.md")]
-#[doc = include_str!("../docs/memory.md")]
-#[cfg_attr(feature = "nvrtc", doc = include_str!("../docs/kernels.md"))]
-#[doc = include_str!("../docs/interop.md")]
-#[doc = include_str!("../docs/graphs.md")]
-#[doc = include_str!("../docs/safety.md")]
-#[doc = include_str!("../docs/emulator.md")]
-mod the_manuals_code_runs {}
+#[cfg(any(doc, doctest))]
+pub mod manual;
 
 mod sealed {
     /// With the element type, or a user could implement a view of their own type for any buffer.
