@@ -1,12 +1,30 @@
-//! The manual.
+//! The manual, with one page for each topic. Start with the [guide].
+//!
+//! This module exists only in the documentation, so code cannot import it.
+
+/// Declares a page of `docs/`, in the form that `build.rs` gives it.
+macro_rules! page {
+    ($name:ident, $summary:literal) => {
+        #[doc = concat!($summary, "\n\n")]
+        #[doc = include_str!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".md"))]
+        pub mod $name {}
+    };
+}
+
+page!(guide, "Contexts, buffers, streams, launches, timing, errors and environment variables.");
+page!(memory, "Pools; pinned, managed and virtual memory; textures; several GPUs and processes.");
+page!(kernels, "Parameters, typed launches and launch attributes.");
+// The page's example compiles only with the feature.
+#[cfg(any(feature = "nvrtc", not(doctest)))]
+page!(compiling, "Compiling CUDA C++ with nvcc, or at run time with NVRTC.");
+page!(images, "Reading and checking PTX, cubins and fatbins, and the `cudrive` command.");
+page!(graphs, "Capture, building, updates, loops on the device and `parallelize`.");
+page!(interop, "cuBLAS, NCCL, PyTorch, raw handles and coming from cudarc.");
+page!(safety, "What cudrive guarantees, what `unsafe` asks of you, and which calls block.");
+page!(emulator, "Testing your crate with no GPU.");
+page!(performance, "Measured figures and their method.");
+page!(coverage, "Which driver functions are wrapped.");
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/guide.md")]
-#[doc = include_str!("../docs/memory.md")]
-#[cfg_attr(feature = "nvrtc", doc = include_str!("../docs/kernels.md"))]
-#[doc = include_str!("../docs/interop.md")]
-#[doc = include_str!("../docs/graphs.md")]
-#[doc = include_str!("../docs/safety.md")]
-#[doc = include_str!("../docs/emulator.md")]
-mod the_manuals_code_runs {}
+mod readme {}
