@@ -155,7 +155,7 @@ impl Error {
 
     /// Puts what was being done in front of the message.
     #[cold]
-    pub(crate) fn doing(self, what: impl fmt::Display) -> Self {
+    pub(crate) fn prefix(self, what: impl fmt::Display) -> Self {
         self.edit(|details| {
             let separator = if details.message.is_empty() { "" } else { ": " };
             details.message = format!("{what}{separator}{}", details.message);

@@ -10,8 +10,8 @@ use crate::context::Owned;
 use crate::driver::{Raw, call, is_ready, lock, out, process};
 use crate::error::{error, not_owned};
 use crate::order::{
-    Capturable, Kept, Mark, Needs, OwnedEvent, Recording, Seen, Turn, Work, confirm_reached,
-    create_event,
+    Capturable, CaptureSession, Needs, OwnedEvent, Retained, SyncPoint, Turn, VectorClock, Work,
+    confirm_reached, create_event,
 };
 use crate::sys::{CUevent, CUevent_flags, CUevent_record_flags, CUresult, Driver, Function};
 use crate::{Context, Error, ErrorKind, Result, Stream};
@@ -52,10 +52,10 @@ struct Shared {
 #[derive(Default)]
 struct State {
     /// Where it was last recorded, and what that stream had waited for by then.
-    mark: Option<Mark>,
-    seen: Seen,
+    mark: Option<SyncPoint>,
+    seen: VectorClock,
     /// The capture that it was last recorded in.
-    recording: Option<Weak<Recording>>,
+    recording: Option<Weak<CaptureSession>>,
     records: u64,
     host_waits: usize,
 }
@@ -81,7 +81,7 @@ impl Context {
         } else if flags.contains(EventFlags::INTERPROCESS) {
             raw_flags |= CUevent_flags::CU_EVENT_INTERPROCESS.0;
         }
-        let raw = create_event(self.core(), raw_flags)?;
+        let raw = create_event(self.raw_context(), raw_flags)?;
         Ok(Event::new(self, raw, flags))
     }
 }
@@ -101,7 +101,8 @@ impl Event {
     /// use them are gone.
     pub unsafe fn borrow_raw(context: &Context, raw: CUevent, flags: EventFlags) -> Self {
         // SAFETY: as the caller promises.
-        let event = Self::new(context, unsafe { Owned::borrowed(context.core(), Raw(raw)) }, flags);
+        let event =
+            Self::new(context, unsafe { Owned::borrowed(context.raw_context(), Raw(raw)) }, flags);
         event.as_raw();
         event
     }
@@ -160,7 +161,7 @@ impl Event {
         }
         self.synchronize()?;
         start.synchronize()?;
-        let cu = self.context.core().enter_relaxed()?;
+        let cu = self.context.raw_context().enter()?;
         let (start, end) = (start.shared.raw.raw(), self.shared.raw.raw());
         // SAFETY: both events are live, and the pointer is to a live float.
         let ms: f32 = out(|ms| unsafe { call!(cu, cuEventElapsedTime(ms, start, end)) }).map_err(
@@ -181,7 +182,7 @@ impl Event {
     }
 
     /// What a graph that uses it must own.
-    pub(crate) fn share(&self) -> Kept {
+    pub(crate) fn share(&self) -> Retained {
         self.shared.clone()
     }
 
@@ -215,7 +216,7 @@ impl Event {
         verb: &str,
         ask: impl FnOnce(&Driver, CUevent) -> Result<bool>,
     ) -> Result<bool> {
-        let cu = self.context.core().enter_relaxed()?;
+        let cu = self.context.raw_context().enter()?;
         let mut state = self.lock_if_not_captured(verb)?;
         let records = state.records;
         state.host_waits += 1;
@@ -230,14 +231,14 @@ impl Event {
         {
             // SAFETY: the event is live, and the lock keeps it from being recorded anew.
             unsafe { confirm_reached(&cu, self.shared.raw.raw()) }?;
-            mark.timeline.note_finished(mark.epoch);
+            mark.clock.note_finished(mark.epoch);
         }
         drop(state);
-        self.context.core().release_finished();
+        self.context.raw_context().collect_deferred();
         reached
     }
 
-    fn trusted_mark<'a>(&self, state: &'a State) -> Option<&'a Mark> {
+    fn trusted_mark<'a>(&self, state: &'a State) -> Option<&'a SyncPoint> {
         state.mark.as_ref().filter(|_| !self.is_exposed())
     }
 
@@ -271,7 +272,7 @@ impl Event {
         }
         if let Some(mark) = self.trusted_mark(&state) {
             turn.with_clock(|_, clock| {
-                clock.seen.learn(Arc::downgrade(&mark.timeline), mark.epoch);
+                clock.seen.learn(Arc::downgrade(&mark.clock), mark.epoch);
                 clock.seen.learn_all(&state.seen);
             });
         }
@@ -360,9 +361,8 @@ impl Stream {
     /// [`record_external`](Self::record_external).
     #[doc(alias = "cuEventRecord")]
     pub fn record(&self, event: &Event) -> Result<()> {
-        event.context.core().check_same(self.context().core(), "the event")?;
-        let mut turn =
-            self.timeline().turn(Work("record an event", Capturable::ByThisCrate), [])?;
+        event.context.raw_context().check_same(self.raw_context(), "the event")?;
+        let mut turn = self.clock().turn(Work("record an event", Capturable::ByThisCrate), [])?;
         turn.keep_if_captured(|| event.share());
         let mut state = lock(&event.shared.state);
         if turn.recording().is_some() && state.host_waits > 0 {
@@ -371,9 +371,9 @@ impl Stream {
         // After a failure, nothing is known about it.
         state.mark = None;
         state.records += 1;
-        let mark = turn.with_clock(|timeline, clock| {
+        let mark = turn.with_clock(|stream, clock| {
             state.seen.copy_from(&clock.seen);
-            Mark { timeline: timeline.clone(), epoch: clock.advance() }
+            SyncPoint { clock: stream.clone(), epoch: clock.advance() }
         });
         // SAFETY: both handles are live and of one context.
         unsafe { call!(turn, cuEventRecord(event.shared.raw.raw(), turn.stream())) }?;
@@ -406,8 +406,8 @@ impl Stream {
     /// ```
     #[doc(alias = "cuEventRecordWithFlags", alias = "CU_EVENT_RECORD_EXTERNAL")]
     pub fn record_external(&self, event: &Event) -> Result<()> {
-        event.context.core().check_same(self.context().core(), "the event")?;
-        let turn = self.timeline().turn(Work("record an event", Capturable::ByThisCrate), [])?;
+        event.context.raw_context().check_same(self.raw_context(), "the event")?;
+        let turn = self.clock().turn(Work("record an event", Capturable::ByThisCrate), [])?;
         let Some(recording) = turn.recording() else {
             drop(turn);
             return self.record(event);
@@ -432,14 +432,14 @@ impl Stream {
         process::check_usable()?;
         let recording = lock(&event.shared.state).recording.as_ref().and_then(Weak::upgrade);
         if let Some(recording) = recording.filter(|recording| recording.is_open_to(self)) {
-            event.context.core().check_same(self.context().core(), "the capture")?;
+            event.context.raw_context().check_same(self.raw_context(), "the capture")?;
             return recording.enlist(self, |turn| {
                 event.hold_back(turn)?;
                 // Other code may have recorded the event again, outside the capture.
                 match recording.origin() {
                     Some(origin) if !event.is_exposed() || turn.is_captured_with(origin)? => Ok(()),
                     _ => {
-                        turn.timeline().expose();
+                        turn.clock().expose();
                         Err(error!(
                             RefusedInCapture,
                             "the stream cannot join the capture, since other code has recorded the \
@@ -450,7 +450,7 @@ impl Stream {
             });
         }
         event.hold_back(
-            &mut self.timeline().turn(Work("wait on an event", Capturable::ByThisCrate), [])?,
+            &mut self.clock().turn(Work("wait on an event", Capturable::ByThisCrate), [])?,
         )
     }
 

@@ -4,10 +4,10 @@ use std::mem::take;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use crate::driver::release::{insist, release, report};
+use crate::driver::release::{report, retry_once, run_or_defer};
 use crate::driver::{self, Raw, Relaxed, call, lock, out};
 use crate::error::error;
-use crate::memory::{Grants, Pool};
+use crate::memory::{PeerSet, Pool};
 use crate::order::Retired;
 use crate::sys::{
     CUcontext, CUctx_st, CUevent_flags, CUevent_st, CUmemPoolHandle_st, CUmemoryPool, CUstream,
@@ -19,17 +19,17 @@ use crate::{Device, Result};
 ///
 /// The crate's objects that wait in `retired` hold this, not a [`Context`](crate::Context). So the
 /// last `Context` can go while they wait, and it drains them. A user's kept value may hold one.
-pub(crate) struct ContextCore {
+pub(crate) struct RawContext {
     pub driver: &'static Driver,
     pub device: Device,
     pub retired: Retired,
     /// Never used twice, unlike the driver's handles.
     pub id: u64,
     /// The contexts that have peer access to this one.
-    pub peers: Grants,
+    pub peers: PeerSet,
     raw: Raw<CUctx_st>,
-    tenure: Mutex<Tenure>,
-    idle: Idle,
+    ownership: Mutex<Ownership>,
+    idle: FreeStream,
     /// The context's own pool, which is here since every block holds this.
     pool: Mutex<Raw<CUmemPoolHandle_st>>,
     activity: Mutex<Activity>,
@@ -38,7 +38,7 @@ pub(crate) struct ContextCore {
 
 /// What ends the crate's hold on a context.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Tenure {
+pub(crate) enum Ownership {
     /// Releasing one retain of the device's primary context.
     Primary,
     /// Destroying it.
@@ -49,7 +49,7 @@ pub(crate) enum Tenure {
 /// A stream that never has to wait, for freeing pool blocks that nothing uses any more, and an event
 /// for it. Either is null if it could not be made.
 #[derive(Default)]
-struct Idle {
+struct FreeStream {
     stream: Raw<CUstream_st>,
     event: Raw<CUevent_st>,
 }
@@ -61,7 +61,7 @@ struct Activity {
     waits: usize,
 }
 
-impl ContextCore {
+impl RawContext {
     pub fn retain_primary(device: Device) -> Result<Self> {
         let driver = driver::get()?;
         let _relaxed = Relaxed::new(driver)?;
@@ -69,28 +69,28 @@ impl ContextCore {
         let raw =
             out(|raw| unsafe { call!(driver, cuDevicePrimaryCtxRetain(raw, device.as_raw())) })?;
         // SAFETY: it was just retained.
-        unsafe { Self::new(device, raw, Tenure::Primary) }
+        unsafe { Self::new(device, raw, Ownership::Primary) }
     }
 
     /// # Safety
-    /// `raw` is a context on `device`, and lasts until `tenure` is ended, which this also does on failure.
-    pub unsafe fn new(device: Device, raw: CUcontext, tenure: Tenure) -> Result<Self> {
+    /// `raw` is a context on `device`, and lasts until `ownership` is ended, which this also does on failure.
+    pub unsafe fn new(device: Device, raw: CUcontext, ownership: Ownership) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let driver = crate::sys::driver().expect("there is a device");
         let mut core = Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            peers: Grants::default(),
-            tenure: Mutex::new(tenure),
+            peers: PeerSet::default(),
+            ownership: Mutex::new(ownership),
             driver,
             device,
             retired: Retired::default(),
             raw: Raw(raw),
-            idle: Idle::default(),
+            idle: FreeStream::default(),
             pool: Mutex::default(),
             activity: Mutex::default(),
             waits_ended: Condvar::new(),
         };
-        let (cu, idle) = (core.enter_relaxed()?, &mut core.idle);
+        let (cu, idle) = (core.enter()?, &mut core.idle);
         // SAFETY: both pointers are to live handles, which `Drop` destroys.
         unsafe {
             call!(
@@ -108,15 +108,15 @@ impl ContextCore {
     }
 
     pub fn is_primary(&self) -> bool {
-        *lock(&self.tenure) == Tenure::Primary
+        *lock(&self.ownership) == Ownership::Primary
     }
 
     /// Tells whether it was `from`.
-    pub fn change_tenure(&self, from: Tenure, to: Tenure) -> bool {
-        let mut tenure = lock(&self.tenure);
-        let matches = *tenure == from;
+    pub fn change_ownership(&self, from: Ownership, to: Ownership) -> bool {
+        let mut ownership = lock(&self.ownership);
+        let matches = *ownership == from;
         if matches {
-            *tenure = to;
+            *ownership = to;
         }
         matches
     }
@@ -127,7 +127,7 @@ impl ContextCore {
         *lock(&self.pool) = Raw(pool);
     }
 
-    pub fn idle_stream(&self) -> CUstream {
+    pub fn free_stream(&self) -> CUstream {
         self.idle.stream.0
     }
 
@@ -136,7 +136,7 @@ impl ContextCore {
     ///
     /// # Safety
     /// `stream` is a live stream of this context, which is current.
-    pub unsafe fn introduce(&self, stream: CUstream) -> Result<()> {
+    pub unsafe fn sync_for_sanitizer(&self, stream: CUstream) -> Result<()> {
         // SAFETY: the handles are live. Another thread's record of the event serves as well.
         unsafe {
             call!(self.driver, cuEventRecord(self.idle.event.0, self.idle.stream.0))?;
@@ -173,7 +173,7 @@ impl ContextCore {
 
     /// Runs a call that may wait for the whole context, in that context.
     pub fn while_none_captured(&self, wait: impl FnOnce(&Driver) -> Result<()>) -> Result<()> {
-        let cu = self.enter_relaxed()?;
+        let cu = self.enter()?;
         let mut activity = lock(&self.activity);
         if activity.captures > 0 {
             return Err(error!(
@@ -191,14 +191,14 @@ impl ContextCore {
     }
 }
 
-impl Drop for ContextCore {
+impl Drop for RawContext {
     fn drop(&mut self) {
-        let (driver, device, tenure) = (self.driver, self.device, *lock(&self.tenure));
+        let (driver, device, ownership) = (self.driver, self.device, *lock(&self.ownership));
         let (raw, idle) = (take(&mut self.raw), take(&mut self.idle));
         let pool = take(&mut *lock(&self.pool));
-        release(move || {
-            let _relaxed = insist(|| Relaxed::new(driver))?;
-            let (raw, pool, Idle { stream, event }) = (raw, pool, idle);
+        run_or_defer(move || {
+            let _relaxed = retry_once(|| Relaxed::new(driver))?;
+            let (raw, pool, FreeStream { stream, event }) = (raw, pool, idle);
             // SAFETY: each is null or live, a pool is made after the stream, and nothing else has their handles.
             unsafe {
                 if !pool.0.is_null() {
@@ -213,10 +213,12 @@ impl Drop for ContextCore {
             }
             // SAFETY: this is the crate's to end, and nothing of ours uses the context any more.
             unsafe {
-                match tenure {
-                    Tenure::Primary => call!(driver, cuDevicePrimaryCtxRelease_v2(device.as_raw())),
-                    Tenure::Created => call!(driver, cuCtxDestroy_v2(raw.0)),
-                    Tenure::Borrowed => Ok(()),
+                match ownership {
+                    Ownership::Primary => {
+                        call!(driver, cuDevicePrimaryCtxRelease_v2(device.as_raw()))
+                    }
+                    Ownership::Created => call!(driver, cuCtxDestroy_v2(raw.0)),
+                    Ownership::Borrowed => Ok(()),
                 }
             }
         });

@@ -4,9 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use super::ContextCore;
+use super::RawContext;
 use crate::Result;
-use crate::driver::release::{insist, report};
+use crate::driver::release::{report, retry_once};
 use crate::driver::{Relaxed, call, out, process};
 use crate::sys::{CUcontext, CUstreamCaptureMode, Driver};
 
@@ -19,10 +19,10 @@ pub(crate) struct Current {
     not_send: PhantomData<*const ()>,
 }
 
-impl ContextCore {
+impl RawContext {
     /// For calls that only queue work.
     #[inline]
-    pub fn enter(&self) -> Result<Current> {
+    pub fn enter_to_enqueue(&self) -> Result<Current> {
         process::check_usable()?;
         // Other libraries share the thread, so no remembered answer can be trusted.
         // SAFETY: the pointer is to a live handle.
@@ -36,8 +36,8 @@ impl ContextCore {
     /// For every other call. The driver counts many as unsafe for captures, and would kill one that
     /// this thread has begun, or that any thread has begun in global mode.
     #[inline(always)]
-    pub fn enter_relaxed(&self) -> Result<Current> {
-        let mut current = self.enter()?;
+    pub fn enter(&self) -> Result<Current> {
+        let mut current = self.enter_to_enqueue()?;
         current.relax()?;
         Ok(current)
     }
@@ -54,7 +54,7 @@ impl Current {
         Self { driver, pushed, relaxed_from: None, not_send: PhantomData }
     }
 
-    /// Makes this as if it came from [`ContextCore::enter_relaxed`].
+    /// Makes this as if it came from [`RawContext::enter_relaxed`].
     #[inline]
     pub fn relax(&mut self) -> Result<()> {
         if self.relaxed_from.is_none() {
@@ -67,7 +67,9 @@ impl Current {
 fn pop(driver: &Driver) {
     if !process::is_forked() {
         // SAFETY: this undoes a push on the same thread.
-        report(insist(|| unsafe { call!(driver, cuCtxPopCurrent_v2(&mut CUcontext::default())) }));
+        report(retry_once(|| unsafe {
+            call!(driver, cuCtxPopCurrent_v2(&mut CUcontext::default()))
+        }));
     }
 }
 
@@ -96,11 +98,11 @@ impl Drop for Current {
 #[must_use = "the context is current only while this lives"]
 pub struct ContextGuard<'a> {
     _current: Current,
-    context: &'a ContextCore,
+    context: &'a RawContext,
 }
 
 impl<'a> ContextGuard<'a> {
-    pub(super) fn new(context: &'a ContextCore) -> Result<Self> {
+    pub(super) fn new(context: &'a RawContext) -> Result<Self> {
         process::check_usable()?;
         // Always a push, so that the pop also undoes another library's `cuCtxSetCurrent`.
         context.push().map(|()| Self { _current: Current::new(context.driver, true), context })

@@ -9,12 +9,12 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, Weak};
 
-pub(crate) use self::core::{ContextCore, Tenure};
+pub(crate) use self::core::{Ownership, RawContext};
 pub use self::current::ContextGuard;
 pub(crate) use self::current::Current;
 pub(crate) use self::owned::{Destroy, Owned};
 pub use self::settings::{ContextFlags, Limit};
-use crate::driver::release::{release, run_put_off};
+use crate::driver::release::{run_or_defer, run_put_off};
 use crate::driver::{call, lock, process};
 use crate::memory::{Pool, Staging};
 use crate::stream::StreamRegistry;
@@ -31,7 +31,7 @@ pub struct Context(pub(crate) Arc<Shared>);
 
 /// What all handles to one context share.
 pub(crate) struct Shared {
-    pub core: Arc<ContextCore>,
+    pub core: Arc<RawContext>,
     pub pool: Option<Arc<Pool>>,
     pub staging: Staging,
     pub streams: StreamRegistry,
@@ -46,25 +46,25 @@ impl Context {
     pub fn new(ordinal: usize) -> Result<Self> {
         let device = Device::new(ordinal)?;
         if let Some(context) = Self::find(|core| core.device == device && core.is_primary())? {
-            context.core().release_finished();
+            context.raw_context().collect_deferred();
             return Ok(context);
         }
         run_put_off();
-        ContextCore::retain_primary(device)
+        RawContext::retain_primary(device)
             .and_then(Self::share_state)
-            .map_err(|e| e.doing(format_args!("cannot open GPU {ordinal}")))
+            .map_err(|e| e.prefix(format_args!("cannot open GPU {ordinal}")))
     }
 
-    pub(crate) fn find(is_wanted: impl Fn(&ContextCore) -> bool) -> Result<Option<Self>> {
+    pub(crate) fn find(is_wanted: impl Fn(&RawContext) -> bool) -> Result<Option<Self>> {
         process::check_usable()?;
         // The others are dropped after the lock, since one may have lost its last handle meanwhile.
         let all: Vec<Self> =
             lock(&KNOWN).iter().filter_map(|known| known.0.upgrade()).map(Self).collect();
-        Ok(all.into_iter().find(|context| is_wanted(context.core())))
+        Ok(all.into_iter().find(|context| is_wanted(context.raw_context())))
     }
 
     /// Gives the handle that another thread made meanwhile, if there is one.
-    pub(crate) fn share_state(core: ContextCore) -> Result<Self> {
+    pub(crate) fn share_state(core: RawContext) -> Result<Self> {
         let (raw, core) = (core.raw().addr(), Arc::new(core));
         let pool = Pool::create_if_supported(&core)?.map(Arc::new);
         let (staging, streams) = (Staging::default(), StreamRegistry::default());
@@ -81,7 +81,7 @@ impl Context {
 
     /// The GPU that it runs on.
     pub fn device(&self) -> Device {
-        self.core().device
+        self.raw_context().device
     }
 
     /// Makes it current on this thread, for other libraries' calls, until the guard is dropped.
@@ -89,7 +89,7 @@ impl Context {
     /// Guards form a stack: drop them in the reverse order of their making.
     #[doc(alias = "cuCtxPushCurrent", alias = "bind_to_thread")]
     pub fn enter(&self) -> Result<ContextGuard<'_>> {
-        ContextGuard::new(self.core())
+        ContextGuard::new(self.raw_context())
     }
 
     /// Waits for all of its work, other libraries' too. Refused while a stream is being captured.
@@ -97,7 +97,7 @@ impl Context {
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the context is current.
         self.while_none_captured(|cu| unsafe { call!(cu, cuCtxSynchronize()) })?;
-        self.core().release_finished();
+        self.raw_context().collect_deferred();
         Ok(())
     }
 
@@ -106,13 +106,13 @@ impl Context {
         wait: impl FnOnce(&Driver) -> Result<()>,
     ) -> Result<()> {
         self.0.streams.check_none_captured()?;
-        self.core().while_none_captured(wait)
+        self.raw_context().while_none_captured(wait)
     }
 
     /// How much of the device's memory is free. Memory that the pool keeps counts as used.
     #[doc(alias = "cuMemGetInfo", alias = "mem_get_info")]
     pub fn memory_info(&self) -> Result<MemoryInfo> {
-        let (cu, mut free, mut total) = (self.core().enter_relaxed()?, 0, 0);
+        let (cu, mut free, mut total) = (self.raw_context().enter()?, 0, 0);
         // SAFETY: both pointers are to live integers.
         unsafe { call!(cu, cuMemGetInfo_v2(&mut free, &mut total)) }?;
         Ok(MemoryInfo { free, total })
@@ -121,11 +121,11 @@ impl Context {
     /// The driver's handle, valid while this context lives.
     #[inline]
     pub fn as_raw(&self) -> CUcontext {
-        self.core().raw()
+        self.raw_context().raw()
     }
 
     #[inline]
-    pub(crate) fn core(&self) -> &Arc<ContextCore> {
+    pub(crate) fn raw_context(&self) -> &Arc<RawContext> {
         &self.0.core
     }
 }
@@ -133,7 +133,7 @@ impl Context {
 impl Drop for Shared {
     fn drop(&mut self) {
         let core = self.core.clone();
-        release(move || {
+        run_or_defer(move || {
             core.retired.close();
             run_put_off();
             Ok(())

@@ -5,9 +5,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::ContextCore;
+use super::RawContext;
 use crate::Result;
-use crate::driver::release::{insist, release};
+use crate::driver::release::{retry_once, run_or_defer};
 use crate::driver::{Raw, call, out};
 use crate::sys;
 
@@ -15,12 +15,12 @@ use crate::sys;
 pub(crate) trait Destroy: Send + Sync + 'static {
     /// # Safety
     /// The object is live and never used again, and its context is current.
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()>;
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()>;
 }
 
 /// Destroys a driver object on drop, in its context, wherever that is allowed.
 pub(crate) struct Owned<T: Destroy> {
-    parts: ManuallyDrop<(T, Arc<ContextCore>)>,
+    parts: ManuallyDrop<(T, Arc<RawContext>)>,
     /// Other code will destroy it.
     is_borrowed: AtomicBool,
 }
@@ -28,7 +28,7 @@ pub(crate) struct Owned<T: Destroy> {
 impl<T: Destroy> Owned<T> {
     /// # Safety
     /// `object` is a live object of `context` that nothing else destroys.
-    pub unsafe fn new(context: &Arc<ContextCore>, object: T) -> Self {
+    pub unsafe fn new(context: &Arc<RawContext>, object: T) -> Self {
         Self {
             parts: ManuallyDrop::new((object, context.clone())),
             is_borrowed: AtomicBool::new(false),
@@ -37,14 +37,14 @@ impl<T: Destroy> Owned<T> {
 
     /// # Safety
     /// `object` is an object of `context` that stays live for as long as this does.
-    pub unsafe fn borrowed(context: &Arc<ContextCore>, object: T) -> Self {
+    pub unsafe fn borrowed(context: &Arc<RawContext>, object: T) -> Self {
         Self {
             parts: ManuallyDrop::new((object, context.clone())),
             is_borrowed: AtomicBool::new(true),
         }
     }
 
-    pub fn context(&self) -> &Arc<ContextCore> {
+    pub fn context(&self) -> &Arc<RawContext> {
         &self.parts.1
     }
 
@@ -69,7 +69,7 @@ impl<T: Destroy> Owned<T> {
 
     /// # Safety
     /// This is the last use of `self`.
-    unsafe fn take_if_owned(&mut self) -> Option<(T, Arc<ContextCore>)> {
+    unsafe fn take_if_owned(&mut self) -> Option<(T, Arc<RawContext>)> {
         // SAFETY: as the caller promises.
         let parts = unsafe { ManuallyDrop::take(&mut self.parts) };
         (!*self.is_borrowed.get_mut()).then_some(parts)
@@ -83,7 +83,7 @@ where
     /// # Safety
     /// If `create` succeeds, it has stored a new object of `context`.
     pub unsafe fn create(
-        context: &Arc<ContextCore>,
+        context: &Arc<RawContext>,
         create: impl FnOnce(&mut *mut T) -> Result<()>,
     ) -> Result<Self> {
         // SAFETY: the caller vouches for the object.
@@ -96,8 +96,8 @@ where
     }
 }
 
-fn destroy<T: Destroy>((object, context): (T, Arc<ContextCore>)) -> Result<()> {
-    let _current = insist(|| context.enter_relaxed())?;
+fn destroy<T: Destroy>((object, context): (T, Arc<RawContext>)) -> Result<()> {
+    let _current = retry_once(|| context.enter())?;
     // SAFETY: the parts came out of the object's only owner, and the context is current.
     unsafe { object.destroy(&context) }
 }
@@ -114,7 +114,7 @@ impl<T: Destroy> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: this is its last use.
         if let Some(parts) = unsafe { self.take_if_owned() } {
-            release(move || destroy(parts));
+            run_or_defer(move || destroy(parts));
         }
     }
 }
@@ -122,7 +122,7 @@ impl<T: Destroy> Drop for Owned<T> {
 macro_rules! destroyed_by {
     ($($object:ident => $function:ident,)*) => {$(
         impl Destroy for Raw<sys::$object> {
-            unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+            unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
                 // SAFETY: the handle is live. The owner of an array or a green context has outlasted its
                 // uses, and the header lets the others go while queued work still uses them.
                 unsafe { call!(context.driver, $function(self.0)) }

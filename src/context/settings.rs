@@ -1,7 +1,7 @@
 //! A context's limits, flags and peers, and contexts of one's own.
 
-use super::{Context, ContextCore, Tenure};
-use crate::driver::release::insist;
+use super::{Context, Ownership, RawContext};
+use crate::driver::release::retry_once;
 use crate::driver::{self, Relaxed, call, out};
 use crate::error::error;
 use crate::sys::{CUcontext, CUlimit, CUresult};
@@ -69,15 +69,16 @@ impl Context {
         // SAFETY: the pointers are to live handles. Creating pushes the new context, and the pop undoes that.
         let core = unsafe {
             let raw = out(|raw| call!(driver, cuCtxCreate_v2(raw, flags, device.as_raw())))?;
-            let popped = insist(|| call!(driver, cuCtxPopCurrent_v2(&mut CUcontext::default())));
-            popped.and(ContextCore::new(device, raw, Tenure::Created))
+            let popped =
+                retry_once(|| call!(driver, cuCtxPopCurrent_v2(&mut CUcontext::default())));
+            popped.and(RawContext::new(device, raw, Ownership::Created))
         };
         core.and_then(Self::share_state)
     }
 
     /// Whether it is its device's primary context.
     pub fn is_primary(&self) -> bool {
-        self.core().is_primary()
+        self.raw_context().is_primary()
     }
 
     /// Those of its settings that have a name here.
@@ -93,7 +94,7 @@ impl Context {
         /// Every context reports that it maps host memory, which can't be set.
         const MAP_HOST: u32 = 8;
         let flags = flags.checked()? | self.raw_flags()? & !(ContextFlags::all().bits() | MAP_HOST);
-        let cu = self.core().enter_relaxed()?;
+        let cu = self.raw_context().enter()?;
         // SAFETY: the context is current.
         unsafe {
             match self.is_primary() {
@@ -104,7 +105,7 @@ impl Context {
     }
 
     fn raw_flags(&self) -> Result<u32> {
-        let cu = self.core().enter_relaxed()?;
+        let cu = self.raw_context().enter()?;
         // SAFETY: the pointer is to a live integer.
         out(|flags| unsafe { call!(cu, cuCtxGetFlags(flags)) })
     }
@@ -112,10 +113,10 @@ impl Context {
     /// One of its limits.
     #[doc(alias = "cuCtxGetLimit", alias = "get_limit")]
     pub fn limit(&self, limit: Limit) -> Result<usize> {
-        let cu = self.core().enter_relaxed()?;
+        let cu = self.raw_context().enter()?;
         // SAFETY: the pointer is to a live integer.
         out(|value| unsafe { call!(cu, cuCtxGetLimit(value, limit.0)) })
-            .map_err(|error| error.doing(format_args!("cannot read {limit:?}")))
+            .map_err(|error| error.prefix(format_args!("cannot read {limit:?}")))
     }
 
     /// Changes a limit, which the driver may round. It may wait for the device, and so is refused while a
@@ -124,13 +125,13 @@ impl Context {
     pub fn set_limit(&self, limit: Limit, value: usize) -> Result<()> {
         // SAFETY: the context is current.
         self.while_none_captured(|cu| unsafe { call!(cu, cuCtxSetLimit(limit.0, value)) })
-            .map_err(|error| error.doing(format_args!("cannot set {limit:?} to {value}")))
+            .map_err(|error| error.prefix(format_args!("cannot set {limit:?} to {value}")))
     }
 
     /// Asks for more cache or more shared memory, for kernels that have no [wish](crate::Kernel::set_cache_config).
     #[doc(alias = "cuCtxSetCacheConfig")]
     pub fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
-        let cu = self.core().enter_relaxed()?;
+        let cu = self.raw_context().enter()?;
         // SAFETY: the context is current.
         unsafe { call!(cu, cuCtxSetCacheConfig(config.as_raw())) }
     }
@@ -157,7 +158,7 @@ impl Context {
                 other.ordinal()
             ));
         }
-        let cu = self.core().enter_relaxed()?;
+        let cu = self.raw_context().enter()?;
         // SAFETY: both contexts are live, and this one is current.
         match unsafe { call!(cu, cuCtxEnablePeerAccess(peer.as_raw(), 0)) } {
             Err(error) if !error.has_code(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) => {
@@ -166,7 +167,7 @@ impl Context {
             // That does not cover pools.
             _ => peer.0.pool.iter().try_for_each(|pool| pool.open_to(own))?,
         }
-        peer.core().peers.add(self.core());
+        peer.raw_context().peers.add(self.raw_context());
         Ok(())
     }
 }

@@ -109,7 +109,7 @@ impl Device {
         let (driver, raw) = (driver::get()?, CUdevice_attribute(attribute.as_raw()));
         // SAFETY: the pointer is to a live integer, and the driver rejects an unknown attribute.
         out(|value| unsafe { call!(driver, cuDeviceGetAttribute(value, raw, self.raw)) })
-            .map_err(|error| error.doing(format_args!("cannot read {attribute:?}")))
+            .map_err(|error| error.prefix(format_args!("cannot read {attribute:?}")))
     }
 
     /// Whether its kernels could address `peer`'s memory: see [`Context::enable_peer_access`](crate::Context::enable_peer_access).

@@ -51,7 +51,7 @@ pub(crate) fn failure(code: CUresult, function: Function) -> Error {
     let Ok(driver) = sys::driver() else { return error };
     let needed = Version::from_raw(function.since());
     match (error.kind(), raw_version(driver)) {
-        (ErrorKind::DriverTooOld, Some(found)) if found < needed => error.doing(format_args!(
+        (ErrorKind::DriverTooOld, Some(found)) if found < needed => error.prefix(format_args!(
             "this needs a driver for CUDA {needed}, and the one installed is for {found}: update it"
         )),
         _ => error.with_driver_log(log::reason(driver, code)),
@@ -67,7 +67,8 @@ pub(crate) fn get() -> Result<&'static Driver> {
         require(Version::new(12, 0), "cudrive")?;
         process::watch_for_fork();
         // SAFETY: no pointers are involved, and any thread may repeat the call.
-        unsafe { call!(driver, cuInit(0)) }.map_err(|e| e.doing("cannot start the CUDA driver"))?;
+        unsafe { call!(driver, cuInit(0)) }
+            .map_err(|e| e.prefix("cannot start the CUDA driver"))?;
         READY.store(true, Ordering::Release);
     }
     Ok(driver)

@@ -1,7 +1,7 @@
 //! The capture mode in which the driver polices none of a thread's calls.
 
 use super::call;
-use super::release::{insist, report};
+use super::release::{report, retry_once};
 use crate::Result;
 use crate::sys::{CUstreamCaptureMode, Driver};
 
@@ -23,7 +23,7 @@ impl Relaxed {
     }
 
     pub fn end(driver: &Driver, previous: CUstreamCaptureMode) {
-        report(insist(|| exchange_mode(driver, previous)).map(drop));
+        report(retry_once(|| exchange_mode(driver, previous)).map(drop));
     }
 }
 

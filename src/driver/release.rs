@@ -28,11 +28,11 @@ pub fn set_error_handler(handler: impl Fn(Error) + Send + Sync + 'static) {
 /// Hands an error that has no caller to the user's handler.
 #[inline]
 pub(crate) fn report(result: Result<()>) {
-    result.unwrap_or_else(hand_over);
+    result.unwrap_or_else(call_error_handler);
 }
 
 #[cold]
-fn hand_over(error: Error) {
+fn call_error_handler(error: Error) {
     // At exit the driver may go first, taking everything with it.
     if process::is_forked() || error.has_code(CUresult::CUDA_ERROR_DEINITIALIZED) {
         return;
@@ -45,7 +45,7 @@ fn hand_over(error: Error) {
 
 /// Runs a destructor's work now, later if inside a callback, or never in a forked child.
 #[inline]
-pub(crate) fn release(job: impl FnOnce() -> Result<()> + Send + 'static) {
+pub(crate) fn run_or_defer(job: impl FnOnce() -> Result<()> + Send + 'static) {
     if process::is_forked() {
         std::mem::forget(job);
     } else if process::in_callback() {
@@ -71,7 +71,7 @@ pub(crate) fn run_put_off() {
 
 /// For a clean-up that has no later chance: any call may fail with an earlier one's error.
 #[inline]
-pub(crate) fn insist<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
+pub(crate) fn retry_once<T>(mut step: impl FnMut() -> Result<T>) -> Result<T> {
     step().or_else(|first| {
         report(Err(first));
         step()
@@ -94,7 +94,7 @@ impl<T: Send + 'static> UserValue<T> {
 impl<T: Send + 'static> Drop for UserValue<T> {
     fn drop(&mut self) {
         let value = lock(&self.0).take();
-        release(move || drop_outside_captures(value));
+        run_or_defer(move || drop_outside_captures(value));
     }
 }
 

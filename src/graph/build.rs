@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Graph, Node, Open, params};
-use crate::driver::release::{insist, report};
+use super::{Graph, GraphGuard, Node, params};
+use crate::driver::release::{report, retry_once};
 use crate::driver::{call, lock, process};
 use crate::error::error;
 use crate::launch::with_node_params;
-use crate::order::{Kept, Needs};
+use crate::order::{Needs, Retained};
 use crate::stream::repeatable;
 use crate::sys::{CUDA_HOST_NODE_PARAMS, CUgraph, CUgraphNode, CUlaunchAttribute};
 use crate::{AsView, AsViewMut, Error, Event, Kernel, LaunchArgs, LaunchConfig, Result};
@@ -47,9 +47,9 @@ impl Graph {
                     let set = |one: CUlaunchAttribute| {
                         call!(cu, cuGraphKernelNodeSetAttribute(*node, one.id, &one.value))
                     };
-                    { attributes }
-                        .try_for_each(set)
-                        .inspect_err(|_| report(insist(|| call!(cu, cuGraphDestroyNode(*node)))))
+                    { attributes }.try_for_each(set).inspect_err(|_| {
+                        report(retry_once(|| call!(cu, cuGraphDestroyNode(*node))))
+                    })
                 }
             })
         })
@@ -121,7 +121,7 @@ impl Graph {
     /// Adds a node that records `event`, for streams, other graphs or the host to wait for.
     #[doc(alias = "cuGraphAddEventRecordNode")]
     pub fn add_event_record(&self, after: &[Node], event: &Event) -> Result<Node> {
-        event.context().core().check_same(self.context.core(), "the event")?;
+        event.context().raw_context().check_same(self.context.raw_context(), "the event")?;
         self.add(
             after,
             Some(Needs::of_event(event.node(true))),
@@ -163,8 +163,8 @@ impl Graph {
     /// Adds a node that runs a copy of `child` as it is now. That can have no conditional nodes.
     #[doc(alias = "cuGraphAddChildGraphNode")]
     pub fn add_child(&self, after: &[Node], child: &Self) -> Result<Node> {
-        child.context.core().check_same(self.context.core(), "the child graph")?;
-        drop(child.open_plain("embed")?);
+        child.context.raw_context().check_same(self.context.raw_context(), "the child graph")?;
+        drop(child.lock_without_conditionals("embed")?);
         // A private copy spares holding two graphs' locks, and lets a graph embed itself.
         let child = child.try_clone()?;
         lock(&self.footprint).loose.extend(lock(&child.footprint).all().cloned());
@@ -183,10 +183,10 @@ impl Graph {
         let [from, to] = self.raw_nodes(&[earlier, later])?[..] else {
             return Err(error!(InvalidInput, "a node cannot come after itself"));
         };
-        let open = self.open()?;
+        let guard = self.lock()?;
         // SAFETY: the graph is live and locked, and both nodes are its own.
-        unsafe { call!(open, cuGraphAddDependencies(self.as_raw(), &from, &to, 1)) }
-            .map_err(|error| error.doing("cannot add the edge, which may be there already"))
+        unsafe { call!(guard, cuGraphAddDependencies(self.as_raw(), &from, &to, 1)) }
+            .map_err(|error| error.prefix("cannot add the edge, which may be there already"))
     }
 
     /// `create` gets a live, locked graph and its own nodes. A node with no `needs` is one that
@@ -195,14 +195,14 @@ impl Graph {
         &self,
         after: &[Node],
         needs: Option<Needs>,
-        kept: Option<Kept>,
-        create: impl FnOnce(&Open<'_>, Place<'_>) -> Result<()>,
+        kept: Option<Retained>,
+        create: impl FnOnce(&GraphGuard<'_>, Place<'_>) -> Result<()>,
     ) -> Result<Node> {
-        let (after, mut open) = (self.raw_nodes(after)?, self.open()?);
+        let (after, mut guard) = (self.raw_nodes(after)?, self.lock()?);
         let first = if after.is_empty() { std::ptr::null() } else { after.as_ptr() };
         let node =
-            self.new_node(|node| create(&open, (node, self.as_raw(), first, after.len())))?;
-        kept.into_iter().for_each(|object| open.state.kept.add(object));
+            self.new_node(|node| create(&guard, (node, self.as_raw(), first, after.len())))?;
+        kept.into_iter().for_each(|object| guard.state.kept.add(object));
         lock(&self.footprint).nodes.extend(needs.map(|needs| (node.key(), Arc::new(needs))));
         Ok(node)
     }

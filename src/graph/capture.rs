@@ -4,12 +4,12 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{Graph, GraphId, Health, Node};
+use super::{Graph, GraphId, Node, Status};
 use crate::context::Owned;
-use crate::driver::release::{insist, release, run_put_off};
+use crate::driver::release::{retry_once, run_or_defer, run_put_off};
 use crate::driver::{Raw, call, lock, out, process};
 use crate::error::error;
-use crate::order::{Capturable, Recording, Turn, Work};
+use crate::order::{Capturable, CaptureSession, Turn, Work};
 use crate::sys::{CUgraph, CUstreamCaptureMode, CUstreamCaptureStatus};
 use crate::{Error, ErrorKind, Result, Stream};
 
@@ -66,7 +66,7 @@ pub enum CaptureStatus {
 pub struct Capture<'a> {
     stream: &'a Stream,
     /// None once it has ended.
-    recording: Option<Arc<Recording>>,
+    recording: Option<Arc<CaptureSession>>,
     /// The existing graph that it adds to.
     target: Option<Graph>,
     not_send: PhantomData<*const ()>,
@@ -120,12 +120,12 @@ impl Stream {
         after: &[Node],
         work: impl FnOnce() -> Result<R, E>,
     ) -> Result<(Vec<Node>, R), E> {
-        graph.context.core().check_same(self.context().core(), "the graph")?;
+        graph.context.raw_context().check_same(self.raw_context(), "the graph")?;
         let (after, mode) = (graph.raw_nodes(after)?, options.mode.as_raw());
         let first = if after.is_empty() { std::ptr::null() } else { after.as_ptr() };
-        graph.open()?.state.health = Health::BeingCapturedInto;
+        graph.lock()?.state.status = Status::BeingCapturedInto;
         // SAFETY: the stream, the graph and its nodes are live, and its health keeps other calls off it.
-        let begun = self.begin(graph.part.id, |turn| unsafe {
+        let begun = self.begin(graph.subgraph.id, |turn| unsafe {
             call!(
                 turn,
                 cuStreamBeginCaptureToGraph(
@@ -138,23 +138,23 @@ impl Stream {
                 )
             )
         });
-        let mut capture = begun.inspect_err(|_| lock(&graph.root.state).health = Health::Whole)?;
-        capture.target = Some(graph.handle_to(graph.part));
+        let mut capture = begun.inspect_err(|_| lock(&graph.root.state).status = Status::Whole)?;
+        capture.target = Some(graph.handle_to(graph.subgraph));
         let output = work()?;
         let ends = capture.join_and_find_ends()?;
         capture.finish()?;
-        lock(&graph.root.state).health = Health::Whole;
+        lock(&graph.root.state).status = Status::Whole;
         Ok((ends, output))
     }
 
     /// Whether it is being captured.
     #[doc(alias = "cuStreamIsCapturing")]
     pub fn capture_status(&self) -> Result<CaptureStatus> {
-        let cu = self.context().core().enter()?;
+        let cu = self.raw_context().enter_to_enqueue()?;
         // SAFETY: the stream is live, and the pointer is to a live status.
         Ok(
             match out(|status| unsafe {
-                call!(cu, cuStreamIsCapturing(self.timeline().raw(), status))
+                call!(cu, cuStreamIsCapturing(self.clock().raw(), status))
             })? {
                 CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE => CaptureStatus::Inactive,
                 CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE => CaptureStatus::Active,
@@ -172,7 +172,7 @@ impl Stream {
         match self.captured_ends()? {
             (recording, ends)
                 if ends.len() == 1
-                    && !recording.is_disclaimed(self.timeline().raw(), ends[0].as_raw()) =>
+                    && !recording.is_disclaimed(self.clock().raw(), ends[0].as_raw()) =>
             {
                 Ok(ends[0])
             }
@@ -180,9 +180,9 @@ impl Stream {
         }
     }
 
-    fn captured_ends(&self) -> Result<(Arc<Recording>, Vec<Node>)> {
+    fn captured_ends(&self) -> Result<(Arc<CaptureSession>, Vec<Node>)> {
         let turn =
-            self.timeline().turn(Work("ask for a captured node", Capturable::ByThisCrate), [])?;
+            self.clock().turn(Work("ask for a captured node", Capturable::ByThisCrate), [])?;
         let recording = turn
             .recording()
             .ok_or_else(|| error!(InvalidInput, "the stream is not being captured"))?;
@@ -199,12 +199,12 @@ impl Stream {
         graph: GraphId,
         start: impl FnOnce(&mut Turn<'_>) -> Result<()>,
     ) -> Result<Capture<'_>> {
-        self.context().core().capture_begins();
-        let recording = Recording::start(graph);
+        self.raw_context().capture_begins();
+        let recording = CaptureSession::start(graph);
         if let Err(error) = recording.enlist(self, start) {
             recording.finish();
-            self.context().core().capture_ended();
-            return Err(error.doing("cannot begin a capture"));
+            self.raw_context().capture_ended();
+            return Err(error.prefix("cannot begin a capture"));
         }
         Ok(Capture {
             stream: self,
@@ -235,26 +235,26 @@ impl Capture<'_> {
     }
 
     fn join_and_find_ends(&self) -> Result<Vec<Node>> {
-        let _current = self.stream.context().core().enter()?;
-        self.recording.as_deref().map_or(Ok(()), Recording::join_members)?;
+        let _current = self.stream.raw_context().enter_to_enqueue()?;
+        self.recording.as_deref().map_or(Ok(()), CaptureSession::join_members)?;
         self.stream.captured_ends().map(|(_, ends)| ends)
     }
 }
 
 /// A `target` is left broken, for a caller that has all the work to declare whole.
-fn end(stream: &Stream, recording: &Recording, target: Option<Graph>) -> Result<Graph> {
+fn end(stream: &Stream, recording: &CaptureSession, target: Option<Graph>) -> Result<Graph> {
     let (joined, ended) = end_in_driver(stream, recording);
     let (footprint, kept) = recording.finish();
-    stream.context().core().capture_ended();
+    stream.raw_context().capture_ended();
     run_put_off();
     let graph = match target {
         // SAFETY: the driver has just handed this graph over.
         None => ended
-            .map(|raw| unsafe { Owned::new(stream.context().core(), Raw(raw)) })
+            .map(|raw| unsafe { Owned::new(stream.raw_context(), Raw(raw)) })
             .map(|graph| Graph::new(stream.context(), recording.graph, graph)),
         Some(target) => {
             let mut state = lock(&target.root.state);
-            state.health = Health::Broken;
+            state.status = Status::Broken;
             if ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::CaptureFailed) {
                 // The header does not say whether the driver has destroyed it.
                 state.graph.disown();
@@ -264,10 +264,10 @@ fn end(stream: &Stream, recording: &Recording, target: Option<Graph>) -> Result<
         }
     };
     let graph = joined.and(graph).map_err(|error| match error.kind() {
-        ErrorKind::CaptureFailed => error.doing(
+        ErrorKind::CaptureFailed => error.prefix(
             "the driver gave up on the capture, because a launch in it failed or a raw call broke its rules",
         ),
-        _ => error.doing("cannot end the capture"),
+        _ => error.prefix("cannot end the capture"),
     })?;
     lock(&graph.root.state).kept.add_all(kept);
     let mut own = lock(&graph.footprint);
@@ -278,15 +278,14 @@ fn end(stream: &Stream, recording: &Recording, target: Option<Graph>) -> Result<
 }
 
 /// Tells whether the streams were joined, and how the capture ended.
-fn end_in_driver(stream: &Stream, recording: &Recording) -> (Result<()>, Result<CUgraph>) {
-    let cu = match insist(|| stream.context().core().enter()) {
+fn end_in_driver(stream: &Stream, recording: &CaptureSession) -> (Result<()>, Result<CUgraph>) {
+    let cu = match retry_once(|| stream.raw_context().enter_to_enqueue()) {
         Ok(cu) => cu,
         Err(error) => return (Ok(()), Err(error)),
     };
     let joined = recording.join_members();
     // SAFETY: this thread began the capture, and the pointer is to a live handle.
-    let end =
-        || out(|graph| unsafe { call!(cu, cuStreamEndCapture(stream.timeline().raw(), graph)) });
+    let end = || out(|graph| unsafe { call!(cu, cuStreamEndCapture(stream.clock().raw(), graph)) });
     // Most failures end the capture too. One that did not must not leave the stream stuck.
     let ended = end().or_else(|error| match stream.capture_status() {
         Ok(CaptureStatus::Inactive) => Err(error),
@@ -300,7 +299,7 @@ impl Drop for Capture<'_> {
         if let Some(recording) = self.recording.take() {
             let (stream, target) = (self.stream.clone(), self.target.take());
             // A capture that the driver gave up on was to be discarded anyway.
-            release(move || match end(&stream, &recording, target) {
+            run_or_defer(move || match end(&stream, &recording, target) {
                 Err(error) if error.kind() != ErrorKind::CaptureFailed => Err(error),
                 _ => Ok(()),
             });

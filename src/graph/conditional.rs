@@ -1,6 +1,6 @@
 //! Nodes that branch and loop on the device.
 
-use super::{Graph, GraphId, Node, Part};
+use super::{Graph, GraphId, Node, Subgraph};
 use crate::driver::{call, lock, out};
 use crate::error::error;
 use crate::sys::{
@@ -44,14 +44,17 @@ impl Graph {
     /// graph must use it. It needs a driver for CUDA 12.3.
     #[doc(alias = "cuGraphConditionalHandleCreate")]
     pub fn create_condition(&self, initial: u32) -> Result<Condition> {
-        let (mut open, context, flags) =
-            (self.open()?, self.context.as_raw(), CU_GRAPH_COND_ASSIGN_DEFAULT);
+        let (mut guard, context, flags) =
+            (self.lock()?, self.context.as_raw(), CU_GRAPH_COND_ASSIGN_DEFAULT);
         // SAFETY: the graph is live and locked, and the pointer is to a live integer.
         let raw = out(|raw| unsafe {
-            call!(open, cuGraphConditionalHandleCreate(raw, self.as_raw(), context, initial, flags))
+            call!(
+                guard,
+                cuGraphConditionalHandleCreate(raw, self.as_raw(), context, initial, flags)
+            )
         })?;
-        open.state.conditions.insert(raw);
-        Ok(Condition { raw, graph: self.part.id })
+        guard.state.conditions.insert(raw);
+        Ok(Condition { raw, graph: self.subgraph.id })
     }
 
     /// Adds a node that runs its body if `condition` is not zero.
@@ -91,7 +94,7 @@ impl Graph {
         kind: CUgraphConditionalNodeType,
         size: u32,
     ) -> Result<(Node, Vec<Self>)> {
-        if condition.graph != self.part.id {
+        if condition.graph != self.subgraph.id {
             return Err(error!(InvalidInput, "the condition belongs to another graph"));
         }
         if kind == SWITCH || size > 1 {
@@ -105,7 +108,7 @@ impl Graph {
         params.__bindgen_anon_1.conditional =
             CUDA_CONDITIONAL_NODE_PARAMS { handle, type_: kind, size, ctx, ..Default::default() };
 
-        let mut parts = Vec::new();
+        let mut subgraphs = Vec::new();
         let node = self.add(after, None, None, |cu, (node, graph, after, count)| {
             // SAFETY: the parameters are zero where not set. On success the driver has pointed them
             // to `size` graphs, which live as long as this one.
@@ -116,17 +119,17 @@ impl Graph {
                     size as usize,
                 )
             };
-            parts.extend(
+            subgraphs.extend(
                 bodies
                     .iter()
-                    .map(|raw| Part { id: GraphId::fresh(), raw: raw.expose_provenance() }),
+                    .map(|raw| Subgraph { id: GraphId::fresh(), raw: raw.expose_provenance() }),
             );
             Ok(())
         });
         let node = node.map_err(|error| {
-            error.doing("cannot add the node, which needs a body and a condition of its own")
+            error.prefix("cannot add the node, which needs a body and a condition of its own")
         })?;
-        lock(&self.root.state).bodies.insert(node, parts.clone());
-        Ok((node, parts.into_iter().map(|part| self.handle_to(part)).collect()))
+        lock(&self.root.state).bodies.insert(node, subgraphs.clone());
+        Ok((node, subgraphs.into_iter().map(|subgraph| self.handle_to(subgraph)).collect()))
     }
 }

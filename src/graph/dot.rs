@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::inspect::kind_of;
-use super::{Graph, Node, NodeKind, Open};
+use super::{Graph, GraphGuard, Node, NodeKind};
 use crate::driver::lock;
 use crate::{ErrorKind, Result};
 
@@ -15,28 +15,30 @@ impl Graph {
             "digraph {".to_owned(),
             "node [shape=box, style=rounded, fontname=Helvetica]".to_owned(),
         ];
-        self.draw(&self.open()?, "n", &mut lines)?;
+        self.draw(&self.lock()?, "n", &mut lines)?;
         Ok(lines.join("\n") + "\n}\n")
     }
 
     /// Names its nodes by `prefix` and their position, so that the text does not depend on addresses.
-    fn draw(&self, open: &Open<'_>, prefix: &str, lines: &mut Vec<String>) -> Result<usize> {
-        let nodes = self.read_nodes(open)?;
+    fn draw(&self, guard: &GraphGuard<'_>, prefix: &str, lines: &mut Vec<String>) -> Result<usize> {
+        let nodes = self.read_nodes(guard)?;
         let positions: HashMap<Node, usize> = nodes.iter().copied().zip(0..).collect();
         for (position, &node) in nodes.iter().enumerate() {
             let name = format!("{prefix}{position}");
-            lines.push(format!("{name} [label={}]", quoted(&self.label(open, node)?)));
-            for (index, &part) in open.state.bodies.get(&node).into_iter().flatten().enumerate() {
+            lines.push(format!("{name} [label={}]", quoted(&self.label(guard, node)?)));
+            for (index, &subgraph) in
+                guard.state.bodies.get(&node).into_iter().flatten().enumerate()
+            {
                 let inner = format!("{name}_{index}_");
                 lines.push(format!(
                     "subgraph cluster_{inner} {{\nlabel=\"body {index}\"\nfontname=Helvetica"
                 ));
-                let count = self.handle_to(part).draw(open, &inner, lines)?;
+                let count = self.handle_to(subgraph).draw(guard, &inner, lines)?;
                 lines.push("}".to_owned());
                 lines.extend((count > 0).then(|| format!("{name} -> {inner}0 [style=dashed]")));
             }
         }
-        for edge in self.read_edges(open, &nodes)? {
+        for edge in self.read_edges(guard, &nodes)? {
             lines.push(format!(
                 "{prefix}{} -> {prefix}{}",
                 positions[&edge.earlier], positions[&edge.later]
@@ -46,14 +48,14 @@ impl Graph {
     }
 
     /// The lines of text in a node's box.
-    fn label(&self, open: &Open<'_>, node: Node) -> Result<Vec<String>> {
-        let kind = kind_of(open, node)?;
+    fn label(&self, guard: &GraphGuard<'_>, node: Node) -> Result<Vec<String>> {
+        let kind = kind_of(guard, node)?;
         let bytes = lock(&self.footprint)
             .nodes
             .get(&node.key())
             .and_then(|needs| needs.accesses().next().map(|a| a.bytes()));
         Ok(match (kind, bytes) {
-            (NodeKind::Kernel, _) => match self.read_kernel(open, node) {
+            (NodeKind::Kernel, _) => match self.read_kernel(guard, node) {
                 Ok(kernel) => vec![
                     kernel.name,
                     format!("{} x {}", kernel.config.grid(), kernel.config.block()),

@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex};
 
 use super::ledger::Ledger;
 use super::outline::Outline;
-use super::{Graph, GraphId, Open, Root};
+use super::{Graph, GraphGuard, GraphId, Root};
 use crate::context::Owned;
 use crate::driver::{Raw, call, lock, process};
 use crate::event::ReplayedEvents;
-use crate::memory::Allocation;
-use crate::order::{Capturable, Footprint, Kept, Mark, Needs, Work};
+use crate::memory::Region;
+use crate::order::{Capturable, Footprint, Needs, Retained, SyncPoint, Work};
 use crate::sys::{CUgraphExec, CUgraphExec_st, CUgraphInstantiate_flags};
 use crate::{Context, ErrorKind, Result, Stream};
 
@@ -28,7 +28,7 @@ pub struct GraphExec {
     /// Updates name nodes by their handles in this graph, so it must stay. None if other code instantiated it.
     pub(super) root: Option<Arc<Root>>,
     /// That graph and its conditional bodies.
-    pub(super) parts: HashSet<GraphId>,
+    pub(super) subgraphs: HashSet<GraphId>,
     /// Of the graph that the driver's executable was made from.
     pub(super) outline: Outline,
     /// Where each node of the first graph is in `outline`.
@@ -36,13 +36,13 @@ pub struct GraphExec {
     /// The positions of the nodes that are switched off.
     pub(super) disabled: HashSet<usize>,
     /// What a fill writes while it is switched off, by its position.
-    pub(super) sinks: HashMap<usize, Arc<Allocation>>,
+    pub(super) sinks: HashMap<usize, Arc<Region>>,
     /// Other code has the handle, which therefore can't be replaced.
     pub(super) is_exposed: AtomicBool,
     /// The last launch of a handle that an update has replaced, which the next launch must follow.
-    pub(super) predecessor: Option<Mark>,
+    pub(super) predecessor: Option<SyncPoint>,
     /// The driver runs one executable's launches in order, so this follows them all.
-    pub(super) last_launch: Option<Mark>,
+    pub(super) last_launch: Option<SyncPoint>,
     pub(super) launches: u64,
     pub(super) context: Context,
 }
@@ -51,7 +51,7 @@ pub struct GraphExec {
 #[derive(Default)]
 pub(super) struct Holdings {
     pub nodes: HashMap<usize, Held>,
-    pub loose: Vec<Kept>,
+    pub loose: Vec<Retained>,
     pub ledger: Ledger,
     pub events: ReplayedEvents,
 }
@@ -59,7 +59,7 @@ pub(super) struct Holdings {
 pub(super) struct Held {
     pub needs: Arc<Needs>,
     /// The library of a kernel that an update brought in.
-    pub _code: Option<Kept>,
+    pub _code: Option<Retained>,
     /// The number of launches before it came.
     pub since: u64,
 }
@@ -99,12 +99,12 @@ impl Graph {
     /// replay's stream.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn instantiate(&self) -> Result<GraphExec> {
-        let open = self.open_root("instantiate")?;
-        let mut outline = Outline::of_nodes(self, &open)?;
-        outline.read_edges(&open)?;
-        let mut exec = GraphExec::new(&self.context, self.instantiate_raw(&open, &outline)?);
-        let bodies = open.state.bodies.values().flatten();
-        exec.parts = bodies.map(|part| part.id).chain([self.part.id]).collect();
+        let guard = self.lock_root("instantiate")?;
+        let mut outline = Outline::of_nodes(self, &guard)?;
+        outline.read_edges(&guard)?;
+        let mut exec = GraphExec::new(&self.context, self.instantiate_raw(&guard, &outline)?);
+        let bodies = guard.state.bodies.values().flatten();
+        exec.subgraphs = bodies.map(|subgraph| subgraph.id).chain([self.subgraph.id]).collect();
         exec.holdings = Holdings::of(lock(&self.footprint).clone());
         exec.root = Some(self.root.clone());
         exec.positions = outline.positions();
@@ -112,7 +112,11 @@ impl Graph {
         Ok(exec)
     }
 
-    pub(super) fn instantiate_raw(&self, open: &Open<'_>, outline: &Outline) -> Result<OwnedExec> {
+    pub(super) fn instantiate_raw(
+        &self,
+        guard: &GraphGuard<'_>,
+        outline: &Outline,
+    ) -> Result<OwnedExec> {
         // With this flag, the priority of the replay's stream no longer counts.
         let flags = match outline.has_priorities {
             true => CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0,
@@ -120,12 +124,12 @@ impl Graph {
         };
         // SAFETY: the graph is live and locked, and the call stores a new executable.
         let raw = unsafe {
-            Owned::create(self.context.core(), |raw| {
-                call!(open, cuGraphInstantiateWithFlags(raw, self.as_raw(), flags.into()))
+            Owned::create(self.context.raw_context(), |raw| {
+                call!(guard, cuGraphInstantiateWithFlags(raw, self.as_raw(), flags.into()))
             })
         };
         raw.map_err(|error| match error.kind() {
-            ErrorKind::InvalidInput | ErrorKind::Unsupported => error.doing(
+            ErrorKind::InvalidInput | ErrorKind::Unsupported => error.prefix(
                 "cannot instantiate the graph: look for a cycle, a condition that no node uses, a host or \
                  event node in a conditional body, or another executable of a graph with conditional nodes",
             ),
@@ -141,7 +145,7 @@ impl GraphExec {
             raw: Arc::new(raw),
             holdings: Holdings::default(),
             root: None,
-            parts: HashSet::new(),
+            subgraphs: HashSet::new(),
             outline: Outline::default(),
             positions: HashMap::new(),
             disabled: HashSet::new(),
@@ -162,8 +166,8 @@ impl GraphExec {
     /// Sends it to the device ahead of time, so that the first launch is as quick as the later ones.
     #[doc(alias = "cuGraphUpload")]
     pub fn preload(&mut self, stream: &Stream) -> Result<()> {
-        self.context.core().check_same(stream.context().core(), "the graph")?;
-        let turn = stream.timeline().turn(Work("preload a graph", NOT_CAPTURABLE), [])?;
+        self.context.raw_context().check_same(stream.raw_context(), "the graph")?;
+        let turn = stream.clock().turn(Work("preload a graph", NOT_CAPTURABLE), [])?;
         // SAFETY: both handles are live, and `&mut self` keeps other calls off the executable.
         unsafe { call!(turn, cuGraphUpload(self.raw.raw(), turn.stream())) }
     }
@@ -174,15 +178,15 @@ impl GraphExec {
     /// What each launch in it needs of its arguments must hold for the data that it meets now.
     #[doc(alias = "cuGraphLaunch", alias = "replay")]
     pub unsafe fn launch(&mut self, stream: &Stream) -> Result<()> {
-        self.context.core().check_same(stream.context().core(), "the graph")?;
+        self.context.raw_context().check_same(stream.raw_context(), "the graph")?;
         process::check_usable()?;
-        self.context.core().release_finished();
+        self.context.raw_context().collect_deferred();
         let work = Work("replay a graph", NOT_CAPTURABLE);
         if let Some(predecessor) = &self.predecessor {
-            drop(stream.timeline().turn(work, [])?);
-            stream.timeline().follow(std::slice::from_ref(predecessor))?;
+            drop(stream.clock().turn(work, [])?);
+            stream.clock().follow(std::slice::from_ref(predecessor))?;
         }
-        let turn = stream.timeline().turn(work, self.holdings.ledger.accesses())?;
+        let turn = stream.clock().turn(work, self.holdings.ledger.accesses())?;
         let launched = self.holdings.events.around(&turn, || {
             // SAFETY: both handles are live, `&mut self` keeps other calls off the executable, and what it
             // touches is owned until `last_launch` ends. The caller vouches for the kernels.
@@ -206,21 +210,21 @@ impl GraphExec {
     /// Drops `objects` once the launches queued so far have finished.
     pub(super) fn retire(&self, objects: impl Send + Sync + 'static) {
         if let Some(last_launch) = &self.last_launch {
-            let objects: Kept = match self.outline.has_foreign_host_nodes {
+            let objects: Retained = match self.outline.has_foreign_host_nodes {
                 true => Arc::new(LeakedAfterFault(Arc::new(objects))),
                 false => Arc::new(objects),
             };
-            self.context.core().retire(last_launch.clone(), objects);
+            self.context.raw_context().retire(last_launch.clone(), objects);
         }
     }
 }
 
 /// After a fault the driver goes on calling a running graph's host nodes, and no call waits for that.
-struct LeakedAfterFault(Kept);
+struct LeakedAfterFault(Retained);
 
 impl Drop for LeakedAfterFault {
     fn drop(&mut self) {
-        static LEAKED: Mutex<Vec<Kept>> = Mutex::new(Vec::new());
+        static LEAKED: Mutex<Vec<Retained>> = Mutex::new(Vec::new());
         if process::has_faulted() && !process::is_forked() {
             lock(&LEAKED).push(self.0.clone());
         }

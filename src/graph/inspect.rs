@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::outline::NodeAttributes;
-use super::{Graph, Node, NodeKind, Open};
+use super::{Graph, GraphGuard, Node, NodeKind};
 use crate::driver::{call, lock, out};
 use crate::error::error;
 use crate::library::Signature;
@@ -36,7 +36,7 @@ impl Graph {
     /// Its nodes, less those inside child graphs and conditional bodies.
     #[doc(alias = "cuGraphGetNodes")]
     pub fn nodes(&self) -> Result<Vec<Node>> {
-        self.read_nodes(&self.open()?)
+        self.read_nodes(&self.lock()?)
     }
 
     /// The number of its [`nodes`](Self::nodes).
@@ -47,8 +47,8 @@ impl Graph {
     /// Its edges, each as the earlier node and the later one.
     #[doc(alias = "cuGraphGetEdges")]
     pub fn edges(&self) -> Result<Vec<(Node, Node)>> {
-        let open = self.open()?;
-        let edges = self.read_edges(&open, &self.read_nodes(&open)?)?;
+        let guard = self.lock()?;
+        let edges = self.read_edges(&guard, &self.read_nodes(&guard)?)?;
         Ok(edges.into_iter().map(|edge| (edge.earlier, edge.later)).collect())
     }
 
@@ -56,7 +56,7 @@ impl Graph {
     #[doc(alias = "cuGraphNodeGetType")]
     pub fn node_kind(&self, node: Node) -> Result<NodeKind> {
         self.check_owns(node)?;
-        kind_of(&self.open()?, node)
+        kind_of(&self.lock()?, node)
     }
 
     /// What the kernel node `node` launches. For another library's kernel, it needs a driver for
@@ -64,38 +64,38 @@ impl Graph {
     #[doc(alias = "cuGraphKernelNodeGetParams")]
     pub fn kernel_node(&self, node: Node) -> Result<KernelNode> {
         self.check_owns(node)?;
-        self.read_kernel(&self.open()?, node)
+        self.read_kernel(&self.lock()?, node)
     }
 
-    pub(super) fn read_nodes(&self, open: &Open<'_>) -> Result<Vec<Node>> {
-        Ok(raw_nodes(open, self.as_raw())?.into_iter().map(|raw| self.node(raw)).collect())
+    pub(super) fn read_nodes(&self, guard: &GraphGuard<'_>) -> Result<Vec<Node>> {
+        Ok(raw_nodes(guard, self.as_raw())?.into_iter().map(|raw| self.node(raw)).collect())
     }
 
     /// The edges into `nodes`, which are this graph's. `cuGraphGetEdges` would take time that grows with the
     /// square of the graph.
-    pub(super) fn read_edges(&self, open: &Open<'_>, nodes: &[Node]) -> Result<Vec<Edge>> {
+    pub(super) fn read_edges(&self, guard: &GraphGuard<'_>, nodes: &[Node]) -> Result<Vec<Edge>> {
         let mut edges = Vec::new();
         for &later in nodes {
             let edge = |(from, has_data)| Edge { earlier: self.node(from), later, has_data };
-            edges.extend(dependencies(open, later.as_raw())?.into_iter().map(edge));
+            edges.extend(dependencies(guard, later.as_raw())?.into_iter().map(edge));
         }
         Ok(edges)
     }
 
     /// `node` is this graph's.
-    pub(super) fn read_kernel(&self, open: &Open<'_>, node: Node) -> Result<KernelNode> {
-        match kind_of(open, node)? {
+    pub(super) fn read_kernel(&self, guard: &GraphGuard<'_>, node: Node) -> Result<KernelNode> {
+        match kind_of(guard, node)? {
             NodeKind::Kernel => {}
             other => return Err(error!(InvalidInput, "this is a {other:?} node, not a kernel's")),
         }
-        let launch = launch_of(open, node.as_raw())?;
+        let launch = launch_of(guard, node.as_raw())?;
         let known =
             lock(&self.footprint).nodes.get(&node.key()).and_then(|needs| needs.kernel.clone());
         let known = known.filter(|known| known.function == launch.func.addr());
         let signature = match &known {
             Some(known) => known.signature.clone(),
             // SAFETY: whoever added the node keeps its function live.
-            None => Arc::new(unsafe { Signature::of_function(open, launch.func) }?),
+            None => Arc::new(unsafe { Signature::of_function(guard, launch.func) }?),
         };
         let (name, params) = (signature.name.clone(), signature.params.as_ref().ok());
         let read = |(index, param): (usize, &Param)| {
@@ -112,7 +112,7 @@ impl Graph {
         let grid = (launch.gridDimX, launch.gridDimY, launch.gridDimZ);
         let mut config =
             LaunchConfig::new(grid, (launch.blockDimX, launch.blockDimY, launch.blockDimZ));
-        let attributes = NodeAttributes::read(open, node.as_raw())?;
+        let attributes = NodeAttributes::read(guard, node.as_raw())?;
         config.attributes.cluster = attributes.cluster;
         config.attributes.is_cooperative = attributes.is_cooperative;
         let args = params.map(|params| params.iter().enumerate().map(read).collect());
@@ -121,21 +121,21 @@ impl Graph {
 }
 
 /// `node` belongs to the open graph.
-pub(super) fn kind_of(open: &Open<'_>, node: Node) -> Result<NodeKind> {
-    raw_kind(open, node.as_raw())
+pub(super) fn kind_of(guard: &GraphGuard<'_>, node: Node) -> Result<NodeKind> {
+    raw_kind(guard, node.as_raw())
 }
 
 // Each of the handles below belongs to the open graph, or to a graph inside it.
 
-pub(super) fn raw_kind(open: &Open<'_>, node: CUgraphNode) -> Result<NodeKind> {
+pub(super) fn raw_kind(guard: &GraphGuard<'_>, node: CUgraphNode) -> Result<NodeKind> {
     // SAFETY: the node is live and its graph locked, and the pointer is to a live integer.
-    out(|kind| unsafe { call!(open, cuGraphNodeGetType(node, kind)) }).map(NodeKind::from_raw)
+    out(|kind| unsafe { call!(guard, cuGraphNodeGetType(node, kind)) }).map(NodeKind::from_raw)
 }
 
-pub(super) fn raw_nodes(open: &Open<'_>, graph: CUgraph) -> Result<Vec<CUgraphNode>> {
+pub(super) fn raw_nodes(guard: &GraphGuard<'_>, graph: CUgraph) -> Result<Vec<CUgraphNode>> {
     // SAFETY: the graph is live and locked, and the array is null or has room for `count`.
     let read =
-        |nodes, count: &mut usize| unsafe { call!(open, cuGraphGetNodes(graph, nodes, count)) };
+        |nodes, count: &mut usize| unsafe { call!(guard, cuGraphGetNodes(graph, nodes, count)) };
     let mut count = out(|count| read(null_mut(), count))?;
     let mut nodes = vec![CUgraphNode::default(); count];
     if count > 0 {
@@ -145,13 +145,16 @@ pub(super) fn raw_nodes(open: &Open<'_>, graph: CUgraph) -> Result<Vec<CUgraphNo
 }
 
 /// The nodes that `node` follows, in the driver's order, each with whether its edge has data.
-pub(super) fn dependencies(open: &Open<'_>, node: CUgraphNode) -> Result<Vec<(CUgraphNode, bool)>> {
+pub(super) fn dependencies(
+    guard: &GraphGuard<'_>,
+    node: CUgraphNode,
+) -> Result<Vec<(CUgraphNode, bool)>> {
     // SAFETY: the node is live and its graph locked, and the arrays are null or have room for `count`.
     let read = |from, data, count: &mut usize| unsafe {
         // The older function fails on an edge that has data.
-        match open.has(Function::cuGraphNodeGetDependencies_v2) {
-            true => call!(open, cuGraphNodeGetDependencies_v2(node, from, data, count)),
-            false => call!(open, cuGraphNodeGetDependencies(node, from, count)),
+        match guard.has(Function::cuGraphNodeGetDependencies_v2) {
+            true => call!(guard, cuGraphNodeGetDependencies_v2(node, from, data, count)),
+            false => call!(guard, cuGraphNodeGetDependencies(node, from, count)),
         }
     };
     let mut count = out(|count| read(null_mut(), null_mut(), count))?;
@@ -165,9 +168,9 @@ pub(super) fn dependencies(open: &Open<'_>, node: CUgraphNode) -> Result<Vec<(CU
 }
 
 pub(super) fn launch_of(
-    open: &Open<'_>,
+    guard: &GraphGuard<'_>,
     kernel_node: CUgraphNode,
 ) -> Result<CUDA_KERNEL_NODE_PARAMS> {
     // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
-    out(|launch| unsafe { call!(open, cuGraphKernelNodeGetParams_v2(kernel_node, launch)) })
+    out(|launch| unsafe { call!(guard, cuGraphKernelNodeGetParams_v2(kernel_node, launch)) })
 }

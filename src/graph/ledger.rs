@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::memory::Allocation;
+use crate::memory::Region;
 use crate::order::{Access, Extent, Needs};
 
 /// Counts its entries' users, so that updating one node takes constant time.
@@ -14,7 +14,7 @@ pub(super) struct Ledger {
 }
 
 struct Entry {
-    allocation: Arc<Allocation>,
+    allocation: Arc<Region>,
     /// The span that is written and its users, then the same for reading. The write comes first
     /// since its stamp may cover the read.
     spans: [Option<(Extent, usize)>; 2],

@@ -42,7 +42,7 @@ use crate::{Context, Result};
 #[doc(alias = "CUgraph")]
 pub struct Graph {
     /// This graph, which is the root or the body of one of its conditional nodes.
-    part: Part,
+    subgraph: Subgraph,
     root: Arc<Root>,
     /// Apart from `root`, so that an executable does not keep the buffers that it has replaced.
     /// It is locked after `root.state`.
@@ -51,12 +51,12 @@ pub struct Graph {
 }
 
 #[derive(Clone, Copy)]
-struct Part {
+struct Subgraph {
     id: GraphId,
     raw: usize,
 }
 
-impl Part {
+impl Subgraph {
     fn as_raw(self) -> CUgraph {
         std::ptr::with_exposed_provenance_mut(self.raw)
     }
@@ -74,10 +74,10 @@ struct Root {
 
 struct State {
     graph: Owned<Raw<CUgraph_st>>,
-    health: Health,
+    status: Status,
     kept: KeptSet,
     /// By conditional node.
-    bodies: HashMap<Node, Vec<Part>>,
+    bodies: HashMap<Node, Vec<Subgraph>>,
     /// The handles of its conditions, and its bodies'.
     conditions: HashSet<u64>,
     /// The graph that this is a clone of.
@@ -85,7 +85,7 @@ struct State {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Health {
+enum Status {
     Whole,
     BeingCapturedInto,
     /// A change failed halfway.
@@ -93,12 +93,12 @@ enum Health {
 }
 
 /// The right to call the driver on a graph.
-struct Open<'a> {
+struct GraphGuard<'a> {
     state: MutexGuard<'a, State>,
     cu: Current,
 }
 
-impl Deref for Open<'_> {
+impl Deref for GraphGuard<'_> {
     type Target = Driver;
 
     fn deref(&self) -> &Driver {
@@ -107,15 +107,15 @@ impl Deref for Open<'_> {
 }
 
 impl Root {
-    fn open(&self, context: &Context) -> Result<Open<'_>> {
-        let cu = context.core().enter_relaxed()?;
+    fn lock(&self, context: &Context) -> Result<GraphGuard<'_>> {
+        let cu = context.raw_context().enter()?;
         let state = lock(&self.state);
-        match state.health {
-            Health::Whole => Ok(Open { state, cu }),
-            Health::BeingCapturedInto => {
+        match state.status {
+            Status::Whole => Ok(GraphGuard { state, cu }),
+            Status::BeingCapturedInto => {
                 Err(error!(Busy, "a stream is being captured into the graph"))
             }
-            Health::Broken => Err(error!(
+            Status::Broken => Err(error!(
                 InvalidInput,
                 "an earlier change to the graph failed halfway: make it anew"
             )),
@@ -127,21 +127,22 @@ impl Context {
     /// An empty graph, to add nodes to.
     #[doc(alias = "cuGraphCreate")]
     pub fn create_graph(&self) -> Result<Graph> {
-        let cu = self.core().enter_relaxed()?;
+        let cu = self.raw_context().enter()?;
         // SAFETY: the call stores a new graph.
-        let graph = unsafe { Owned::create(self.core(), |raw| call!(cu, cuGraphCreate(raw, 0))) }?;
+        let graph =
+            unsafe { Owned::create(self.raw_context(), |raw| call!(cu, cuGraphCreate(raw, 0))) }?;
         Ok(Graph::new(self, GraphId::fresh(), graph))
     }
 }
 
 impl Graph {
     fn new(context: &Context, id: GraphId, graph: Owned<Raw<CUgraph_st>>) -> Self {
-        let part = Part { id, raw: graph.raw().expose_provenance() };
+        let subgraph = Subgraph { id, raw: graph.raw().expose_provenance() };
         let (kept, bodies, conditions, footprint) = Default::default();
         let state =
-            State { graph, health: Health::Whole, kept, bodies, conditions, original: None };
+            State { graph, status: Status::Whole, kept, bodies, conditions, original: None };
         Self {
-            part,
+            subgraph,
             root: Arc::new(Root { id, state: Mutex::new(state) }),
             footprint,
             context: context.clone(),
@@ -165,21 +166,24 @@ impl Graph {
     /// has conditional nodes.
     #[doc(alias = "cuGraphClone")]
     pub fn try_clone(&self) -> Result<Self> {
-        let open = self.open_plain("clone")?;
+        let guard = self.lock_without_conditionals("clone")?;
         // SAFETY: the graph is live and locked, and the call stores a new one.
         let graph = unsafe {
-            Owned::create(self.context.core(), |raw| call!(open, cuGraphClone(raw, self.as_raw())))
+            Owned::create(self.context.raw_context(), |raw| {
+                call!(guard, cuGraphClone(raw, self.as_raw()))
+            })
         }?;
         let clone = Self::new(&self.context, GraphId::fresh(), graph);
         let mut footprint = lock(&self.footprint).clone();
         for (node, needs) in std::mem::take(&mut footprint.nodes) {
-            footprint
-                .nodes
-                .insert(clone.find_in_clone(&open, Node::new(self.part.id, node))?.key(), needs);
+            footprint.nodes.insert(
+                clone.find_in_clone(&guard, Node::new(self.subgraph.id, node))?.key(),
+                needs,
+            );
         }
         *lock(&clone.footprint) = footprint;
         let mut state = lock(&clone.root.state);
-        (state.kept, state.original) = (open.state.kept.clone(), Some(self.part.id));
+        (state.kept, state.original) = (guard.state.kept.clone(), Some(self.subgraph.id));
         drop(state);
         Ok(clone)
     }
@@ -188,11 +192,11 @@ impl Graph {
     #[doc(alias = "cuGraphNodeFindInClone")]
     pub fn find_cloned_node(&self, original: &Self, node: Node) -> Result<Node> {
         original.check_owns(node)?;
-        let open = self.open()?;
-        if open.state.original != Some(original.part.id) {
+        let guard = self.lock()?;
+        if guard.state.original != Some(original.subgraph.id) {
             return Err(error!(InvalidInput, "this graph was not cloned from that one"));
         }
-        self.find_in_clone(&open, node)
+        self.find_in_clone(&guard, node)
     }
 
     fn find_in_clone(&self, cu: &Driver, original: Node) -> Result<Node> {
@@ -205,38 +209,38 @@ impl Graph {
     /// The driver's handle, valid while this graph lives. Calls on it must not overlap with any other
     /// use of the graph, nor destroy a node.
     pub fn as_raw(&self) -> CUgraph {
-        self.part.as_raw()
+        self.subgraph.as_raw()
     }
 
-    fn open(&self) -> Result<Open<'_>> {
-        self.root.open(&self.context)
+    fn lock(&self) -> Result<GraphGuard<'_>> {
+        self.root.lock(&self.context)
     }
 
     /// For what only a whole graph can do, and not a conditional node's body.
-    fn open_root(&self, verb: &str) -> Result<Open<'_>> {
-        if self.part.id != self.root.id {
+    fn lock_root(&self, verb: &str) -> Result<GraphGuard<'_>> {
+        if self.subgraph.id != self.root.id {
             return Err(error!(
                 InvalidInput,
                 "cannot {verb} the body of a conditional node: use the outer graph"
             ));
         }
-        self.open()
+        self.lock()
     }
 
     /// For what the driver can't do with conditional nodes.
-    fn open_plain(&self, verb: &str) -> Result<Open<'_>> {
-        let open = self.open_root(verb)?;
-        if !open.state.bodies.is_empty() {
+    fn lock_without_conditionals(&self, verb: &str) -> Result<GraphGuard<'_>> {
+        let guard = self.lock_root(verb)?;
+        if !guard.state.bodies.is_empty() {
             return Err(error!(
                 Unsupported,
                 "the driver cannot {verb} a graph that has conditional nodes"
             ));
         }
-        Ok(open)
+        Ok(guard)
     }
 
     fn check_owns(&self, node: Node) -> Result<()> {
-        node.check_in(|graph| graph == self.part.id)
+        node.check_in(|graph| graph == self.subgraph.id)
     }
 
     /// The handles of `nodes`, which must be this graph's, each once.
@@ -247,7 +251,7 @@ impl Graph {
     }
 
     fn node(&self, raw: CUgraphNode) -> Node {
-        self.part.node(raw)
+        self.subgraph.node(raw)
     }
 
     fn new_node(&self, create: impl FnOnce(&mut CUgraphNode) -> Result<()>) -> Result<Node> {
@@ -255,9 +259,9 @@ impl Graph {
     }
 
     /// Another handle to this graph, or to another part of its root.
-    fn handle_to(&self, part: Part) -> Self {
+    fn handle_to(&self, subgraph: Subgraph) -> Self {
         Self {
-            part,
+            subgraph,
             root: self.root.clone(),
             footprint: self.footprint.clone(),
             context: self.context.clone(),

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::inspect::{dependencies, launch_of, raw_kind, raw_nodes};
-use super::{Graph, NodeKind, Open, Part};
+use super::{Graph, GraphGuard, NodeKind, Subgraph};
 use crate::driver::{call, lock, out};
 use crate::sys::{
     CUDA_MEMSET_NODE_PARAMS, CUfunction, CUfunction_attribute, CUgraphExecUpdateResult as Why,
@@ -25,16 +25,16 @@ pub(super) struct NodeAttributes {
 }
 
 impl NodeAttributes {
-    pub fn read(open: &Open<'_>, node: CUgraphNode) -> Result<Self> {
+    pub fn read(guard: &GraphGuard<'_>, node: CUgraphNode) -> Result<Self> {
         let size = |id| {
             // SAFETY: both kinds of cluster are three integers.
-            let size = unsafe { attribute(open, node, id)?.clusterDim };
+            let size = unsafe { attribute(guard, node, id)?.clusterDim };
             Result::<_>::Ok((size.x > 0).then(|| Dim3::new(size.x, size.y, size.z)))
         };
         let cluster = size(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)?;
         let preferred = cluster.map(|_| size(Id::CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION));
-        let cooperative = attribute(open, node, Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE)?;
-        let domain = attribute(open, node, Id::CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN)?;
+        let cooperative = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE)?;
+        let domain = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN)?;
         Ok(Self {
             cluster,
             preferred_cluster: preferred.transpose()?.flatten(),
@@ -47,10 +47,10 @@ impl NodeAttributes {
 }
 
 /// The cluster that a live function's code fixes.
-pub(super) fn fixed_cluster(open: &Open<'_>, function: CUfunction) -> Result<Option<Dim3>> {
+pub(super) fn fixed_cluster(guard: &GraphGuard<'_>, function: CUfunction) -> Result<Option<Dim3>> {
     let size = |attribute| {
         // SAFETY: the function is live, and the pointer is to a live integer.
-        out(|size| unsafe { call!(open, cuFuncGetAttribute(size, attribute, function)) })
+        out(|size| unsafe { call!(guard, cuFuncGetAttribute(size, attribute, function)) })
             .map(i32::unsigned_abs)
     };
     if function.is_null() {
@@ -67,9 +67,9 @@ pub(super) fn fixed_cluster(open: &Open<'_>, function: CUfunction) -> Result<Opt
 }
 
 /// All zeros if this driver or device has no such attribute.
-fn attribute(open: &Open<'_>, node: CUgraphNode, id: Id) -> Result<CUlaunchAttributeValue> {
+fn attribute(guard: &GraphGuard<'_>, node: CUgraphNode, id: Id) -> Result<CUlaunchAttributeValue> {
     // SAFETY: the node is live and its graph locked, and the pointer is to a live value.
-    out(|value| unsafe { call!(open, cuGraphKernelNodeGetAttribute(node, id, value)) }).or_else(
+    out(|value| unsafe { call!(guard, cuGraphKernelNodeGetAttribute(node, id, value)) }).or_else(
         |error| match error.kind() {
             ErrorKind::InvalidInput | ErrorKind::Unsupported => Ok(Default::default()),
             _ => Err(error),
@@ -108,43 +108,45 @@ impl NodeOutline {
 
 impl Outline {
     /// Reads all but the edges.
-    pub fn of_nodes(graph: &Graph, open: &Open<'_>) -> Result<Self> {
+    pub fn of_nodes(graph: &Graph, guard: &GraphGuard<'_>) -> Result<Self> {
         let mut outline = Self::default();
-        let mut graphs = vec![(graph.part, None)];
-        while let Some((part, parent)) = graphs.pop() {
-            for node in raw_nodes(open, part.as_raw())? {
-                let (kind, position) = (raw_kind(open, node)?, outline.nodes.len());
+        let mut graphs = vec![(graph.subgraph, None)];
+        while let Some((subgraph, parent)) = graphs.pop() {
+            for node in raw_nodes(guard, subgraph.as_raw())? {
+                let (kind, position) = (raw_kind(guard, node)?, outline.nodes.len());
                 let mut attributes = NodeAttributes::default();
                 let mut fill = None;
                 match kind {
                     NodeKind::Kernel => {
-                        attributes = NodeAttributes::read(open, node)?;
+                        attributes = NodeAttributes::read(guard, node)?;
                         // Only a captured node has the cluster of its code as an attribute.
                         if attributes.cluster.is_none() {
-                            attributes.cluster = fixed_cluster(open, launch_of(open, node)?.func)?;
+                            attributes.cluster =
+                                fixed_cluster(guard, launch_of(guard, node)?.func)?;
                         }
-                        let value = attribute(open, node, Id::CU_LAUNCH_ATTRIBUTE_PRIORITY)?;
+                        let value = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_PRIORITY)?;
                         // SAFETY: it is read as its attribute's type.
                         outline.has_priorities |= unsafe { value.priority } != 0;
                     }
                     NodeKind::Fill => {
                         // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
                         fill = Some(out(|to| unsafe {
-                            call!(open, cuGraphMemsetNodeGetParams(node, to))
+                            call!(guard, cuGraphMemsetNodeGetParams(node, to))
                         })?);
                     }
                     NodeKind::Child => {
                         // SAFETY: the node is live and its graph locked. The child lives as long as its node.
                         let child = out(|to| unsafe {
-                            call!(open, cuGraphChildGraphNodeGetGraph(node, to))
+                            call!(guard, cuGraphChildGraphNodeGetGraph(node, to))
                         })?;
                         graphs.push((
-                            Part { raw: child.expose_provenance(), ..part },
+                            Subgraph { raw: child.expose_provenance(), ..subgraph },
                             Some((position, 0)),
                         ));
                     }
                     NodeKind::Conditional => {
-                        let bodies = open.state.bodies.get(&part.node(node)).into_iter().flatten();
+                        let bodies =
+                            guard.state.bodies.get(&subgraph.node(node)).into_iter().flatten();
                         graphs.extend(
                             bodies.zip(0..).map(|(&body, index)| (body, Some((position, index)))),
                         );
@@ -169,14 +171,14 @@ impl Outline {
         Ok(outline)
     }
 
-    pub fn read_edges(&mut self, open: &Open<'_>) -> Result<()> {
+    pub fn read_edges(&mut self, guard: &GraphGuard<'_>) -> Result<()> {
         let positions = self.positions();
         for node in &mut self.nodes {
-            let after = dependencies(open, node.as_raw())?.into_iter();
+            let after = dependencies(guard, node.as_raw())?.into_iter();
             node.after =
                 after.map(|(earlier, has_data)| (positions[&earlier.addr()], has_data)).collect();
             if node.kind == NodeKind::Kernel && node.after.iter().any(|&(_, has_data)| has_data) {
-                node.starts_early = Some(launch_of(open, node.as_raw())?.func.addr());
+                node.starts_early = Some(launch_of(guard, node.as_raw())?.func.addr());
             }
         }
         Ok(())

@@ -16,7 +16,7 @@ pub(super) fn copy<T: Pod>(
     destination: DeviceView<'_, T>,
 ) -> Result<Option<(CUDA_MEMCPY3D, Needs)>> {
     let (source, destination) = check_copy(source, destination)?;
-    check_both_reachable(context.core(), source, destination)?;
+    check_both_reachable(context.raw_context(), source, destination)?;
     let params = CUDA_MEMCPY3D {
         srcMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
         srcDevice: source.address(),
@@ -40,7 +40,7 @@ pub(super) fn fill<T: Pod>(
     if !destination.has_bytes() {
         return Ok(None);
     }
-    destination.allocation.check_reachable(context.core(), "the buffer")?;
+    destination.allocation.check_visible(context.raw_context(), "the buffer")?;
     let word = repeating_word(destination.address(), bytemuck::bytes_of(&value)).ok_or_else(|| {
         error!(InvalidInput, "one node can only fill with a value whose bytes repeat every 1, 2 or 4: launch a kernel, or copy from a filled buffer")
     })?;

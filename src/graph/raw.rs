@@ -18,7 +18,9 @@ impl Graph {
     /// its executables are gone. What is added through this handle is not run after that.
     pub unsafe fn borrow_raw(context: &Context, raw: CUgraph) -> Self {
         // SAFETY: as the caller promises.
-        Self::new(context, GraphId::fresh(), unsafe { Owned::borrowed(context.core(), Raw(raw)) })
+        Self::new(context, GraphId::fresh(), unsafe {
+            Owned::borrowed(context.raw_context(), Raw(raw))
+        })
     }
 
     /// Takes over a graph. cudrive can't see into the nodes that it has: give what they use to
@@ -29,7 +31,7 @@ impl Graph {
     /// handle uses meanwhile. What its nodes use stays alive.
     pub unsafe fn from_raw(context: &Context, raw: CUgraph) -> Self {
         // SAFETY: as the caller promises.
-        Self::new(context, GraphId::fresh(), unsafe { Owned::new(context.core(), Raw(raw)) })
+        Self::new(context, GraphId::fresh(), unsafe { Owned::new(context.raw_context(), Raw(raw)) })
     }
 
     /// Hands over the duty to destroy it, and what it owns. Its executables still need it for updates.
@@ -42,10 +44,10 @@ impl Graph {
     }
 
     fn give_away(&self) -> Result<KeepAlive> {
-        drop(self.open_root("give away")?);
+        drop(self.lock_root("give away")?);
         let footprint = lock(&self.footprint).clone();
         wait_for_conflicts(footprint.all().flat_map(|needs| needs.accesses()))?;
-        if !self.open()?.state.graph.disown() {
+        if !self.lock()?.state.graph.disown() {
             return Err(not_owned("graph"));
         }
         Ok(KeepAlive(Arc::new((footprint, self.root.clone()))))
@@ -74,7 +76,7 @@ impl GraphExec {
     /// [updated](Self::update) from gives each kernel node the cluster that it has, since cudrive can't check that.
     pub unsafe fn from_raw(context: &Context, raw: CUgraphExec) -> Self {
         // SAFETY: as the caller promises.
-        Self::new(context, unsafe { Owned::new(context.core(), Raw(raw)) })
+        Self::new(context, unsafe { Owned::new(context.raw_context(), Raw(raw)) })
     }
 
     /// Hands over the duty to destroy it, and what it owns, as [`Graph::into_raw`] does.

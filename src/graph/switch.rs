@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{GraphExec, Node, NodeKind};
 use crate::driver::call;
 use crate::error::error;
-use crate::memory::Allocation;
+use crate::memory::Region;
 use crate::sys::CUDA_MEMSET_NODE_PARAMS;
 use crate::{AsView, ErrorKind, Result};
 
@@ -21,7 +21,7 @@ impl GraphExec {
     /// [`update`](Self::update) that could have paired its branch with another of the same shape: switch it off before that.
     #[doc(alias = "cuGraphNodeSetEnabled")]
     pub fn set_enabled(&mut self, node: Node, enabled: bool) -> Result<()> {
-        drop(self.open_at(node, &[NodeKind::Kernel, NodeKind::Copy, NodeKind::Fill])?);
+        drop(self.lock_at(node, &[NodeKind::Kernel, NodeKind::Copy, NodeKind::Fill])?);
         let position = self.positions[&node.key()];
         if enabled == self.disabled.contains(&position) {
             self.switch(position, enabled)?;
@@ -45,18 +45,18 @@ impl GraphExec {
             (NodeKind::Fill, Some(fill)) if enabled => self.set_memset(position, &fill),
             (NodeKind::Fill, Some(fill)) => self
                 .divert(position, fill)
-                .map_err(|error| error.doing("cannot switch this fill off")),
+                .map_err(|error| error.prefix("cannot switch this fill off")),
             (NodeKind::Fill, None) => Err(error!(
                 Unsupported,
                 "cannot switch this fill off, since the driver does not tell which of several alike the last \
                  update gave it: switch it off before the update"
             )),
             _ => {
-                let open = self.open_source()?;
+                let guard = self.lock_source()?;
                 // SAFETY: the executable and the node are live.
                 unsafe {
                     call!(
-                        open,
+                        guard,
                         cuGraphNodeSetEnabled(self.raw.raw(), node.as_raw(), enabled.into())
                     )
                 }
@@ -65,7 +65,7 @@ impl GraphExec {
     }
 
     fn divert(&mut self, position: usize, fill: CUDA_MEMSET_NODE_PARAMS) -> Result<()> {
-        let point_at = |sink: Arc<Allocation>| {
+        let point_at = |sink: Arc<Region>| {
             let params =
                 CUDA_MEMSET_NODE_PARAMS { dst: sink.address(), width: 1, height: 1, ..fill };
             self.set_memset(position, &params).map(|()| sink)
@@ -82,22 +82,22 @@ impl GraphExec {
         Ok(())
     }
 
-    fn device_word(&self) -> Result<Arc<Allocation>> {
+    fn device_word(&self) -> Result<Arc<Region>> {
         let stream = self.context.create_stream()?;
         let word = stream.alloc(1)?;
         stream.synchronize().map(|()| allocation_of(&word))
     }
 
     fn set_memset(&self, position: usize, params: &CUDA_MEMSET_NODE_PARAMS) -> Result<()> {
-        let open = self.open_source()?;
+        let guard = self.lock_source()?;
         let (node, context) = (self.outline.nodes[position].as_raw(), self.context.as_raw());
         // SAFETY: the node is live, and the executable owns the memory.
         unsafe {
-            call!(open, cuGraphExecMemsetNodeSetParams(self.raw.raw(), node, params, context))
+            call!(guard, cuGraphExecMemsetNodeSetParams(self.raw.raw(), node, params, context))
         }
     }
 }
 
-fn allocation_of(word: &impl AsView<u32>) -> Arc<Allocation> {
+fn allocation_of(word: &impl AsView<u32>) -> Arc<Region> {
     word.as_view().access(true).allocation.clone()
 }

@@ -8,11 +8,11 @@ use super::build::only_captured;
 use super::exec::{Held, Holdings};
 use super::inspect::kind_of;
 use super::outline::{NodeOutline, Outline, fixed_cluster};
-use super::{Graph, GraphExec, Node, NodeKind, Open, params};
+use super::{Graph, GraphExec, GraphGuard, Node, NodeKind, params};
 use crate::driver::call;
 use crate::error::error;
 use crate::launch::with_node_params;
-use crate::order::{Kept, Needs};
+use crate::order::{Needs, Retained};
 use crate::sys::{
     CUfunction, CUgraphExecUpdateResult as Why, CUgraphExecUpdateResultInfo, CUresult,
 };
@@ -45,16 +45,16 @@ impl GraphExec {
     ) -> Result<()> {
         let (needs, cluster) = with_node_params(self.context(), kernel, config, args, |launch| {
             let (params, needs) = launch.ok_or_else(does_nothing)?;
-            let (open, target) = self.open_at(node, &[NodeKind::Kernel])?;
+            let (guard, target) = self.lock_at(node, &[NodeKind::Kernel])?;
             let cluster = match config.attributes.cluster {
-                None => fixed_cluster(&open, params.func)?,
+                None => fixed_cluster(&guard, params.func)?,
                 asked => asked,
             };
             check_attributes_stay(target, cluster, params.func, config)?;
             // SAFETY: the driver copies the arguments, and the executable will own what they point to.
             unsafe {
                 call!(
-                    open,
+                    guard,
                     cuGraphExecKernelNodeSetParams_v2(self.raw.raw(), target.as_raw(), params)
                 )
             }
@@ -76,17 +76,17 @@ impl GraphExec {
         let (params, needs) =
             params::copy(self.context(), source.as_view(), destination.as_view())?
                 .ok_or_else(does_nothing)?;
-        let ((open, target), context) =
-            (self.open_at(node, &[NodeKind::Copy])?, self.context().as_raw());
+        let ((guard, target), context) =
+            (self.lock_at(node, &[NodeKind::Copy])?, self.context().as_raw());
         // SAFETY: both ranges lie in allocations that the executable will own.
         unsafe {
             call!(
-                open,
+                guard,
                 cuGraphExecMemcpyNodeSetParams(self.raw.raw(), target.as_raw(), &params, context)
             )
         }
-        .map_err(|error| error.doing(COPY_RULES))?;
-        drop(open);
+        .map_err(|error| error.prefix(COPY_RULES))?;
+        drop(guard);
         self.replace(node, needs, None);
         Ok(())
     }
@@ -101,17 +101,17 @@ impl GraphExec {
     ) -> Result<()> {
         let (params, needs) =
             params::fill(self.context(), destination.as_view(), value)?.ok_or_else(does_nothing)?;
-        let ((open, target), context) =
-            (self.open_at(node, &[NodeKind::Fill])?, self.context().as_raw());
+        let ((guard, target), context) =
+            (self.lock_at(node, &[NodeKind::Fill])?, self.context().as_raw());
         // SAFETY: the range lies in an allocation that the executable will own.
         unsafe {
             call!(
-                open,
+                guard,
                 cuGraphExecMemsetNodeSetParams(self.raw.raw(), target.as_raw(), &params, context)
             )
         }
-        .map_err(|error| error.doing(FILL_RULES))?;
-        drop(open);
+        .map_err(|error| error.prefix(FILL_RULES))?;
+        drop(guard);
         self.replace(node, needs, None);
         let position = self.positions[&node.key()];
         self.outline.nodes[position].fill = Some(params);
@@ -130,14 +130,14 @@ impl GraphExec {
     /// [`ErrorKind::UpdateRefused`] has the reason and any [`node`](Error::node). The executable is then as it was.
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
-        graph.context.core().check_same(self.context().core(), "the new graph")?;
-        let open = graph.open_root("update from")?;
-        let mut outline = Outline::of_nodes(graph, &open)?;
+        graph.context.raw_context().check_same(self.context().raw_context(), "the new graph")?;
+        let guard = graph.lock_root("update from")?;
+        let mut outline = Outline::of_nodes(graph, &guard)?;
         let is_known = self.root.is_some();
         let has_attributes = outline.has_attributes() || self.outline.has_attributes();
         let has_fills = outline.nodes.iter().any(|node| node.fill.is_some());
         if is_known && (has_attributes || has_fills) {
-            outline.read_edges(&open)?;
+            outline.read_edges(&guard)?;
         }
         let fills = (is_known && has_fills).then(|| self.outline.fills_after_update(&outline));
         let loses_switch = |fills: &Vec<Option<_>>| {
@@ -151,7 +151,7 @@ impl GraphExec {
                 && !fills.as_ref().is_some_and(loses_switch));
         self.outline.has_foreign_host_nodes |= outline.has_foreign_host_nodes;
         let refusal = match fits {
-            true => self.update_in_place(graph, &open)?,
+            true => self.update_in_place(graph, &guard)?,
             false => Some(Refusal::for_attributes()),
         };
         let replaced = match refusal {
@@ -160,12 +160,12 @@ impl GraphExec {
                 nodes.zip(fills.into_iter().flatten()).for_each(|(node, fill)| node.fill = fill);
                 None
             }
-            Some(refusal) => Some(self.instantiate_anew(graph, &open, outline, refusal)?),
+            Some(refusal) => Some(self.instantiate_anew(graph, &guard, outline, refusal)?),
         };
         // The driver does not say which node it paired with which.
         let mut holdings = Holdings::default();
         holdings.add_graph(graph);
-        drop(open);
+        drop(guard);
         let old = std::mem::replace(&mut self.holdings, holdings);
         self.retire((replaced, old));
         Vec::from_iter(self.disabled.iter().copied())
@@ -173,11 +173,15 @@ impl GraphExec {
             .try_for_each(|at| self.reapply_switch(at))
     }
 
-    fn update_in_place(&mut self, graph: &Graph, open: &Open<'_>) -> Result<Option<Refusal>> {
+    fn update_in_place(
+        &mut self,
+        graph: &Graph,
+        guard: &GraphGuard<'_>,
+    ) -> Result<Option<Refusal>> {
         let mut info = CUgraphExecUpdateResultInfo::default();
         // SAFETY: both are live, the graph is locked, and the executable will own what it uses.
         match unsafe {
-            call!(open, cuGraphExecUpdate_v2(self.raw.raw(), graph.as_raw(), &mut info))
+            call!(guard, cuGraphExecUpdate_v2(self.raw.raw(), graph.as_raw(), &mut info))
         } {
             Ok(()) => Ok(None),
             // By the header, this code means that the update was not performed.
@@ -198,22 +202,22 @@ impl GraphExec {
     fn instantiate_anew(
         &mut self,
         graph: &Graph,
-        open: &Open<'_>,
+        guard: &GraphGuard<'_>,
         mut outline: Outline,
         mut refusal: Refusal,
-    ) -> Result<Kept> {
+    ) -> Result<Retained> {
         if refusal.info.result != Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED {
-            return Err(refusal.explain(graph, open));
+            return Err(refusal.explain(graph, guard));
         }
-        outline.read_edges(open)?;
+        outline.read_edges(guard)?;
         if refusal.info.errorNode.is_null() {
             refusal.info = outline.first_difference(&self.outline);
         }
         let has_conditionals = outline.nodes.iter().any(|node| node.kind == NodeKind::Conditional);
         if *self.is_exposed.get_mut() || has_conditionals || !outline.has_shape_of(&self.outline) {
-            return Err(refusal.explain(graph, open));
+            return Err(refusal.explain(graph, guard));
         }
-        let raw = graph.instantiate_raw(open, &outline)?;
+        let raw = graph.instantiate_raw(guard, &outline)?;
         outline.has_foreign_host_nodes = self.outline.has_foreign_host_nodes;
         self.outline = outline;
         self.predecessor = self.last_launch.clone();
@@ -222,23 +226,23 @@ impl GraphExec {
     }
 
     /// Locks the graph that has the executable's nodes.
-    pub(super) fn open_source(&self) -> Result<Open<'_>> {
-        self.root.as_ref().expect("an executable with nodes has their graph").open(self.context())
+    pub(super) fn lock_source(&self) -> Result<GraphGuard<'_>> {
+        self.root.as_ref().expect("an executable with nodes has their graph").lock(self.context())
     }
 
-    /// As `open_source`, and finds the node that `node` names.
-    pub(super) fn open_at(
+    /// As `lock_source`, and finds the node that `node` names.
+    pub(super) fn lock_at(
         &self,
         node: Node,
         kinds: &[NodeKind],
-    ) -> Result<(Open<'_>, &NodeOutline)> {
-        node.check_in(|graph| self.parts.contains(&graph))?;
-        let open = self.open_source()?;
+    ) -> Result<(GraphGuard<'_>, &NodeOutline)> {
+        node.check_in(|graph| self.subgraphs.contains(&graph))?;
+        let guard = self.lock_source()?;
         let position = self.positions.get(&node.key()).ok_or_else(|| {
             error!(InvalidInput, "the node was added after the graph was instantiated")
         })?;
         match &self.outline.nodes[*position] {
-            target if kinds.contains(&target.kind) => Ok((open, target)),
+            target if kinds.contains(&target.kind) => Ok((guard, target)),
             NodeOutline { kind, .. } => {
                 let wanted: Vec<String> = kinds.iter().map(|kind| format!("{kind:?}")).collect();
                 Err(error!(
@@ -250,7 +254,7 @@ impl GraphExec {
         }
     }
 
-    fn replace(&mut self, node: Node, needs: Needs, code: Option<Kept>) {
+    fn replace(&mut self, node: Node, needs: Needs, code: Option<Retained>) {
         // The old goes first, so that a node that moves along a buffer does not widen its span.
         let old = self.holdings.nodes.remove(&node.key());
         old.iter().for_each(|old| self.holdings.ledger.remove(&old.needs));
@@ -309,7 +313,7 @@ impl Refusal {
     }
 
     #[cold]
-    fn explain(self, graph: &Graph, open: &Open<'_>) -> Error {
+    fn explain(self, graph: &Graph, guard: &GraphGuard<'_>) -> Error {
         let Self { error, info } = self;
         let reason = match info.result {
             Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED => "the nodes or edges differ",
@@ -327,18 +331,18 @@ impl Refusal {
             _ => "the driver does not support the change",
         };
         // A node inside a child or a body is not among these.
-        let nodes = graph.read_nodes(open).unwrap_or_default();
+        let nodes = graph.read_nodes(guard).unwrap_or_default();
         let culprit =
             nodes.into_iter().enumerate().find(|(_, node)| node.as_raw() == info.errorNode);
         let place = culprit.map_or_else(String::new, |(position, node)| {
             let name =
-                graph.read_kernel(open, node).map(|kernel| format!("kernel {:?}", kernel.name));
-            let what = name.or_else(|_| kind_of(open, node).map(|kind| format!("{kind:?}")));
+                graph.read_kernel(guard, node).map(|kernel| format!("kernel {:?}", kernel.name));
+            let what = name.or_else(|_| kind_of(guard, node).map(|kind| format!("{kind:?}")));
             format!(", at node {position} ({})", what.unwrap_or_default())
         });
         let error =
             error.with_kind(ErrorKind::UpdateRefused).with_node(culprit.map(|(_, node)| node));
-        error.doing(format_args!(
+        error.prefix(format_args!(
             "cannot update the executable, because {reason}{place}: instantiate the new graph"
         ))
     }

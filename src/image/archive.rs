@@ -44,7 +44,7 @@ pub(super) fn check(data: &[u8], mut budget: Budget) -> Result<()> {
                 let name_bytes = name.strip_prefix(b"#1/").and_then(decimal).unwrap_or(0);
                 body.part(0, name_bytes, "a member's name")?;
                 check_object(&body.data[name_bytes as usize..], &mut budget).map_err(|error| {
-                    error.doing(format_args!("the static library's member at offset {offset}"))
+                    error.prefix(format_args!("the static library's member at offset {offset}"))
                 })?;
             }
         }

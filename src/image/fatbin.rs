@@ -61,7 +61,7 @@ pub(super) fn read_joined(data: &[u8], budget: &mut Budget) -> Result<Vec<ImageV
         let read = fatbin.and_then(|fatbin| read(fatbin, budget));
         variants.extend(read.map_err(|error| match index {
             0 => error,
-            _ => error.doing(format_args!("joined fatbin {index} (counted from 0)")),
+            _ => error.prefix(format_args!("joined fatbin {index} (counted from 0)")),
         })?);
     }
     Ok(variants)

@@ -78,7 +78,7 @@ impl ImageInfo {
         let path = path.as_ref();
         read_file(path)
             .and_then(Self::parse)
-            .map_err(|e| e.doing(format_args!("cannot read {path:?}")))
+            .map_err(|e| e.prefix(format_args!("cannot read {path:?}")))
     }
 
     /// Also gives the image as the driver wants it. Damage that the driver is sure to survive is left
@@ -126,7 +126,7 @@ impl ImageInfo {
     pub(crate) fn explain_left_out(&self, error: Error) -> Error {
         match self.fatbins_left_out {
             0 => error,
-            count => error.doing(format_args!(
+            count => error.prefix(format_args!(
                 "the image has fatbins joined end to end, and the driver takes only the first and \
                  leaves out {count} more, so pass each fatbin by itself"
             )),

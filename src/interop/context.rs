@@ -1,7 +1,7 @@
 //! Contexts that other code made, or gets.
 
-use crate::context::{ContextCore, Tenure};
-use crate::driver::release::{insist, report};
+use crate::context::{Ownership, RawContext};
+use crate::driver::release::{report, retry_once};
 use crate::driver::{self, Relaxed, call, out};
 use crate::error::{error, not_owned};
 use crate::sys::CUcontext;
@@ -25,7 +25,9 @@ impl Context {
         match primary.filter(|primary| primary.as_raw() == raw) {
             Some(primary) => Ok(primary),
             // SAFETY: as the caller promises.
-            None => Self::share_state(unsafe { ContextCore::new(device, raw, Tenure::Borrowed) }?),
+            None => {
+                Self::share_state(unsafe { RawContext::new(device, raw, Ownership::Borrowed) }?)
+            }
         }
     }
 
@@ -50,8 +52,8 @@ impl Context {
     pub unsafe fn from_raw(raw: CUcontext) -> Result<Self> {
         // SAFETY: the context is live, and from now on lasts as long as the handle.
         let context = unsafe { Self::borrow_raw(raw) }?;
-        let (core, _relaxed) = (context.core(), Relaxed::new(context.core().driver)?);
-        if !core.change_tenure(Tenure::Borrowed, Tenure::Created) {
+        let (core, _relaxed) = (context.raw_context(), Relaxed::new(context.raw_context().driver)?);
+        if !core.change_ownership(Ownership::Borrowed, Ownership::Created) {
             // SAFETY: this is the caller's retain. The handle has one of its own.
             unsafe { call!(core.driver, cuDevicePrimaryCtxRelease_v2(core.device.as_raw())) }?;
         }
@@ -61,14 +63,14 @@ impl Context {
     /// Hands over one retain of a primary context, or the duty to destroy a created one, which other
     /// handles then only borrow: see [`borrow_raw`](Self::borrow_raw) for when it may be destroyed.
     pub fn into_raw(self) -> Result<CUcontext> {
-        let (core, _relaxed) = (self.core(), Relaxed::new(driver::get()?)?);
+        let (core, _relaxed) = (self.raw_context(), Relaxed::new(driver::get()?)?);
         if core.is_primary() {
             // SAFETY: the pointer is to a live handle.
             return out(|raw| unsafe {
                 call!(core.driver, cuDevicePrimaryCtxRetain(raw, core.device.as_raw()))
             });
         }
-        core.change_tenure(Tenure::Created, Tenure::Borrowed)
+        core.change_ownership(Ownership::Created, Ownership::Borrowed)
             .then(|| core.raw())
             .ok_or_else(|| not_owned("context"))
     }
@@ -85,7 +87,7 @@ unsafe fn device_of(raw: CUcontext) -> Result<Device> {
     let device = unsafe {
         call!(driver, cuCtxPushCurrent_v2(raw))?;
         let device = out(|device| call!(driver, cuCtxGetDevice(device)));
-        report(insist(|| call!(driver, cuCtxPopCurrent_v2(&mut CUcontext::default()))));
+        report(retry_once(|| call!(driver, cuCtxPopCurrent_v2(&mut CUcontext::default()))));
         device?
     };
     Device::from_raw(device)

@@ -5,23 +5,23 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::driver::release::release;
-use crate::memory::Allocation;
-use crate::order::{Access, Capturable, Extent, Kept, Work};
+use crate::driver::release::run_or_defer;
+use crate::memory::Region;
+use crate::order::{Access, Capturable, Extent, Retained, Work};
 use crate::{AsView, AsViewMut, DeviceSpan, DeviceView, Result, Stream};
 
 /// Keeps memory alive while other code uses it on a stream: see [`Stream::export`].
 #[must_use = "the memory is kept only while this lives"]
 pub struct Exported<T> {
     span: DeviceSpan<T>,
-    allocation: Arc<Allocation>,
+    allocation: Arc<Region>,
     extent: Extent,
     stream: Stream,
 }
 
 /// Owns what a graph that was given away uses. Drop it after that graph and its launches are gone.
 #[must_use = "the graph's buffers and code may be freed when this is dropped"]
-pub struct KeepAlive(#[allow(dead_code, reason = "it is only held")] pub(crate) Kept);
+pub struct KeepAlive(#[allow(dead_code, reason = "it is only held")] pub(crate) Retained);
 
 impl Stream {
     /// Hands `buffer` to code that reads it on this stream, for longer than [`with_ptrs`](Self::with_ptrs)
@@ -43,7 +43,7 @@ impl Stream {
 
     fn export_view<T: Pod>(&self, view: DeviceView<'_, T>, writes: bool) -> Result<Exported<T>> {
         let access = view.access(writes);
-        drop(self.timeline().turn(Work("export a buffer", Capturable::Always), [access])?);
+        drop(self.clock().turn(Work("export a buffer", Capturable::Always), [access])?);
         Ok(Exported {
             span: view.as_span(),
             allocation: access.allocation.clone(),
@@ -69,8 +69,8 @@ impl<T> Drop for Exported<T> {
     fn drop(&mut self) {
         let (allocation, extent, stream) =
             (self.allocation.clone(), self.extent, self.stream.clone());
-        release(move || {
-            stream.timeline().note_foreign_work(Access { allocation: &allocation, extent });
+        run_or_defer(move || {
+            stream.clock().note_foreign_work(Access { allocation: &allocation, extent });
             Ok(())
         });
     }

@@ -9,8 +9,8 @@ use bytemuck::Pod;
 use crate::driver::call;
 use crate::driver::release::UserValue;
 use crate::error::error;
-use crate::memory::{Allocation, Reach};
-use crate::order::{Access, Kept};
+use crate::memory::{Region, Visibility};
+use crate::order::{Access, Retained};
 use crate::sys::{CUmemoryPool, CUmemorytype, CUpointer_attribute as Attribute};
 use crate::{DeviceSlice, DeviceSpan, Result, Stream};
 
@@ -75,27 +75,27 @@ impl Stream {
     unsafe fn wrap<T: Pod>(
         &self,
         span: DeviceSpan<T>,
-        owner: Option<Kept>,
+        owner: Option<Retained>,
         is_read_only: bool,
     ) -> Result<DeviceSlice<T>> {
         let (address, bytes, _) = self.examine(span)?;
         // SAFETY: as the caller promises.
         let mut allocation = unsafe {
-            Allocation::foreign(self.context().core(), address, bytes, Some(self.timeline()), owner)
+            Region::foreign(self.raw_context(), address, bytes, Some(self.clock()), owner)
         };
         allocation.is_read_only = is_read_only;
         Ok(self.adopt(allocation, span.len()))
     }
 
-    fn adopt<T: Pod>(&self, allocation: Allocation, len: usize) -> DeviceSlice<T> {
+    fn adopt<T: Pod>(&self, allocation: Region, len: usize) -> DeviceSlice<T> {
         let allocation = Arc::new(allocation);
-        self.timeline().note_foreign_work(Access::whole(&allocation, true));
+        self.clock().note_foreign_work(Access::whole(&allocation, true));
         DeviceSlice::new(allocation, self.clone(), len)
     }
 
     /// The span's address and bytes, if the driver knows them as this device's, and whether a pool has them.
     fn examine<T: Pod>(&self, span: DeviceSpan<T>) -> Result<(u64, usize, bool)> {
-        let (cu, address) = (self.context().core().enter_relaxed()?, span.ptr().as_raw());
+        let (cu, address) = (self.raw_context().enter()?, span.ptr().as_raw());
         let bytes = crate::memory::byte_count::<T>(span.len())?;
         if bytes == 0 {
             return Ok((0, 0, false));
@@ -160,18 +160,16 @@ impl<T: Pod> DeviceSlice<T> {
     #[doc(alias = "upgrade_device_ptr", alias = "from_raw_parts")]
     pub unsafe fn from_raw(stream: &Stream, span: DeviceSpan<T>) -> Result<Self> {
         let allocation = match stream.examine(span)? {
-            (_, 0, _) if span.ptr().is_null() => Allocation::empty(),
+            (_, 0, _) if span.ptr().is_null() => Region::empty(),
             (_, 0, _) => {
                 return Err(error!(InvalidInput, "an allocation cannot be taken over as no bytes"));
             }
             // SAFETY: as the caller promises.
             (address, bytes, true) => unsafe {
-                Allocation::pooled(address, bytes, stream.timeline(), Reach::Nobody)
+                Region::pooled(address, bytes, stream.clock(), Visibility::Nobody)
             },
             // SAFETY: as the caller promises.
-            (address, bytes, false) => unsafe {
-                Allocation::plain(address, bytes, stream.timeline())
-            },
+            (address, bytes, false) => unsafe { Region::plain(address, bytes, stream.clock()) },
         };
         Ok(stream.adopt(allocation, span.len()))
     }

@@ -22,11 +22,11 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::context::{ContextCore, Destroy, Owned};
+use crate::context::{Destroy, Owned, RawContext};
 use crate::driver::{call, out};
 use crate::error::error;
-use crate::memory::Allocation;
-use crate::order::Kept;
+use crate::memory::Region;
+use crate::order::Retained;
 use crate::sys::{self, CUmemAllocationHandleType};
 use crate::{
     Context, DeviceSlice, Event, EventFlags, MemoryPool, PhysicalMemory, Refused, Result, Stream,
@@ -74,18 +74,18 @@ fn from_words<T: Pod>(words: &[u64; 8]) -> [T; 64] {
 struct Opened(u64);
 
 impl Destroy for Opened {
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
         // SAFETY: it was opened, and its owner has outlasted its uses.
         unsafe { call!(context.driver, cuIpcCloseMemHandle(self.0)) }
     }
 }
 
 /// A block of another process's pool, which must outlast it.
-struct OpenedBlock(u64, #[allow(dead_code, reason = "it is only held")] Kept);
+struct OpenedBlock(u64, #[allow(dead_code, reason = "it is only held")] Retained);
 
 impl Destroy for OpenedBlock {
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
-        let idle = context.idle_stream();
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
+        let idle = context.free_stream();
         // SAFETY: it was imported, and its owner has outlasted its uses. The wait is over at once, and
         // lets the other process free it.
         unsafe {
@@ -99,7 +99,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// A handle for [`Stream::open_ipc_buffer`]. It must be from [`alloc_plain`](Stream::alloc_plain).
     #[doc(alias = "cuIpcGetMemHandle")]
     pub fn ipc_handle(&self) -> Result<BufferHandle> {
-        let (cu, allocation) = (self.context().core().enter_relaxed()?, self.allocation());
+        let (cu, allocation) = (self.context().raw_context().enter()?, self.allocation());
         if !allocation.is_plain() {
             return Err(error!(
                 InvalidInput,
@@ -115,11 +115,13 @@ impl<T: Pod> DeviceSlice<T> {
     /// A handle for [`Stream::open_ipc_pool_buffer`]. It must be from a [shareable](crate::PoolOptions::shareable) pool.
     #[doc(alias = "cuMemPoolExportPointer")]
     pub fn ipc_pool_handle(&self) -> Result<PoolBufferHandle> {
-        let (cu, address) = (self.context().core().enter_relaxed()?, self.as_ptr().as_raw());
+        let (cu, address) = (self.context().raw_context().enter()?, self.as_ptr().as_raw());
         // SAFETY: the pointer is to a live handle, and the driver checks the address.
         let raw: sys::CUmemPoolPtrExportData =
             out(|raw| unsafe { call!(cu, cuMemPoolExportPointer(raw, address)) }).map_err(
-                |error| error.doing("cannot share the buffer, which must be from a shareable pool"),
+                |error| {
+                    error.prefix("cannot share the buffer, which must be from a shareable pool")
+                },
             )?;
         Ok(PoolBufferHandle { words: to_words(raw.reserved), bytes: self.byte_len() as u64 })
     }
@@ -135,7 +137,7 @@ impl Stream {
     #[doc(alias = "cuIpcOpenMemHandle")]
     pub unsafe fn open_ipc_buffer<T: Pod>(&self, handle: &BufferHandle) -> Result<DeviceSlice<T>> {
         let (cu, raw) = (
-            self.context().core().enter_relaxed()?,
+            self.raw_context().enter()?,
             sys::CUipcMemHandle { reserved: from_words(&handle.words) },
         );
         let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS.0;
@@ -143,7 +145,7 @@ impl Stream {
         unsafe {
             let address = out(|address| call!(cu, cuIpcOpenMemHandle_v2(address, raw, flags)))
                 .map_err(|error| {
-                    error.doing("cannot open the handle, which must be another process's")
+                    error.prefix("cannot open the handle, which must be another process's")
                 })?;
             self.shared(address, handle.bytes, Opened(address))
         }
@@ -159,9 +161,9 @@ impl Stream {
         pool: &MemoryPool,
         handle: &PoolBufferHandle,
     ) -> Result<DeviceSlice<T>> {
-        pool.context().core().check_same(self.context().core(), "the pool")?;
+        pool.context().raw_context().check_same(self.raw_context(), "the pool")?;
         let (cu, mut raw) = (
-            self.context().core().enter_relaxed()?,
+            self.raw_context().enter()?,
             sys::CUmemPoolPtrExportData { reserved: from_words(&handle.words) },
         );
         // SAFETY: as the caller promises, and both pointers are to live values.
@@ -180,14 +182,14 @@ impl Stream {
         bytes: u64,
         opened: impl Destroy,
     ) -> Result<DeviceSlice<T>> {
-        let (core, bytes) = (self.context().core(), bytes as usize);
+        let (core, bytes) = (self.raw_context(), bytes as usize);
         // SAFETY: as the caller promises.
         let allocation = unsafe {
-            Allocation::foreign(
+            Region::foreign(
                 core,
                 address,
                 bytes,
-                Some(self.timeline()),
+                Some(self.clock()),
                 Some(Arc::new(Owned::new(core, opened))),
             )
         };
@@ -201,11 +203,13 @@ impl Event {
     /// A handle for [`Context::open_ipc_event`]. It must have [`EventFlags::INTERPROCESS`].
     #[doc(alias = "cuIpcGetEventHandle")]
     pub fn ipc_handle(&self) -> Result<EventHandle> {
-        let cu = self.context().core().enter_relaxed()?;
+        let cu = self.context().raw_context().enter()?;
         // SAFETY: the event is live, and the pointer is to a live handle. `as_raw` notes that others may record it.
         let raw: sys::CUipcEventHandle =
             out(|raw| unsafe { call!(cu, cuIpcGetEventHandle(raw, self.as_raw())) }).map_err(
-                |error| error.doing("cannot share the event, which needs EventFlags::INTERPROCESS"),
+                |error| {
+                    error.prefix("cannot share the event, which needs EventFlags::INTERPROCESS")
+                },
             )?;
         Ok(EventHandle { words: to_words(raw.reserved), bytes: 0 })
     }
@@ -218,7 +222,7 @@ unsafe fn exported(what: &str, export: impl FnOnce(*mut c_void) -> Result<()>) -
     // SAFETY: as the caller promises.
     let descriptor = descriptor.map(|raw| unsafe { OwnedFd::from_raw_fd(raw) });
     descriptor.map_err(|error| {
-        error.doing(format_args!("cannot share the {what}, which must have been made shareable"))
+        error.prefix(format_args!("cannot share the {what}, which must have been made shareable"))
     })
 }
 
@@ -231,7 +235,7 @@ impl MemoryPool {
     /// A descriptor for [`Context::open_ipc_pool`].
     #[doc(alias = "cuMemPoolExportToShareableHandle")]
     pub fn ipc_descriptor(&self) -> Result<OwnedFd> {
-        let cu = self.context().core().enter_relaxed()?;
+        let cu = self.context().raw_context().enter()?;
         // SAFETY: the pool is live, and the call stores a new descriptor.
         unsafe {
             exported("pool", |to| {
@@ -245,7 +249,7 @@ impl PhysicalMemory {
     /// A descriptor for [`Context::open_ipc_physical`]. The memory lasts while any process has it or a mapping.
     #[doc(alias = "cuMemExportToShareableHandle")]
     pub fn ipc_descriptor(&self) -> Result<OwnedFd> {
-        let cu = self.handle.context().enter_relaxed()?;
+        let cu = self.handle.context().enter()?;
         // SAFETY: the handle is live, and the call stores a new descriptor.
         unsafe {
             exported("memory", |to| {
@@ -271,7 +275,7 @@ impl Context {
         descriptor: BorrowedFd<'_>,
         bytes: usize,
     ) -> Result<PhysicalMemory> {
-        let cu = self.core().enter_relaxed()?;
+        let cu = self.raw_context().enter()?;
         // SAFETY: as the caller promises, and the call stores a new handle.
         unsafe {
             let handle = out(|handle| {
@@ -290,7 +294,7 @@ impl Context {
     /// `descriptor` was exported from a pool on this context's device.
     #[doc(alias = "cuMemPoolImportFromShareableHandle")]
     pub unsafe fn open_ipc_pool(&self, descriptor: BorrowedFd<'_>) -> Result<MemoryPool> {
-        let cu = self.core().enter_relaxed()?;
+        let cu = self.raw_context().enter()?;
         // SAFETY: as the caller promises, and the call stores a new pool.
         unsafe {
             out(|raw| {
@@ -310,7 +314,7 @@ impl Context {
     #[doc(alias = "cuIpcOpenEventHandle")]
     pub unsafe fn open_ipc_event(&self, handle: &EventHandle) -> Result<Event> {
         let (cu, handle) = (
-            self.core().enter_relaxed()?,
+            self.raw_context().enter()?,
             sys::CUipcEventHandle { reserved: from_words(&handle.words) },
         );
         // SAFETY: as the caller promises, and the call stores a new event.

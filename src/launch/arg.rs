@@ -8,8 +8,8 @@ use std::marker::PhantomData;
 use bytemuck::{NoUninit, Pod};
 
 use crate::ParamKind;
-use crate::context::ContextCore;
-use crate::order::{Access, Kept};
+use crate::context::RawContext;
+use crate::order::{Access, Retained};
 use crate::{AsView, AsViewMut, DeviceView, DeviceViewMut};
 
 /// Something that can be passed to a kernel.
@@ -59,7 +59,7 @@ enum Value<'a> {
 }
 
 /// A driver object that a graph must own, and the only context in which it means anything.
-type Object<'a> = (&'a Kept, &'a ContextCore);
+type Object<'a> = (&'a Retained, &'a RawContext);
 
 impl<'a> Arg<'a> {
     /// A null pointer.

@@ -42,7 +42,9 @@ pub(super) fn shapes(params: &[Param], args: impl ExactSizeIterator<Item = Shape
 pub(super) fn reachable(context: &Context, args: &[Arg<'_>]) -> Result<()> {
     let mut accesses = args.iter().filter_map(Arg::access);
     let has_object = args.iter().any(|arg| arg.object().is_some());
-    match !has_object && accesses.all(|access| access.allocation.is_native_to(context.core())) {
+    match !has_object
+        && accesses.all(|access| access.allocation.is_native_to(context.raw_context()))
+    {
         true => Ok(()),
         false => each_reachable(context, args),
     }
@@ -51,9 +53,9 @@ pub(super) fn reachable(context: &Context, args: &[Arg<'_>]) -> Result<()> {
 #[cold]
 fn each_reachable(context: &Context, args: &[Arg<'_>]) -> Result<()> {
     for (index, access) in args.iter().enumerate().filter_map(|(i, arg)| Some((i, arg.access()?))) {
-        access.allocation.check_reachable(context.core(), format_args!("argument {index}"))?;
+        access.allocation.check_visible(context.raw_context(), format_args!("argument {index}"))?;
         args[index].object().map_or(Ok(()), |(_, own)| {
-            own.check_same(context.core(), format_args!("argument {index}"))
+            own.check_same(context.raw_context(), format_args!("argument {index}"))
         })?;
     }
     Ok(())
@@ -84,7 +86,7 @@ pub(super) fn explain(
     }
     let error = error.with_kind(ErrorKind::InvalidLaunch);
     match RefusedLaunch::new(context, kernel, config).ok().and_then(|launch| launch.broken_rule()) {
-        Some(rule) => error.doing(rule),
+        Some(rule) => error.prefix(rule),
         None => error,
     }
 }
@@ -230,7 +232,7 @@ impl<'a> RefusedLaunch<'a> {
                  KernelAttribute::NON_PORTABLE_CLUSTER_SIZE_ALLOWED raises that as far as the device can"
             )));
         }
-        let cu = self.context.core().enter_relaxed()?;
+        let cu = self.context.raw_context().enter()?;
         let limit: i32 = self.shape_alone().with_raw(std::ptr::null_mut(), |config| {
             // SAFETY: the function is live, and the pointers are to live values.
             out(|size| unsafe {
@@ -246,7 +248,7 @@ impl<'a> RefusedLaunch<'a> {
         if !self.config.attributes.is_cooperative {
             return Ok(None);
         }
-        let (cu, function) = (self.context.core().enter_relaxed()?, self.function);
+        let (cu, function) = (self.context.raw_context().enter()?, self.function);
         let (count, factor, note): (i32, u128, _) = match self.cluster()? {
             // A cluster must fit in one group of multiprocessors, which leaves some of them idle.
             Some(cluster) => {
@@ -317,7 +319,7 @@ impl<'a> RefusedLaunch<'a> {
     }
 
     fn of_kernel(&self, attribute: KernelAttribute) -> Result<u32> {
-        let cu = self.context.core().enter_relaxed()?;
+        let cu = self.context.raw_context().enter()?;
         let attribute = CUfunction_attribute(attribute.as_raw());
         // SAFETY: the function is live, and the pointer is to a live integer.
         out(|value| unsafe { call!(cu, cuFuncGetAttribute(value, attribute, self.function)) })

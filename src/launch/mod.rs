@@ -80,13 +80,13 @@ impl Stream {
     ) -> Result<()> {
         let ([gx, gy, gz], [bx, by, bz]) = (config.grid().to_array(), config.block().to_array());
         if config.is_empty() {
-            return self.timeline().skip();
+            return self.clock().skip();
         }
         check::reachable(self.context(), args)?;
         let (function, shared) = (kernel.function_in(self.context())?, config.raw_shared_bytes());
 
         let accesses = args.iter().filter_map(Arg::access);
-        let mut turn = self.timeline().turn(Work("launch", Capturable::Always), accesses)?;
+        let mut turn = self.clock().turn(Work("launch", Capturable::Always), accesses)?;
         if let Some(launches) = kernel.launches() {
             turn.note_read(launches)?;
         }
@@ -108,7 +108,7 @@ impl Stream {
                     )
                 )
             } else {
-                let cu = self.context().core().driver;
+                let cu = self.raw_context().driver;
                 config.with_raw(stream, |config| {
                     call!(cu, cuLaunchKernelEx(config, function, params, no_extra))
                 })
@@ -124,5 +124,5 @@ impl Stream {
 
 #[cold]
 fn cannot_launch(kernel: &Kernel, error: Error) -> Error {
-    error.doing(format_args!("cannot launch {:?}", kernel.name()))
+    error.prefix(format_args!("cannot launch {:?}", kernel.name()))
 }

@@ -40,5 +40,5 @@ pub(crate) fn with_node_params<R>(
         action(Some((&params, needs)))
             .map_err(|error| check::explain(error, context, kernel, config))
     });
-    result.map_err(|error| error.doing(format_args!("cannot put {:?} in a node", kernel.name())))
+    result.map_err(|error| error.prefix(format_args!("cannot put {:?} in a node", kernel.name())))
 }

@@ -83,7 +83,7 @@ impl Kernel {
         let shapes = S::shapes().into_iter().map(|shape| shape.0);
         let checked = self.known_params().map_or(Ok(()), |params| check::shapes(params, shapes));
         checked.map_err(|error| {
-            error.doing(format_args!(
+            error.prefix(format_args!(
                 "{:?} does not have the signature {}",
                 self.name(),
                 std::any::type_name::<S>()

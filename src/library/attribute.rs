@@ -70,25 +70,27 @@ impl Kernel {
     /// One of its properties.
     #[doc(alias = "cuFuncGetAttribute", alias = "cuKernelGetAttribute", alias = "get_attribute")]
     pub fn attribute(&self, attribute: KernelAttribute) -> Result<i32> {
-        let cu = self.context().core().enter_relaxed()?;
+        let cu = self.context().raw_context().enter()?;
         // SAFETY: the function is live, and the pointer is to a live integer.
         out(|value| unsafe {
             call!(cu, cuFuncGetAttribute(value, attribute.0, self.as_raw_function()))
         })
         .map_err(|error| {
-            error.doing(format_args!("cannot read {attribute:?} of {:?}", self.name()))
+            error.prefix(format_args!("cannot read {attribute:?} of {:?}", self.name()))
         })
     }
 
     /// Changes one of the attributes that can be set.
     #[doc(alias = "cuFuncSetAttribute", alias = "cuKernelSetAttribute")]
     pub fn set_attribute(&self, attribute: KernelAttribute, value: i32) -> Result<()> {
-        let cu = self.context().core().enter_relaxed()?;
+        let cu = self.context().raw_context().enter()?;
         // SAFETY: the function is live.
         unsafe { call!(cu, cuFuncSetAttribute(self.as_raw_function(), attribute.0, value)) }
             .map_err(|error| {
-                error
-                    .doing(format_args!("cannot set {attribute:?} of {:?} to {value}", self.name()))
+                error.prefix(format_args!(
+                    "cannot set {attribute:?} of {:?} to {value}",
+                    self.name()
+                ))
             })
     }
 
@@ -103,7 +105,7 @@ impl Kernel {
                 .attribute(DeviceAttribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
             {
                 Ok(limit) => {
-                    error.doing(format_args!("a block can have {limit} bytes of shared memory"))
+                    error.prefix(format_args!("a block can have {limit} bytes of shared memory"))
                 }
                 Err(_) => error,
             }
@@ -113,7 +115,7 @@ impl Kernel {
     /// Asks for more cache or more shared memory.
     #[doc(alias = "cuFuncSetCacheConfig", alias = "cuKernelSetCacheConfig")]
     pub fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
-        let cu = self.context().core().enter_relaxed()?;
+        let cu = self.context().raw_context().enter()?;
         // SAFETY: the function is live.
         unsafe { call!(cu, cuFuncSetCacheConfig(self.as_raw_function(), config.as_raw())) }
     }

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use super::{Library, suggest};
 use crate::driver::{call, lock, process};
-use crate::memory::Allocation;
+use crate::memory::Region;
 use crate::{DeviceView, ErrorKind, Result};
 
 /// A `__device__`, `__constant__` or `__managed__` variable, as elements of `T`. It is a buffer like
@@ -17,7 +17,7 @@ use crate::{DeviceView, ErrorKind, Result};
 /// variable's other uses on one stream, or launch inside [`with_ptrs`](crate::Stream::with_ptrs).
 #[doc(alias = "get_global")]
 pub struct Global<T> {
-    allocation: Arc<Allocation>,
+    allocation: Arc<Region>,
     library: Library,
     len: usize,
     element: PhantomData<T>,
@@ -42,13 +42,13 @@ impl Library {
         };
         let elements = DeviceView::<u8>::whole(&allocation, allocation.bytes()).cast::<T>();
         let len = elements
-            .map_err(|error| error.doing(format_args!("cannot use the variable {name:?}")))?
+            .map_err(|error| error.prefix(format_args!("cannot use the variable {name:?}")))?
             .len();
         Ok(Global { allocation, library: self.clone(), len, element: PhantomData })
     }
 
-    fn find_global(&self, name: &str) -> Result<Allocation> {
-        let (cu, mut address, mut bytes) = (self.context.core().enter_relaxed()?, 0, 0);
+    fn find_global(&self, name: &str) -> Result<Region> {
+        let (cu, mut address, mut bytes) = (self.context.raw_context().enter()?, 0, 0);
         let is_missing = |kind| {
             matches!(kind, ErrorKind::NotFound | ErrorKind::InvalidInput | ErrorKind::Unsupported)
         };
@@ -76,14 +76,14 @@ impl Library {
                     .collect();
                 let advice = suggest::advice(name, &names);
                 self.explain_missing(error.with_kind(ErrorKind::NotFound))
-                    .doing(format_args!("the library has no variable {name:?}: {advice}"))
+                    .prefix(format_args!("the library has no variable {name:?}: {advice}"))
             }
             false => error,
         })?;
         // SAFETY: the variable is this context's memory for as long as the library is loaded.
         Ok(unsafe {
-            Allocation::foreign(
-                self.context.core(),
+            Region::foreign(
+                self.context.raw_context(),
                 address,
                 bytes,
                 None,

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Library, Param, ParamKind, suggest};
 use crate::driver::{Raw, call, failure, lock, out, process};
 use crate::image::LaunchBounds;
-use crate::order::{Kept, Tracker};
+use crate::order::{HazardTracker, Retained};
 use crate::sys::{CUfunc_st, CUfunction, CUkern_st, CUkernel, CUresult, Driver, Function};
 use crate::{Context, ErrorKind, Result};
 
@@ -59,7 +59,7 @@ impl Library {
     }
 
     fn look_up(&self, name: &str) -> Result<Signature> {
-        let cu = self.context.core().enter_relaxed()?;
+        let cu = self.context.raw_context().enter()?;
         let found = self.symbol(name).and_then(|name| {
             // SAFETY: the library is live, the name is terminated, and the pointer is to a live handle.
             out(|raw| unsafe { call!(cu, cuLibraryGetKernel(raw, self.as_raw(), name.as_ptr())) })
@@ -68,13 +68,13 @@ impl Library {
             ErrorKind::NotFound | ErrorKind::InvalidInput => {
                 let advice = suggest::advice(name, &self.kernel_names().unwrap_or_default());
                 let error = self.explain_missing(error.with_kind(ErrorKind::NotFound));
-                error.doing(format_args!("the library has no kernel {name:?}: {advice}"))
+                error.prefix(format_args!("the library has no kernel {name:?}: {advice}"))
             }
             _ => error,
         })?;
         // SAFETY: the kernel is live, and the pointer is to a live handle.
         let function = out(|function| unsafe { call!(cu, cuKernelGetFunction(function, raw)) })
-            .map_err(|error| error.doing(format_args!("cannot load kernel {name:?}")))?;
+            .map_err(|error| error.prefix(format_args!("cannot load kernel {name:?}")))?;
 
         let in_image = self.shared.declared.get(name).and_then(Option::as_ref);
         let asked = probe_params(Function::cuKernelGetParamInfo, |index, offset, size| {
@@ -89,7 +89,7 @@ impl Library {
             }
             (Err(error), _) if error.kind() != ErrorKind::DriverTooOld => return Err(error),
             (Err(_), Some(params)) => Ok(params.clone()),
-            (Err(error), None) => Err(error.doing(format_args!(
+            (Err(error), None) => Err(error.prefix(format_args!(
                 "the parameters of {name:?} cannot be read from its image, so its launches are unchecked"
             ))),
         };
@@ -152,7 +152,7 @@ impl Kernel {
     /// `function` is of `context`, and stays loaded until this handle, its clones, the graphs that launch
     /// them and their queued work are gone.
     pub unsafe fn borrow_raw_function(context: &Context, function: CUfunction) -> Result<Self> {
-        let cu = context.core().enter_relaxed()?;
+        let cu = context.raw_context().enter()?;
         // SAFETY: as the caller promises.
         let signature = Arc::new(unsafe { Signature::of_function(&cu, function) }?);
         Ok(Self { signature, owner: Owner::Foreign(context.clone()) })
@@ -220,9 +220,11 @@ impl Kernel {
     #[cold]
     fn function_elsewhere(&self, context: &Context) -> Result<CUfunction> {
         if self.library().is_none() {
-            self.context().core().check_same(context.core(), "the borrowed function")?;
+            self.context()
+                .raw_context()
+                .check_same(context.raw_context(), "the borrowed function")?;
         }
-        let cu = context.core().enter_relaxed()?;
+        let cu = context.raw_context().enter()?;
         // SAFETY: the kernel is live, and the pointer is to a live handle.
         out(|function| unsafe { call!(cu, cuKernelGetFunction(function, self.as_raw())) })
     }
@@ -245,13 +247,14 @@ impl Kernel {
 
     /// The launches that its library must outlast, unless it is borrowed.
     #[inline]
-    pub(crate) fn launches(&self) -> Option<&Tracker> {
+    pub(crate) fn launches(&self) -> Option<&HazardTracker> {
         self.library().map(|library| &library.shared.loaded.launches)
     }
 
     /// What a graph that launches it must own.
-    pub(crate) fn code(&self) -> Kept {
-        self.library().map_or_else(|| self.signature() as Kept, |library| library.shared.clone())
+    pub(crate) fn code(&self) -> Retained {
+        self.library()
+            .map_or_else(|| self.signature() as Retained, |library| library.shared.clone())
     }
 }
 

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_void};
 
 use super::jit::JitArrays;
 use super::load::Origin;
-use crate::context::{ContextCore, Destroy, Owned};
+use crate::context::{Destroy, Owned, RawContext};
 use crate::driver::{Raw, call, out};
 use crate::error::error;
 use crate::image::{Loadable, Padded};
@@ -17,7 +17,7 @@ struct Linker {
 }
 
 impl Destroy for Linker {
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
         // SAFETY: the linker is live, and its output has been copied.
         unsafe { call!(context.driver, cuLinkDestroy(self.raw.0)) }
     }
@@ -41,28 +41,28 @@ impl Context {
     ) -> Result<Library> {
         let inputs: Vec<_> = inputs.into_iter().collect();
         let inputs: Vec<&[u8]> = inputs.iter().map(AsRef::as_ref).collect();
-        self.link(options, &inputs).map_err(|error| error.doing("cannot link the library"))
+        self.link(options, &inputs).map_err(|error| error.prefix("cannot link the library"))
     }
 
     fn link(&self, options: &JitOptions, inputs: &[&[u8]]) -> Result<Library> {
         if inputs.is_empty() {
             return Err(error!(InvalidInput, "there are no inputs"));
         }
-        let (cu, jit) = (self.core().enter_relaxed()?, JitArrays::new(options)?);
+        let (cu, jit) = (self.raw_context().enter()?, JitArrays::new(options)?);
         let (keys, values, count) = jit.as_raw();
         // SAFETY: the arrays have `count` entries and outlive the linker, which the call stores.
         let linker = unsafe {
             let raw = Raw(out(|raw| call!(cu, cuLinkCreate_v2(count, keys, values, raw)))?);
-            Owned::new(self.core(), Linker { raw, jit })
+            Owned::new(self.raw_context(), Linker { raw, jit })
         };
         let mut origin = Origin::default();
         for (index, input) in inputs.iter().enumerate() {
-            let added = linker.add(self.core(), index, input);
-            origin
-                .inputs
-                .extend(added.map_err(|error| {
-                    error.doing(format_args!("input {index} (counted from 0)"))
-                })?);
+            let added = linker.add(self.raw_context(), index, input);
+            origin.inputs.extend(
+                added.map_err(|error| {
+                    error.prefix(format_args!("input {index} (counted from 0)"))
+                })?,
+            );
         }
         let (mut start, mut len) = (std::ptr::null_mut::<c_void>(), 0);
         // SAFETY: the pointers are to live values. The output has that length, and lives as long as the linker.
@@ -80,7 +80,7 @@ impl Context {
 
 impl Linker {
     /// Gives what could be read of the input.
-    fn add(&self, context: &ContextCore, index: usize, input: &[u8]) -> Result<Option<ImageInfo>> {
+    fn add(&self, context: &RawContext, index: usize, input: &[u8]) -> Result<Option<ImageInfo>> {
         let (kind, bytes, info) = match Padded::static_library(input)? {
             Some(bytes) => (CUjitInputType::CU_JIT_INPUT_LIBRARY, bytes, None),
             None => {

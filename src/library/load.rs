@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use super::jit::JitArrays;
 use super::{JitOptions, Library, Shared};
-use crate::context::{ContextCore, Destroy, Owned};
+use crate::context::{Destroy, Owned, RawContext};
 use crate::driver::{Raw, call, lock, out, process};
 use crate::error::not_owned;
 use crate::image::{Loadable, read_file};
-use crate::order::Tracker;
+use crate::order::HazardTracker;
 use crate::sys::{CUlib_st, CUlibrary, CUmodule, CUresult};
 use crate::{Context, Error, ErrorKind, ImageInfo, Result};
 
@@ -28,19 +28,19 @@ pub(super) struct Loaded {
     /// None if other code loaded it.
     jit: Option<Arc<JitArrays>>,
     /// Each launch counts as a read.
-    pub launches: Tracker,
+    pub launches: HazardTracker,
 }
 
 impl Loaded {
     fn new(raw: CUlibrary, jit: Option<JitArrays>) -> Self {
-        Self { raw: Raw(raw), jit: jit.map(Arc::new), launches: Tracker::new(1, None) }
+        Self { raw: Raw(raw), jit: jit.map(Arc::new), launches: HazardTracker::new(1, None) }
     }
 }
 
 impl Destroy for Loaded {
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
         // The driver waits too, but its header does not promise to.
-        self.launches.whole(true).conflicts().iter().for_each(|launch| _ = launch.outlast());
+        self.launches.whole(true).conflicts().iter().for_each(|launch| _ = launch.wait_in_drop());
         // SAFETY: the library is live, no graph refers to it, and its kernels have finished.
         unsafe { call!(context.driver, cuLibraryUnload(self.raw.0)) }
     }
@@ -63,7 +63,7 @@ impl Context {
         image: impl AsRef<[u8]>,
     ) -> Result<Library> {
         self.load(options, image.as_ref(), Origin::default())
-            .map_err(|error| error.doing("cannot load the library"))
+            .map_err(|error| error.prefix("cannot load the library"))
     }
 
     /// As [`load_library`](Self::load_library), from a file.
@@ -81,7 +81,7 @@ impl Context {
         let path = path.as_ref();
         read_file(path)
             .and_then(|image| self.load(options, &image, Origin::default()))
-            .map_err(|error| error.doing(format_args!("cannot load {path:?}")))
+            .map_err(|error| error.prefix(format_args!("cannot load {path:?}")))
     }
 
     pub(crate) fn load(
@@ -91,7 +91,7 @@ impl Context {
         origin: Origin,
     ) -> Result<Library> {
         let (image, jit) = (Loadable::new(image)?, JitArrays::new(options)?);
-        let cu = self.core().enter_relaxed()?;
+        let cu = self.raw_context().enter()?;
         let (keys, values, count) = jit.as_raw();
         let (no_keys, no_values) = (std::ptr::null_mut(), std::ptr::null_mut());
         // SAFETY: the image was checked to end within its buffer, and the driver copies it. The
@@ -117,7 +117,7 @@ impl Context {
         };
         let raw = raw.map_err(|error| explain(error, &jit))?;
         // SAFETY: it was just loaded.
-        let loaded = unsafe { Owned::new(self.core(), Loaded::new(raw, Some(jit))) };
+        let loaded = unsafe { Owned::new(self.raw_context(), Loaded::new(raw, Some(jit))) };
         let jit = loaded.jit.as_ref().expect("it was just put there");
         let module = module_of(&loaded).map_err(|error| explain(error, jit))?;
         // SAFETY: as in `explain`.
@@ -148,7 +148,7 @@ impl Context {
             format!("compile for {gpu} with CUDA {driver} or older, or include PTX")
         };
         let holds = image.variants().iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        image.explain_left_out(error).doing(format_args!(
+        image.explain_left_out(error).prefix(format_args!(
             "it holds {holds}, for a GPU that is {gpu} with a CUDA {driver} driver: {remedy}"
         ))
     }
@@ -156,7 +156,7 @@ impl Context {
 
 /// A load succeeds even for garbage. This call tells.
 fn module_of(loaded: &Owned<Loaded>) -> Result<CUmodule> {
-    let cu = loaded.context().enter_relaxed()?;
+    let cu = loaded.context().enter()?;
     // SAFETY: the library is live, and the pointer is to a live handle.
     out(|module| unsafe { call!(cu, cuLibraryGetModule(module, loaded.raw.0)) })
 }
@@ -198,7 +198,7 @@ impl Library {
     /// and their queued work are gone.
     pub unsafe fn borrow_raw(context: &Context, raw: CUlibrary) -> Result<Self> {
         // SAFETY: as the caller promises.
-        let loaded = unsafe { Owned::borrowed(context.core(), Loaded::new(raw, None)) };
+        let loaded = unsafe { Owned::borrowed(context.raw_context(), Loaded::new(raw, None)) };
         let module = module_of(&loaded)?;
         Ok(Self::new(context, loaded, module, None, Origin::default()))
     }

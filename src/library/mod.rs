@@ -28,7 +28,7 @@ pub use self::param::{Param, ParamKind};
 use crate::context::Owned;
 use crate::driver::{Raw, call, out};
 use crate::error::error;
-use crate::memory::Allocation;
+use crate::memory::Region;
 use crate::sys::{CUkernel, CUlibrary, CUmod_st, CUmodule};
 use crate::{Context, DevicePtr, Error, ErrorKind, ImageInfo, Result};
 
@@ -54,7 +54,7 @@ struct Shared {
     jit_log: String,
     kernels: Mutex<HashMap<String, Arc<Signature>>>,
     /// Kept here, so that every handle to a variable knows its earlier uses.
-    globals: Mutex<HashMap<String, Arc<Allocation>>>,
+    globals: Mutex<HashMap<String, Arc<Region>>>,
 }
 
 impl Library {
@@ -102,7 +102,7 @@ impl Library {
     }
 
     fn ask_for_kernel_names(&self) -> Result<Vec<String>> {
-        let cu = self.context.core().enter_relaxed()?;
+        let cu = self.context.raw_context().enter()?;
         // SAFETY: the library is live. The list has room for `count` handles, and each name is
         // terminated and lasts as long as the library.
         unsafe {
@@ -123,7 +123,7 @@ impl Library {
     /// It is valid while this library lives.
     #[doc(alias = "cuLibraryGetUnifiedFunction")]
     pub fn unified_function(&self, name: &str) -> Result<DevicePtr<()>> {
-        let cu = self.context.core().enter_relaxed()?;
+        let cu = self.context.raw_context().enter()?;
         let found = self.symbol(name).and_then(|symbol| {
             // SAFETY: the library is live, the name is terminated, and the pointer is to a live pointer.
             out(|address| unsafe {
@@ -141,7 +141,9 @@ impl Library {
                 }
             })
             .map_err(|error| self.explain_missing(error))
-            .map_err(|error| error.doing(format_args!("cannot find the unified function {name:?}")))
+            .map_err(|error| {
+                error.prefix(format_args!("cannot find the unified function {name:?}"))
+            })
     }
 
     /// The driver's handle, valid while this library lives.

@@ -115,9 +115,9 @@ impl Kernel {
         &self,
         question: impl FnOnce(&Driver, CUfunction, &mut T) -> Result<()>,
     ) -> Result<T> {
-        let cu = self.context().core().enter_relaxed()?;
+        let cu = self.context().raw_context().enter()?;
         out(|answer| question(&cu, self.as_raw_function(), answer)).map_err(|error| {
-            error.doing(format_args!("cannot work out the occupancy of {:?}", self.name()))
+            error.prefix(format_args!("cannot work out the occupancy of {:?}", self.name()))
         })
     }
 }

@@ -5,10 +5,10 @@ use std::sync::{Arc, Weak};
 use bytemuck::Pod;
 
 use super::allocation::byte_count;
-use super::block::Block;
-use super::{Allocation, AsView, DeviceSlice, MemoryPool, Pool};
+use super::block::RawMemory;
+use super::{AsView, DeviceSlice, MemoryPool, Pool, Region};
 use crate::driver::{lock, process};
-use crate::order::{Access, Capturable, Recording, Scratch, Turn, Work};
+use crate::order::{Access, Capturable, CaptureSession, Scratch, Turn, Work};
 use crate::{Context, Error, ErrorKind, Result, Stream};
 
 const ALLOCATE: Work = Work("allocate", Capturable::ByThisCrate);
@@ -25,7 +25,7 @@ impl Stream {
 
     /// As [`alloc`](Self::alloc), from `pool`.
     pub fn alloc_in<T: Pod>(&self, pool: &MemoryPool, len: usize) -> Result<DeviceSlice<T>> {
-        pool.context().core().check_same(self.context().core(), "the pool")?;
+        pool.context().raw_context().check_same(self.raw_context(), "the pool")?;
         self.alloc_from(Some(&pool.pool), len)
     }
 
@@ -54,7 +54,7 @@ impl Stream {
     #[inline]
     fn alloc_from<T: Pod>(&self, pool: Option<&Arc<Pool>>, len: usize) -> Result<DeviceSlice<T>> {
         let allocation = match byte_count::<T>(len)? {
-            0 => Arc::new(Allocation::empty()),
+            0 => Arc::new(Region::empty()),
             bytes => {
                 self.context().make_room_for(bytes, "device", || self.allocate(pool, bytes))?
             }
@@ -63,8 +63,8 @@ impl Stream {
     }
 
     #[inline]
-    fn allocate(&self, pool: Option<&Arc<Pool>>, bytes: usize) -> Result<Arc<Allocation>> {
-        let mut turn = self.timeline().turn(ALLOCATE, [])?;
+    fn allocate(&self, pool: Option<&Arc<Pool>>, bytes: usize) -> Result<Arc<Region>> {
+        let mut turn = self.clock().turn(ALLOCATE, [])?;
         let Some(recording) = turn.recording().cloned() else {
             return self.allocate_in(&mut turn, pool, bytes);
         };
@@ -79,57 +79,56 @@ impl Stream {
         turn: &mut Turn<'_>,
         pool: Option<&Arc<Pool>>,
         bytes: usize,
-    ) -> Result<Arc<Allocation>> {
+    ) -> Result<Arc<Region>> {
         let Some(pool) = pool else { return self.allocate_plain(bytes) };
         let address = pool.allocate(turn, bytes)?;
         // SAFETY: the block was just allocated, in this context.
-        let allocation =
-            Arc::new(unsafe { Allocation::from_pool(pool, address, bytes, self.timeline()) });
+        let allocation = Arc::new(unsafe { Region::from_pool(pool, address, bytes, self.clock()) });
         allocation.tracker.stamp_first_write(turn);
         Ok(allocation)
     }
 
     #[inline(never)]
-    fn allocate_plain(&self, bytes: usize) -> Result<Arc<Allocation>> {
-        let block = Block::plain(self.context().core(), bytes)?;
-        Ok(Arc::new(Allocation::of_block(block, bytes, Some(self.timeline()))))
+    fn allocate_plain(&self, bytes: usize) -> Result<Arc<Region>> {
+        let block = RawMemory::plain(self.raw_context(), bytes)?;
+        Ok(Arc::new(Region::of_block(block, bytes, Some(self.clock()))))
     }
 
     /// Ordinary memory, because a graph with allocation nodes can't be cloned or instantiated twice.
     #[inline(never)]
     fn allocate_scratch(
         &self,
-        recording: &Recording,
+        recording: &CaptureSession,
         pool: Option<&Arc<Pool>>,
         bytes: usize,
-    ) -> Result<Arc<Allocation>> {
+    ) -> Result<Arc<Region>> {
         // Memory that was asked for by kind is not swapped with the usual kind.
         let reusable = pool.map(Arc::as_ptr) == self.context().0.pool.as_ref().map(Arc::as_ptr);
-        let scratch = reusable.then(|| recording.scratch_of(self.timeline()));
+        let scratch = reusable.then(|| recording.scratch_of(self.clock()));
         let reused = scratch.as_ref().and_then(|scratch| take_best_fit(recording, scratch, bytes));
-        let fresh = || -> Result<Arc<Allocation>> {
+        let fresh = || -> Result<Arc<Region>> {
             let side = recording.side_stream(self)?;
             let mut allocation =
-                self.allocate_in(&mut side.timeline().turn(ALLOCATE, [])?, pool, bytes)?;
+                self.allocate_in(&mut side.clock().turn(ALLOCATE, [])?, pool, bytes)?;
             let sole = Arc::get_mut(&mut allocation).expect("it was just made");
             sole.scratch = scratch.as_ref().map_or_else(Weak::new, Arc::downgrade);
             Ok(allocation)
         };
         let allocation = reused.map_or_else(fresh, Ok)?;
         // The graph owns it, and its next user follows the last, even if neither declares it.
-        drop(self.timeline().turn(ALLOCATE, [Access::whole(&allocation, true)])?);
+        drop(self.clock().turn(ALLOCATE, [Access::whole(&allocation, true)])?);
         Ok(allocation)
     }
 }
 
 fn take_best_fit(
-    recording: &Recording,
+    recording: &CaptureSession,
     scratch: &Scratch,
     bytes: usize,
-) -> Option<Arc<Allocation>> {
+) -> Option<Arc<Region>> {
     let mut by_size = lock(scratch);
     // The list holds one handle. One that is not the capture's is another graph's, which reads it.
-    let is_free = |allocation: &Arc<Allocation>| {
+    let is_free = |allocation: &Arc<Region>| {
         Arc::strong_count(allocation) == 1 + recording.handles_to(allocation)
     };
     by_size
@@ -139,7 +138,7 @@ fn take_best_fit(
 
 /// Offers a dropped buffer to later allocations of the capture that made it.
 #[inline]
-pub(super) fn offer_for_reuse(allocation: &Arc<Allocation>) {
+pub(super) fn offer_for_reuse(allocation: &Arc<Region>) {
     if let Some(scratch) = allocation.scratch.upgrade().filter(|_| !process::is_forked()) {
         lock(&scratch).entry(allocation.bytes()).or_default().push(allocation.clone());
     }
@@ -155,7 +154,7 @@ impl Context {
         allocate: impl Fn() -> Result<R>,
     ) -> Result<R> {
         process::check_usable()?;
-        self.core().release_finished();
+        self.raw_context().collect_deferred();
         allocate().or_else(|error| self.retry(error, bytes, memory, &allocate))
     }
 
@@ -168,8 +167,11 @@ impl Context {
         allocate: &dyn Fn() -> Result<R>,
     ) -> Result<R> {
         let ran_out = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
-        let result =
-            if ran_out(&error) && self.core().retired.drain() { allocate() } else { Err(error) };
+        let result = if ran_out(&error) && self.raw_context().retired.drain() {
+            allocate()
+        } else {
+            Err(error)
+        };
         result.map_err(|error| {
             if !ran_out(&error) {
                 return error;
@@ -178,7 +180,7 @@ impl Context {
             let free = info.map_or_else(String::new, |info| {
                 format!(", with {} of {} free", info.free, info.total)
             });
-            error.doing(format_args!("cannot allocate {bytes} bytes of {memory} memory{free}"))
+            error.prefix(format_args!("cannot allocate {bytes} bytes of {memory} memory{free}"))
         })
     }
 }

@@ -2,24 +2,24 @@
 
 use std::sync::{Arc, Weak};
 
-use super::block::{ALIGNMENT, Block, Kind};
-use super::{Grants, Pool, Reach};
-use crate::context::{ContextCore, Owned};
-use crate::driver::release::{release, report};
+use super::block::{ALIGNMENT, Kind, RawMemory};
+use super::{PeerSet, Pool, Visibility};
+use crate::context::{Owned, RawContext};
+use crate::driver::release::{report, run_or_defer};
 use crate::driver::{Raw, call, process};
 use crate::error::error;
-use crate::order::{Kept, Mark, Scratch, Timeline, Tracker};
+use crate::order::{HazardTracker, Retained, Scratch, StreamClock, SyncPoint};
 use crate::sys::{CUctx_st, Driver};
 use crate::{ErrorKind, Result};
 
 /// Shared by the slice that the user holds and by every graph that touches it.
-pub(crate) struct Allocation {
-    pub tracker: Tracker,
+pub(crate) struct Region {
+    pub tracker: HazardTracker,
     pub is_read_only: bool,
     address: u64,
     /// Where guards find it, or zero if the host can't reach it.
     pub host_address: u64,
-    reach: Reach,
+    reach: Visibility,
     /// The context whose streams can always address it, or null if all can.
     native_to: Raw<CUctx_st>,
     backing: Backing,
@@ -34,18 +34,18 @@ enum Backing {
     None,
     /// A pool's block, which is freed on its home stream. That has the context.
     Pooled,
-    Block(Owned<Block>),
+    RawMemory(Owned<RawMemory>),
     /// Memory of this context that lasts while its owner does, or that other code keeps alive.
-    Foreign(Arc<ContextCore>, Option<Kept>),
+    Foreign(Arc<RawContext>, Option<Retained>),
 }
 
 impl Backing {
     #[inline]
-    fn context<'a>(&'a self, tracker: &'a Tracker) -> Option<&'a ContextCore> {
+    fn context<'a>(&'a self, tracker: &'a HazardTracker) -> Option<&'a RawContext> {
         match self {
             Self::None => None,
             Self::Pooled => tracker.home.as_ref().map(|home| &*home.context),
-            Self::Block(block) => Some(block.context()),
+            Self::RawMemory(block) => Some(block.context()),
             Self::Foreign(context, _) => Some(context),
         }
     }
@@ -67,30 +67,35 @@ pub(crate) fn byte_count<T>(len: usize) -> Result<usize> {
     })
 }
 
-impl Allocation {
+impl Region {
     pub fn empty() -> Self {
-        Self::new(0, Backing::None, Reach::Everyone, Tracker::new(0, None))
+        Self::new(0, Backing::None, Visibility::Everyone, HazardTracker::new(0, None))
     }
 
     /// `home` is the stream whose undeclared work the free follows too.
     pub(super) fn of_block(
-        block: Owned<Block>,
+        block: Owned<RawMemory>,
         bytes: usize,
-        home: Option<&Arc<Timeline>>,
+        home: Option<&Arc<StreamClock>>,
     ) -> Self {
         Self::new(
             block.address,
-            Backing::Block(block),
-            Reach::Peers,
-            Tracker::new(bytes, home.cloned()),
+            Backing::RawMemory(block),
+            Visibility::Peers,
+            HazardTracker::new(bytes, home.cloned()),
         )
     }
 
     /// # Safety
     /// The block is from a pool of `home`'s context, and nothing else frees it.
     #[inline]
-    pub unsafe fn pooled(address: u64, bytes: usize, home: &Arc<Timeline>, reach: Reach) -> Self {
-        Self::new(address, Backing::Pooled, reach, Tracker::new(bytes, Some(home.clone())))
+    pub unsafe fn pooled(
+        address: u64,
+        bytes: usize,
+        home: &Arc<StreamClock>,
+        reach: Visibility,
+    ) -> Self {
+        Self::new(address, Backing::Pooled, reach, HazardTracker::new(bytes, Some(home.clone())))
     }
 
     /// # Safety
@@ -100,10 +105,10 @@ impl Allocation {
         pool: &Arc<Pool>,
         address: u64,
         bytes: usize,
-        home: &Arc<Timeline>,
+        home: &Arc<StreamClock>,
     ) -> Self {
         // SAFETY: as the caller promises.
-        let mut allocation = unsafe { Self::pooled(address, bytes, home, Reach::Peers) };
+        let mut allocation = unsafe { Self::pooled(address, bytes, home, Visibility::Peers) };
         if pool.grants.is_some() {
             allocation.pool = Some(pool.clone());
         }
@@ -112,10 +117,10 @@ impl Allocation {
 
     /// # Safety
     /// The block is a plain one of `home`'s context, and nothing else frees it.
-    pub unsafe fn plain(address: u64, bytes: usize, home: &Arc<Timeline>) -> Self {
+    pub unsafe fn plain(address: u64, bytes: usize, home: &Arc<StreamClock>) -> Self {
         // SAFETY: as the caller promises.
         Self::of_block(
-            unsafe { Owned::new(&home.context, Block { address, kind: Kind::Plain }) },
+            unsafe { Owned::new(&home.context, RawMemory { address, kind: Kind::Plain }) },
             bytes,
             Some(home),
         )
@@ -126,24 +131,24 @@ impl Allocation {
     /// # Safety
     /// `context` can use these bytes for as long as `owner` lives or, with none, until their last use ends.
     pub unsafe fn foreign(
-        context: &Arc<ContextCore>,
+        context: &Arc<RawContext>,
         address: u64,
         bytes: usize,
-        home: Option<&Arc<Timeline>>,
-        owner: Option<Kept>,
+        home: Option<&Arc<StreamClock>>,
+        owner: Option<Retained>,
     ) -> Self {
         Self::new(
             address,
             Backing::Foreign(context.clone(), owner),
-            Reach::Nobody,
-            Tracker::new(bytes, home.cloned()),
+            Visibility::Nobody,
+            HazardTracker::new(bytes, home.cloned()),
         )
     }
 
     #[inline]
-    fn new(address: u64, backing: Backing, reach: Reach, tracker: Tracker) -> Self {
+    fn new(address: u64, backing: Backing, reach: Visibility, tracker: HazardTracker) -> Self {
         let native_to =
-            Raw(backing.context(&tracker).map_or(std::ptr::null_mut(), ContextCore::raw));
+            Raw(backing.context(&tracker).map_or(std::ptr::null_mut(), RawContext::raw));
         Self {
             tracker,
             is_read_only: false,
@@ -163,8 +168,8 @@ impl Allocation {
         self
     }
 
-    pub(super) fn reachable_by(mut self, reach: Reach) -> Self {
-        if matches!(reach, Reach::Everyone) {
+    pub(super) fn visible_to(mut self, reach: Visibility) -> Self {
+        if matches!(reach, Visibility::Everyone) {
             self.native_to = Raw::default();
         }
         self.reach = reach;
@@ -187,31 +192,31 @@ impl Allocation {
     /// Whether it is device memory from `cuMemAlloc`.
     #[cfg(unix)]
     pub fn is_plain(&self) -> bool {
-        matches!(&self.backing, Backing::Block(block) if block.kind == Kind::Plain)
+        matches!(&self.backing, Backing::RawMemory(block) if block.kind == Kind::Plain)
     }
 
     /// The context that it is device memory of.
-    pub fn device_context(&self) -> Option<&ContextCore> {
+    pub fn device_context(&self) -> Option<&RawContext> {
         self.backing.context(&self.tracker).filter(|_| !self.is_on_host())
     }
 
     #[inline]
-    pub fn is_native_to(&self, user: &ContextCore) -> bool {
+    pub fn is_native_to(&self, user: &RawContext) -> bool {
         self.native_to.0 == user.raw() || self.native_to.0.is_null()
     }
 
     #[inline]
-    pub fn is_reachable(&self, user: &ContextCore) -> bool {
+    pub fn is_visible_to(&self, user: &RawContext) -> bool {
         self.is_native_to(user)
             || match &self.reach {
-                Reach::Peers => self.peers().is_some_and(|peers| peers.has(user)),
-                Reach::Granted(grants) => grants.has(user),
-                Reach::Everyone | Reach::Nobody => false,
+                Visibility::Peers => self.peers().is_some_and(|peers| peers.has(user)),
+                Visibility::Granted(grants) => grants.has(user),
+                Visibility::Everyone | Visibility::Nobody => false,
             }
     }
 
     /// A user's pool has peers of its own.
-    fn peers(&self) -> Option<&Grants> {
+    fn peers(&self) -> Option<&PeerSet> {
         match &self.pool {
             Some(pool) => pool.grants.as_ref(),
             None => self.backing.context(&self.tracker).map(|own| &own.peers),
@@ -219,8 +224,8 @@ impl Allocation {
     }
 
     #[inline]
-    pub fn check_reachable(&self, user: &ContextCore, what: impl std::fmt::Display) -> Result<()> {
-        if self.is_reachable(user) {
+    pub fn check_visible(&self, user: &RawContext, what: impl std::fmt::Display) -> Result<()> {
+        if self.is_visible_to(user) {
             return Ok(());
         }
         self.backing.context(&self.tracker).map_or(Ok(()), |own| own.check_same(user, what))
@@ -228,17 +233,21 @@ impl Allocation {
 
     /// Blocks until its uses so far have finished.
     pub(super) fn wait_for_uses(&self) -> Result<()> {
-        self.uses().iter().try_for_each(Mark::wait)
+        self.uses().iter().try_for_each(SyncPoint::wait)
     }
 
     pub(super) fn wait_and_free(mut self) -> Result<()> {
         self.wait_for_uses()?;
-        if let Backing::Block(block) = self.take_backing() { block.destroy_now() } else { Ok(()) }
+        if let Backing::RawMemory(block) = self.take_backing() {
+            block.destroy_now()
+        } else {
+            Ok(())
+        }
     }
 
     /// The declared uses, and whatever else was queued on its own stream.
-    fn uses(&self) -> Vec<Mark> {
-        let home = self.tracker.home.iter().map(Timeline::mark);
+    fn uses(&self) -> Vec<SyncPoint> {
+        let home = self.tracker.home.iter().map(StreamClock::mark);
         home.chain(self.tracker.whole(true).conflicts()).collect()
     }
 
@@ -249,7 +258,7 @@ impl Allocation {
 
     /// Leaves freeing it to other code.
     pub(super) fn give_away(mut self) {
-        if let Backing::Block(block) = self.take_backing() {
+        if let Backing::RawMemory(block) = self.take_backing() {
             block.disown();
         }
     }
@@ -258,9 +267,9 @@ impl Allocation {
     fn take_backing(&mut self) -> Backing {
         match (std::mem::replace(&mut self.backing, Backing::None), &self.tracker.home) {
             (Backing::Pooled, Some(home)) => {
-                let block = Block { address: self.address, kind: Kind::Pool };
+                let block = RawMemory { address: self.address, kind: Kind::Pool };
                 // SAFETY: this was the block's owner.
-                Backing::Block(unsafe { Owned::new(&home.context, block) })
+                Backing::RawMemory(unsafe { Owned::new(&home.context, block) })
             }
             (backing, _) => backing,
         }
@@ -300,7 +309,7 @@ impl Allocation {
     fn free_after_uses(&mut self) -> Result<()> {
         let mut marks = self.uses();
         let block = match self.take_backing() {
-            Backing::Block(block) => block,
+            Backing::RawMemory(block) => block,
             Backing::Foreign(context, owner) => {
                 owner.into_iter().for_each(|owner| context.retired.push(marks.clone(), owner));
                 return Ok(());
@@ -309,7 +318,7 @@ impl Allocation {
         };
         if block.kind != Kind::Pool {
             // The driver's own free would wait as long, but its header does not promise to.
-            marks.retain(|mark| !mark.outlast());
+            marks.retain(|mark| !mark.wait_in_drop());
         }
         if marks.is_empty() {
             return block.destroy_now();
@@ -319,14 +328,14 @@ impl Allocation {
     }
 }
 
-impl Drop for Allocation {
+impl Drop for Region {
     fn drop(&mut self) {
         // It is large, so it is moved only if it must be.
         if process::may_call_driver() {
             report(self.free());
         } else if !matches!(self.backing, Backing::None) {
             let mut allocation = std::mem::replace(self, Self::empty());
-            release(move || allocation.free());
+            run_or_defer(move || allocation.free());
         }
     }
 }

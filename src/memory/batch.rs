@@ -33,20 +33,20 @@ impl Stream {
                 [from, to]
                     .iter()
                     .try_for_each(|side| {
-                        side.allocation.check_reachable(self.context().core(), "a buffer")
+                        side.allocation.check_visible(self.raw_context(), "a buffer")
                     })
                     .map(|()| [from, to])
             });
-            checked.map_err(|error| error.doing(format_args!("pair {index} (counted from 0)")))
+            checked.map_err(|error| error.prefix(format_args!("pair {index} (counted from 0)")))
         };
         let mut pairs = pairs.into_iter().enumerate().map(check).collect::<Result<Vec<_>>>()?;
         pairs.retain(|[from, _]| from.has_bytes());
         check_independent(pairs.as_flattened().to_vec())?;
         if pairs.is_empty() {
-            return self.timeline().skip();
+            return self.clock().skip();
         }
         let turn = self
-            .timeline()
+            .clock()
             .turn(Work("copy", Capturable::Always), pairs.as_flattened().iter().copied())?;
         if turn.runs_now() && !self.is_legacy() {
             match copy_at_once(&turn, &pairs) {

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use crate::Result;
-use crate::context::{ContextCore, Destroy, Owned};
+use crate::context::{Destroy, Owned, RawContext};
 use crate::driver::{call, out};
 use crate::error::error;
 use crate::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUmemAttach_flags};
@@ -14,7 +14,7 @@ use crate::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUmemAttac
 pub(super) const ALIGNMENT: usize = 256;
 
 /// Memory with no record of its uses. Whoever drops it knows that the device is done with it.
-pub(super) struct Block {
+pub(super) struct RawMemory {
     pub address: u64,
     pub kind: Kind,
 }
@@ -30,17 +30,17 @@ pub(super) enum Kind {
     Heap(Layout),
 }
 
-impl Block {
-    pub fn plain(context: &Arc<ContextCore>, bytes: usize) -> Result<Owned<Self>> {
-        let cu = context.enter_relaxed()?;
+impl RawMemory {
+    pub fn plain(context: &Arc<RawContext>, bytes: usize) -> Result<Owned<Self>> {
+        let cu = context.enter()?;
         // SAFETY: the pointer is to a live integer.
         let address = out(|address| unsafe { call!(cu, cuMemAlloc_v2(address, bytes)) })?;
         // SAFETY: it was just allocated in this context.
         Ok(unsafe { Owned::new(context, Self { address, kind: Kind::Plain }) })
     }
 
-    pub fn managed(context: &Arc<ContextCore>, bytes: usize) -> Result<Owned<Self>> {
-        let (cu, flags) = (context.enter_relaxed()?, CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0);
+    pub fn managed(context: &Arc<RawContext>, bytes: usize) -> Result<Owned<Self>> {
+        let (cu, flags) = (context.enter()?, CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0);
         // SAFETY: the pointer is to a live integer.
         let address =
             out(|address| unsafe { call!(cu, cuMemAllocManaged(address, bytes, flags)) })?;
@@ -48,11 +48,9 @@ impl Block {
         Ok(unsafe { Owned::new(context, Self { address, kind: Kind::Plain }) })
     }
 
-    pub fn pinned(context: &Arc<ContextCore>, bytes: usize, flags: u32) -> Result<Owned<Self>> {
-        let (cu, flags) = (
-            context.enter_relaxed()?,
-            flags | CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP,
-        );
+    pub fn pinned(context: &Arc<RawContext>, bytes: usize, flags: u32) -> Result<Owned<Self>> {
+        let (cu, flags) =
+            (context.enter()?, flags | CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
         // SAFETY: the pointer is to a live pointer.
         let start: *mut c_void =
             out(|start| unsafe { call!(cu, cuMemHostAlloc(start, bytes, flags)) })?;
@@ -61,7 +59,7 @@ impl Block {
         Ok(unsafe { Owned::new(context, Self { address, kind: Kind::Pinned }) })
     }
 
-    pub fn heap(context: &Arc<ContextCore>, bytes: usize) -> Result<Owned<Self>> {
+    pub fn heap(context: &Arc<RawContext>, bytes: usize) -> Result<Owned<Self>> {
         let failed =
             || error!(OutOfMemory, "cannot allocate {bytes} bytes of host memory for staging");
         let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| failed())?;
@@ -80,14 +78,14 @@ pub(super) fn host_ptr(address: u64) -> *mut u8 {
     std::ptr::with_exposed_provenance_mut(address as usize)
 }
 
-impl Destroy for Block {
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+impl Destroy for RawMemory {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
         // SAFETY: each kind goes back the way it came, and its owner has outlasted its uses.
         unsafe {
             match self.kind {
                 // After `cuMemFree` the pool would go on counting the block as used.
                 Kind::Pool => {
-                    call!(context.driver, cuMemFreeAsync(self.address, context.idle_stream()))
+                    call!(context.driver, cuMemFreeAsync(self.address, context.free_stream()))
                 }
                 Kind::Plain => call!(context.driver, cuMemFree_v2(self.address)),
                 Kind::Pinned => call!(context.driver, cuMemFreeHost(host_ptr(self.address).cast())),

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::{AsView, AsViewMut, DeviceView};
-use crate::context::ContextCore;
+use crate::context::RawContext;
 use crate::driver::call;
 use crate::error::error;
 use crate::order::{Access, Capturable, Work};
@@ -27,10 +27,10 @@ impl Stream {
     pub(super) fn copy_bytes(&self, source: Access<'_>, destination: Access<'_>) -> Result<()> {
         let (from, to, bytes) = (source.address(), destination.address(), source.bytes());
         if bytes == 0 {
-            return self.timeline().skip();
+            return self.clock().skip();
         }
-        let own = self.context().core();
-        if !(source.allocation.is_reachable(own) && destination.allocation.is_reachable(own))
+        let own = self.raw_context();
+        if !(source.allocation.is_visible_to(own) && destination.allocation.is_visible_to(own))
             && let (Some(sender), Some(receiver)) =
                 (source.allocation.device_context(), destination.allocation.device_context())
         {
@@ -38,7 +38,7 @@ impl Stream {
                 "copy between GPUs",
                 Capturable::Never("enable peer access, or copy before or after it"),
             );
-            let turn = self.timeline().turn(work, [source, destination])?;
+            let turn = self.clock().turn(work, [source, destination])?;
             let (sender, receiver) = (sender.raw(), receiver.raw());
             // SAFETY: both ranges lie in live allocations of those contexts, tracked by the turn.
             return unsafe {
@@ -46,7 +46,7 @@ impl Stream {
             };
         }
         check_both_reachable(own, source, destination)?;
-        let turn = self.timeline().turn(Work("copy", Capturable::Always), [source, destination])?;
+        let turn = self.clock().turn(Work("copy", Capturable::Always), [source, destination])?;
         // SAFETY: both ranges lie in live allocations, tracked by the turn, and do not overlap.
         unsafe { call!(turn, cuMemcpyAsync(to, from, bytes, turn.stream())) }?;
         turn.note_single_node(|| None);
@@ -67,12 +67,12 @@ pub(crate) fn check_copy<'a, T: Pod>(
 
 #[inline]
 pub(crate) fn check_both_reachable(
-    user: &ContextCore,
+    user: &RawContext,
     source: Access<'_>,
     destination: Access<'_>,
 ) -> Result<()> {
-    source.allocation.check_reachable(user, "the source")?;
-    destination.allocation.check_reachable(user, "the destination")
+    source.allocation.check_visible(user, "the source")?;
+    destination.allocation.check_visible(user, "the destination")
 }
 
 #[inline]

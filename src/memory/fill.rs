@@ -27,10 +27,10 @@ impl Stream {
     fn fill_bytes(&self, destination: Access<'_>, pattern: &[u8]) -> Result<()> {
         let (start, bytes) = (destination.address(), destination.bytes());
         if bytes == 0 {
-            return self.timeline().skip();
+            return self.clock().skip();
         }
-        destination.allocation.check_reachable(self.context().core(), "the buffer")?;
-        let turn = self.timeline().turn(Work("fill", Capturable::Always), [destination])?;
+        destination.allocation.check_visible(self.raw_context(), "the buffer")?;
+        let turn = self.clock().turn(Work("fill", Capturable::Always), [destination])?;
 
         if let Some(word) = repeating_word(start, pattern) {
             // SAFETY: these words are the destination.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{AddressRange, Allocation, byte_count};
+use super::{AddressRange, Region, byte_count};
 use crate::error::error;
 use crate::{Context, Refused, Result};
 
@@ -23,7 +23,7 @@ use crate::{Context, Refused, Result};
 /// # Ok::<(), cudrive::Error>(())
 /// ```
 pub struct GrowableSlice<T> {
-    allocation: Arc<Allocation>,
+    allocation: Arc<Region>,
     range: AddressRange,
     len: usize,
     capacity: usize,

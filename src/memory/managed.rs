@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::block::{Block, host_ptr};
-use super::{Allocation, AsView, Reach, byte_count};
+use super::block::{RawMemory, host_ptr};
+use super::{AsView, Region, Visibility, byte_count};
 use crate::driver::call;
 use crate::error::error;
 use crate::order::{Capturable, Work};
@@ -28,7 +28,7 @@ use crate::{Context, Device, DeviceAttribute, Result, Stream};
 /// ```
 #[doc(alias = "UnifiedSlice")]
 pub struct ManagedSlice<T> {
-    allocation: Arc<Allocation>,
+    allocation: Arc<Region>,
     context: Context,
     len: usize,
     element: PhantomData<T>,
@@ -81,16 +81,17 @@ impl Context {
             ));
         }
         let allocation = match byte_count::<T>(len)? {
-            0 => Allocation::empty(),
+            0 => Region::empty(),
             bytes => {
-                let block =
-                    self.make_room_for(bytes, "managed", || Block::managed(self.core(), bytes))?;
+                let block = self.make_room_for(bytes, "managed", || {
+                    RawMemory::managed(self.raw_context(), bytes)
+                })?;
                 let address = block.address;
                 // SAFETY: the block has that many bytes, and nothing else knows of it yet.
                 unsafe { host_ptr(address).write_bytes(0, bytes) };
-                Allocation::of_block(block, bytes, None)
+                Region::of_block(block, bytes, None)
                     .on_host(address, address)
-                    .reachable_by(Reach::Everyone)
+                    .visible_to(Visibility::Everyone)
             }
         };
         Ok(ManagedSlice {
@@ -122,7 +123,7 @@ impl<T: Pod> ManagedSlice<T> {
             Advice::AccessedBy(by, false) => (Raw::CU_MEM_ADVISE_UNSET_ACCESSED_BY, by),
         };
         let (cu, part) =
-            (self.context.core().enter_relaxed()?, self.try_slice(range)?.access(false));
+            (self.context.raw_context().enter()?, self.try_slice(range)?.access(false));
         if !part.has_bytes() {
             return Ok(());
         }
@@ -137,10 +138,10 @@ impl Stream {
     pub fn prefetch<T: Pod>(&self, managed: &impl AsView<T>, to: Location) -> Result<()> {
         let access = managed.as_view().access(false);
         if !access.has_bytes() {
-            return self.timeline().skip();
+            return self.clock().skip();
         }
         let mut turn = self
-            .timeline()
+            .clock()
             .turn(Work("prefetch", Capturable::Never("do it before the replay")), [access])?;
         turn.relax()?;
         // SAFETY: the bytes are live and tracked by the turn, and the driver checks that they are managed.
@@ -150,6 +151,6 @@ impl Stream {
                 cuMemPrefetchAsync(access.address(), access.bytes(), to.as_raw(), turn.stream())
             )
         }
-        .map_err(|error| error.doing("cannot prefetch the buffer, which must be managed memory"))
+        .map_err(|error| error.prefix("cannot prefetch the buffer, which must be managed memory"))
     }
 }

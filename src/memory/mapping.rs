@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
-use super::Allocation;
+use super::Region;
 use super::pool::handle_type;
-use super::reach::{Grants, Reach, full_access, location};
-use crate::context::{ContextCore, Destroy, Owned};
-use crate::driver::release::{insist, report};
+use super::reach::{PeerSet, Visibility, full_access, location};
+use crate::context::{Destroy, Owned, RawContext};
+use crate::driver::release::{report, retry_once};
 use crate::driver::{call, lock, out};
 use crate::error::error;
 use crate::sys::{
@@ -32,7 +32,7 @@ pub struct PhysicalMemory {
 pub(crate) struct Physical(pub CUmemGenericAllocationHandle);
 
 impl Destroy for Physical {
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
         // SAFETY: the handle is live. A mapping keeps the memory without it.
         unsafe { call!(context.driver, cuMemRelease(self.0)) }
     }
@@ -51,9 +51,9 @@ impl Destroy for Physical {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct AddressRange {
-    pub(super) allocation: Arc<Allocation>,
+    pub(super) allocation: Arc<Region>,
     reservation: Arc<Owned<Reservation>>,
-    grants: Arc<Grants>,
+    grants: Arc<PeerSet>,
     /// Those that can address it, which start with its own.
     devices: Vec<Device>,
     context: Context,
@@ -67,7 +67,7 @@ struct Reservation {
 }
 
 impl Destroy for Reservation {
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
         // SAFETY: these are its mappings and its addresses, and its owner has outlasted their uses.
         unsafe {
             let unmap = |(&offset, &bytes)| {
@@ -83,7 +83,7 @@ impl Context {
     /// The bytes that the sizes and offsets of mappings are a multiple of, usually 2 MiB.
     #[doc(alias = "cuMemGetAllocationGranularity")]
     pub fn mapping_granularity(&self) -> Result<usize> {
-        let (cu, properties) = (self.core().enter_relaxed()?, self.physical_properties(false)?);
+        let (cu, properties) = (self.raw_context().enter()?, self.physical_properties(false)?);
         let least = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         // SAFETY: both pointers are to live values.
         out(|bytes| unsafe { call!(cu, cuMemGetAllocationGranularity(bytes, &properties, least)) })
@@ -92,25 +92,25 @@ impl Context {
     /// Reserves at least `bytes` of addresses, which takes no memory.
     #[doc(alias = "cuMemAddressReserve")]
     pub fn reserve_addresses(&self, bytes: usize) -> Result<AddressRange> {
-        let (cu, bytes) = (self.core().enter_relaxed()?, self.whole_pages(bytes)?);
+        let (cu, bytes) = (self.raw_context().enter()?, self.whole_pages(bytes)?);
         // SAFETY: the pointer is to a live integer.
         let start = out(|start| unsafe { call!(cu, cuMemAddressReserve(start, bytes, 0, 0, 0)) })
             .map_err(|error| {
-            error.doing(format_args!("cannot reserve {bytes} bytes of addresses"))
+            error.prefix(format_args!("cannot reserve {bytes} bytes of addresses"))
         })?;
         // SAFETY: the addresses were just reserved, and views are given only of what is mapped.
         let (reservation, allocation) = unsafe {
             let reservation = Arc::new(Owned::new(
-                self.core(),
+                self.raw_context(),
                 Reservation { start, bytes, mappings: Mutex::default() },
             ));
             (
                 reservation.clone(),
-                Allocation::foreign(self.core(), start, bytes, None, Some(reservation)),
+                Region::foreign(self.raw_context(), start, bytes, None, Some(reservation)),
             )
         };
-        let grants = Arc::<Grants>::default();
-        let allocation = Arc::new(allocation.reachable_by(Reach::Granted(grants.clone())));
+        let grants = Arc::<PeerSet>::default();
+        let allocation = Arc::new(allocation.visible_to(Visibility::Granted(grants.clone())));
         Ok(AddressRange {
             allocation,
             reservation,
@@ -129,7 +129,7 @@ impl Context {
     pub(crate) fn create_physical(&self, bytes: usize, shareable: bool) -> Result<PhysicalMemory> {
         let (bytes, properties) = (self.whole_pages(bytes)?, self.physical_properties(shareable)?);
         self.make_room_for(bytes, "device", || {
-            let cu = self.core().enter_relaxed()?;
+            let cu = self.raw_context().enter()?;
             // SAFETY: both pointers are to live values, and the handle that the call stores is new.
             unsafe {
                 let handle = out(|handle| call!(cu, cuMemCreate(handle, bytes, &properties, 0)))?;
@@ -180,7 +180,7 @@ impl PhysicalMemory {
         bytes: usize,
     ) -> Self {
         // SAFETY: as the caller promises.
-        Self { handle: unsafe { Owned::new(context.core(), Physical(raw)) }, bytes }
+        Self { handle: unsafe { Owned::new(context.raw_context(), Physical(raw)) }, bytes }
     }
 
     /// Hands over the duty to release it.
@@ -217,15 +217,14 @@ impl AddressRange {
         let bytes = memory.bytes;
         self.try_map(offset, &memory).map_err(|error| {
             Refused::new(
-                error.doing(format_args!("cannot map {bytes} bytes at offset {offset}")),
+                error.prefix(format_args!("cannot map {bytes} bytes at offset {offset}")),
                 memory,
             )
         })
     }
 
     fn try_map(&mut self, offset: usize, memory: &PhysicalMemory) -> Result<()> {
-        let (cu, page) =
-            (self.context.core().enter_relaxed()?, self.context.mapping_granularity()?);
+        let (cu, page) = (self.context.raw_context().enter()?, self.context.mapping_granularity()?);
         let (end, mut mappings) =
             (offset.saturating_add(memory.bytes), lock(&self.reservation.mappings));
         if !offset.is_multiple_of(page) || end > self.byte_len() {
@@ -249,7 +248,9 @@ impl AddressRange {
         unsafe {
             call!(cu, cuMemMap(address, memory.bytes, 0, memory.as_raw(), 0))?;
             call!(cu, cuMemSetAccess(address, memory.bytes, access.as_ptr(), access.len()))
-                .inspect_err(|_| report(insist(|| call!(cu, cuMemUnmap(address, memory.bytes)))))?;
+                .inspect_err(|_| {
+                    report(retry_once(|| call!(cu, cuMemUnmap(address, memory.bytes))))
+                })?;
         }
         mappings.insert(offset, memory.bytes);
         Ok(())
@@ -259,7 +260,7 @@ impl AddressRange {
     #[doc(alias = "cuMemSetAccess")]
     pub fn grant_access(&mut self, peer: &Context) -> Result<()> {
         if !self.devices.contains(&peer.device()) {
-            let (cu, access) = (self.context.core().enter_relaxed()?, full_access(peer.device()));
+            let (cu, access) = (self.context.raw_context().enter()?, full_access(peer.device()));
             for (&offset, &bytes) in &*lock(&self.reservation.mappings) {
                 // SAFETY: this is a mapping, and there is one description.
                 unsafe {
@@ -271,7 +272,7 @@ impl AddressRange {
             }
             self.devices.push(peer.device());
         }
-        self.grants.add(peer.core());
+        self.grants.add(peer.raw_context());
         Ok(())
     }
 

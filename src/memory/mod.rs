@@ -23,7 +23,7 @@ mod value;
 mod view;
 mod with_ptrs;
 
-pub(crate) use self::allocation::{Allocation, byte_count};
+pub(crate) use self::allocation::{Region, byte_count};
 pub(crate) use self::copy::{check_apart, check_both_reachable, check_copy, check_lengths};
 pub(crate) use self::fill::repeating_word;
 pub use self::growable::GrowableSlice;
@@ -34,7 +34,7 @@ pub use self::pinned::PinnedSlice;
 pub(crate) use self::pool::Pool;
 pub use self::pool::{MemoryPool, PoolOptions, PoolStats};
 pub use self::ptr::{DevicePtr, DeviceSpan};
-pub(crate) use self::reach::{Grants, Reach};
+pub(crate) use self::reach::{PeerSet, Visibility};
 pub use self::slice::DeviceSlice;
 pub(crate) use self::staging::Staging;
 pub use self::value::{Until, Word};

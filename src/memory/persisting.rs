@@ -58,7 +58,7 @@ impl Stream {
 
     fn set_window(&self, window: CUaccessPolicyWindow) -> Result<()> {
         let (turn, mut value) = (
-            self.timeline().turn(Work("set a cache policy", Capturable::Always), [])?,
+            self.clock().turn(Work("set a cache policy", Capturable::Always), [])?,
             CUstreamAttrValue::default(),
         );
         value.accessPolicyWindow = window;

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::allocation::byte_count;
-use super::block::{Block, Kind, host_ptr};
+use super::block::{Kind, RawMemory, host_ptr};
 use super::slice::check_can_be_given_away;
-use super::{Allocation, Reach};
-use crate::context::{ContextCore, Destroy, Owned};
-use crate::driver::release::{insist, report};
+use super::{Region, Visibility};
+use crate::context::{Destroy, Owned, RawContext};
+use crate::driver::release::{report, retry_once};
 use crate::driver::{call, out};
 use crate::sys::{
     CU_MEMHOSTALLOC_WRITECOMBINED, CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE,
@@ -28,7 +28,7 @@ use crate::{Context, Refused, Result};
 /// Pinning is slow and dropping waits for the device, so keep these and reuse them.
 #[doc(alias = "PinnedHostSlice")]
 pub struct PinnedSlice<T> {
-    allocation: Arc<Allocation>,
+    allocation: Arc<Region>,
     context: Context,
     len: usize,
     element: PhantomData<T>,
@@ -44,7 +44,7 @@ struct Registered<T> {
 }
 
 impl<T: Send + 'static> Destroy for Registered<T> {
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
         // SAFETY: this is the start that was registered, and its owner has outlasted its uses.
         unsafe { call!(context.driver, cuMemHostUnregister(host_ptr(self.start).cast())) }?;
         drop(std::mem::take(&mut **crate::driver::lock(&self.elements)));
@@ -95,21 +95,21 @@ impl Context {
             elements.as_mut_ptr().expose_provenance() as u64,
         );
         if bytes == 0 {
-            return Ok(PinnedSlice::new(self, Allocation::empty(), len));
+            return Ok(PinnedSlice::new(self, Region::empty(), len));
         }
         let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
         // SAFETY: the vector has these bytes, and is kept until they are unregistered.
-        let registered = self.core().enter_relaxed().and_then(|cu| unsafe {
+        let registered = self.raw_context().enter().and_then(|cu| unsafe {
             call!(cu, cuMemHostRegister_v2(host_ptr(start).cast(), bytes, flags))?;
             self.device_address_of(start).inspect_err(|_| {
-                report(insist(|| call!(cu, cuMemHostUnregister(host_ptr(start).cast()))))
+                report(retry_once(|| call!(cu, cuMemHostUnregister(host_ptr(start).cast()))))
             })
         });
         let address = match registered {
             Ok(address) => address,
             Err(error) => {
                 return Err(Refused::new(
-                    error.doing(format_args!("cannot pin {bytes} bytes")),
+                    error.prefix(format_args!("cannot pin {bytes} bytes")),
                     elements,
                 ));
             }
@@ -117,10 +117,10 @@ impl Context {
         // SAFETY: it was just registered, and the device reaches it at that address until it no longer is.
         let allocation = unsafe {
             let owner = Owned::new(
-                self.core(),
+                self.raw_context(),
                 Registered { start, elements: std::mem::ManuallyDrop::new(elements).into() },
             );
-            Allocation::foreign(self.core(), address, bytes, None, Some(Arc::new(owner)))
+            Region::foreign(self.raw_context(), address, bytes, None, Some(Arc::new(owner)))
         };
         Ok(PinnedSlice::new(self, mapped(allocation, start, address), len))
     }
@@ -128,23 +128,24 @@ impl Context {
     fn pin<T: Pod>(&self, len: usize, flags: u32) -> Result<PinnedSlice<T>> {
         let bytes = byte_count::<T>(len)?;
         if bytes == 0 {
-            return Ok(PinnedSlice::new(self, Allocation::empty(), len));
+            return Ok(PinnedSlice::new(self, Region::empty(), len));
         }
-        let block =
-            self.make_room_for(bytes, "pinned", || Block::pinned(self.core(), bytes, flags))?;
+        let block = self.make_room_for(bytes, "pinned", || {
+            RawMemory::pinned(self.raw_context(), bytes, flags)
+        })?;
         let start = block.address;
         // SAFETY: the block has that many bytes, and nothing else knows of it yet.
         unsafe { host_ptr(start).write_bytes(0, bytes) };
         let address = if flags == 0 { start } else { self.device_address_of(start)? };
         Ok(PinnedSlice::new(
             self,
-            mapped(Allocation::of_block(block, bytes, None), start, address),
+            mapped(Region::of_block(block, bytes, None), start, address),
             len,
         ))
     }
 
     fn device_address_of(&self, start: u64) -> Result<u64> {
-        let cu = self.core().enter_relaxed()?;
+        let cu = self.raw_context().enter()?;
         // SAFETY: the pointer is to a live integer, and the driver checks the other.
         out(|address| unsafe {
             call!(cu, cuMemHostGetDevicePointer_v2(address, host_ptr(start).cast(), 0))
@@ -153,16 +154,16 @@ impl Context {
 }
 
 /// Only an address that is the host's own is sure to hold on every device.
-fn mapped(allocation: Allocation, host: u64, device: u64) -> Allocation {
-    allocation.on_host(host, device).reachable_by(if host == device {
-        Reach::Everyone
+fn mapped(allocation: Region, host: u64, device: u64) -> Region {
+    allocation.on_host(host, device).visible_to(if host == device {
+        Visibility::Everyone
     } else {
-        Reach::Nobody
+        Visibility::Nobody
     })
 }
 
 impl<T: Pod> PinnedSlice<T> {
-    fn new(context: &Context, allocation: Allocation, len: usize) -> Self {
+    fn new(context: &Context, allocation: Region, len: usize) -> Self {
         Self {
             allocation: Arc::new(allocation),
             context: context.clone(),
@@ -186,14 +187,15 @@ impl<T: Pod> PinnedSlice<T> {
         let (start, len) = (elements.cast::<T>(), elements.len());
         // What `into_raw` gives for no bytes was never allocated.
         if start == NonNull::dangling() {
-            return Self::new(context, Allocation::empty(), len);
+            return Self::new(context, Region::empty(), len);
         }
         let address = start.as_ptr().expose_provenance() as u64;
         // SAFETY: as the caller promises.
-        let block = unsafe { Owned::new(context.core(), Block { address, kind: Kind::Pinned }) };
+        let block =
+            unsafe { Owned::new(context.raw_context(), RawMemory { address, kind: Kind::Pinned }) };
         Self::new(
             context,
-            mapped(Allocation::of_block(block, len * size_of::<T>(), None), address, address),
+            mapped(Region::of_block(block, len * size_of::<T>(), None), address, address),
             len,
         )
     }

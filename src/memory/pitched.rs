@@ -53,7 +53,7 @@ impl Stream {
         size: [usize; 3],
     ) -> Result<()> {
         if size.contains(&0) || size_of::<T>() == 0 {
-            return self.timeline().skip();
+            return self.clock().skip();
         }
         let from = spanned(source.as_view(), source_layout, size, "source")?.access(false);
         let to =
@@ -85,8 +85,8 @@ impl Stream {
         to: Access<'_>,
         params: &CUDA_MEMCPY3D,
     ) -> Result<()> {
-        check_both_reachable(self.context().core(), from, to)?;
-        let turn = self.timeline().turn(Work("copy", Capturable::Always), [from, to])?;
+        check_both_reachable(self.raw_context(), from, to)?;
+        let turn = self.clock().turn(Work("copy", Capturable::Always), [from, to])?;
         // SAFETY: as the caller promises, and the turn tracks both.
         unsafe { call!(turn, cuMemcpy3DAsync_v2(params, turn.stream())) }?;
         turn.note_single_node(|| None);

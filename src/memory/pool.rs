@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::reach::{Grants, full_access, location};
-use crate::context::{ContextCore, Destroy, Owned};
+use super::reach::{PeerSet, full_access, location};
+use crate::context::{Destroy, Owned, RawContext};
 use crate::driver::{self, Raw, call, lock, out};
 use crate::error::{error, not_owned};
-use crate::order::{Mark, Turn};
+use crate::order::{SyncPoint, Turn};
 use crate::sys::{
     CUmemAllocationHandleType, CUmemAllocationType, CUmemPool_attribute as Attribute,
     CUmemPoolHandle_st, CUmemPoolProps, CUmemoryPool, CUstream, Driver,
@@ -20,16 +20,16 @@ use crate::{Context, Device, DeviceAttribute, Result, Version};
 pub(crate) struct Pool {
     raw: Arc<Owned<Raw<CUmemPoolHandle_st>>>,
     /// None for a context's own pool, which its peers can reach.
-    pub grants: Option<Grants>,
+    pub grants: Option<PeerSet>,
     /// The last on each stream. A context's own pool hears of it only when the stream is dropped, which
     /// spares each free a lock.
-    frees: Mutex<Vec<Mark>>,
+    frees: Mutex<Vec<SyncPoint>>,
 }
 
 impl Destroy for Raw<CUmemPoolHandle_st> {
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
         // SAFETY: as the caller promises, and the context's stream is live.
-        unsafe { Pool::destroy(context.driver, self.0, context.idle_stream()) }
+        unsafe { Pool::destroy(context.driver, self.0, context.free_stream()) }
     }
 }
 
@@ -119,7 +119,7 @@ pub(super) fn handle_type(shareable: bool) -> CUmemAllocationHandleType {
 }
 
 impl Pool {
-    fn new(raw: Owned<Raw<CUmemPoolHandle_st>>, grants: Option<Grants>) -> Self {
+    fn new(raw: Owned<Raw<CUmemPoolHandle_st>>, grants: Option<PeerSet>) -> Self {
         Self { raw: Arc::new(raw), grants, frees: Mutex::default() }
     }
 
@@ -135,9 +135,9 @@ impl Pool {
         }
     }
 
-    pub fn note_free(&self, free: Mark) {
+    pub fn note_free(&self, free: SyncPoint) {
         let mut frees = lock(&self.frees);
-        if let Some(last) = frees.iter_mut().rfind(|last| last.is_on(&free.timeline)) {
+        if let Some(last) = frees.iter_mut().rfind(|last| last.is_on(&free.clock)) {
             last.epoch = free.epoch.max(last.epoch);
             return;
         }
@@ -154,7 +154,7 @@ impl Pool {
     }
 
     /// The device's default pool is left alone, since other libraries share its settings.
-    pub fn create_if_supported(context: &Arc<ContextCore>) -> Result<Option<Self>> {
+    pub fn create_if_supported(context: &Arc<RawContext>) -> Result<Option<Self>> {
         let is_supported = context.device.attribute(DeviceAttribute::MEMORY_POOLS_SUPPORTED)? != 0;
         if !is_supported {
             return Ok(None);
@@ -167,9 +167,9 @@ impl Pool {
     }
 
     fn create(
-        context: &Arc<ContextCore>,
+        context: &Arc<RawContext>,
         options: &PoolOptions,
-        grants: Option<Grants>,
+        grants: Option<PeerSet>,
     ) -> Result<Self> {
         let properties = CUmemPoolProps {
             allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -179,7 +179,7 @@ impl Pool {
             maxSize: options.limit.map_or(0, |bytes| bytes.max(1)),
             ..Default::default()
         };
-        let cu = context.enter_relaxed()?;
+        let cu = context.enter()?;
         // SAFETY: the call stores a new pool, and the properties are zero where not set.
         let raw =
             unsafe { Owned::create(context, |raw| call!(cu, cuMemPoolCreate(raw, &properties))) }?;
@@ -197,13 +197,13 @@ impl Pool {
     }
 
     pub fn open_to(&self, device: Device) -> Result<()> {
-        let cu = self.raw.context().enter_relaxed()?;
+        let cu = self.raw.context().enter()?;
         // SAFETY: the pool is live, and there is one description.
         unsafe { call!(cu, cuMemPoolSetAccess(self.raw.raw(), &full_access(device), 1)) }
     }
 
     fn set_retention(&self, bytes: usize) -> Result<()> {
-        let (cu, mut bytes) = (self.raw.context().enter_relaxed()?, bytes as u64);
+        let (cu, mut bytes) = (self.raw.context().enter()?, bytes as u64);
         // SAFETY: this attribute is a 64-bit integer.
         unsafe {
             call!(
@@ -218,7 +218,7 @@ impl Pool {
     }
 
     fn stats(&self) -> Result<PoolStats> {
-        let cu = self.raw.context().enter_relaxed()?;
+        let cu = self.raw.context().enter()?;
         let read = |attribute| {
             // SAFETY: every attribute asked for here is a 64-bit integer.
             out(|bytes: &mut usize| unsafe {
@@ -242,11 +242,11 @@ impl Pool {
 
     fn trim(&self, keep: usize) -> Result<()> {
         let context = self.raw.context();
-        let cu = context.enter_relaxed()?;
-        context.release_finished();
+        let cu = context.enter()?;
+        context.collect_deferred();
         // SAFETY: the stream and the pool are live.
         unsafe {
-            call!(cu, cuStreamSynchronize(context.idle_stream()))?;
+            call!(cu, cuStreamSynchronize(context.free_stream()))?;
             call!(cu, cuMemPoolTrimTo(self.raw.raw(), keep))
         }
     }
@@ -285,9 +285,9 @@ impl Context {
             driver::require(Version::new(12, 2), "a pool's limit")?;
         }
         let options = PoolOptions { limit, ..*options };
-        let pool = Pool::create(self.core(), &options, Some(Grants::default()));
+        let pool = Pool::create(self.raw_context(), &options, Some(PeerSet::default()));
         Ok(MemoryPool {
-            pool: Arc::new(pool.map_err(|error| error.doing("cannot create the pool"))?),
+            pool: Arc::new(pool.map_err(|error| error.prefix("cannot create the pool"))?),
             context: self.clone(),
         })
     }
@@ -319,8 +319,8 @@ impl MemoryPool {
     pub fn grant_access(&self, peer: &Context) -> Result<()> {
         self.pool
             .open_to(peer.device())
-            .map_err(|error| error.doing(format_args!("cannot open the pool to {peer:?}")))?;
-        self.pool.grants.iter().for_each(|grants| grants.add(peer.core()));
+            .map_err(|error| error.prefix(format_args!("cannot open the pool to {peer:?}")))?;
+        self.pool.grants.iter().for_each(|grants| grants.add(peer.raw_context()));
         Ok(())
     }
 
@@ -336,8 +336,8 @@ impl MemoryPool {
     /// the graphs that use those are gone, and the buffers' frees have finished.
     pub unsafe fn borrow_raw(context: &Context, raw: CUmemoryPool) -> Self {
         // SAFETY: as the caller promises.
-        let raw = unsafe { Owned::borrowed(context.core(), Raw(raw)) };
-        Self { pool: Arc::new(Pool::new(raw, Some(Grants::default()))), context: context.clone() }
+        let raw = unsafe { Owned::borrowed(context.raw_context(), Raw(raw)) };
+        Self { pool: Arc::new(Pool::new(raw, Some(PeerSet::default()))), context: context.clone() }
     }
 
     /// Takes over a pool.

@@ -3,30 +3,30 @@
 use std::sync::{Arc, Mutex};
 
 use crate::Device;
-use crate::context::ContextCore;
+use crate::context::RawContext;
 use crate::driver::lock;
 use crate::sys::{CUmemAccess_flags, CUmemAccessDesc, CUmemLocation, CUmemLocationType};
 
-pub(crate) enum Reach {
+pub(crate) enum Visibility {
     Everyone,
     /// Those with peer access to its context, or to the user's pool that it is from.
     Peers,
-    Granted(Arc<Grants>),
+    Granted(Arc<PeerSet>),
     Nobody,
 }
 
 /// Contexts that were given access. It is never taken back, since queued work and graphs may rely on it.
 #[derive(Default)]
-pub(crate) struct Grants(Mutex<Vec<u64>>);
+pub(crate) struct PeerSet(Mutex<Vec<u64>>);
 
-impl Grants {
-    pub fn add(&self, context: &ContextCore) {
+impl PeerSet {
+    pub fn add(&self, context: &RawContext) {
         if !self.has(context) {
             lock(&self.0).push(context.id);
         }
     }
 
-    pub fn has(&self, context: &ContextCore) -> bool {
+    pub fn has(&self, context: &RawContext) -> bool {
         lock(&self.0).contains(&context.id)
     }
 }

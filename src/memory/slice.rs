@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::allocate::offer_for_reuse;
-use super::{Allocation, AsView, AsViewMut, DeviceView};
+use super::{AsView, AsViewMut, DeviceView, Region};
 use crate::driver::process;
 use crate::error::{error, not_owned};
 use crate::order::{Capturable, Work};
@@ -29,11 +29,11 @@ pub struct DeviceSlice<T> {
 }
 
 /// The user's share of an allocation.
-struct Memory(Arc<Allocation>);
+struct Memory(Arc<Region>);
 
 impl Memory {
     /// The allocation, if no graph shares it, or else that share.
-    fn into_sole(self) -> Result<Allocation, Arc<Allocation>> {
+    fn into_sole(self) -> Result<Region, Arc<Region>> {
         offer_for_reuse(&self.0);
         // SAFETY: `self` is never dropped, so its field is moved out once.
         Arc::try_unwrap(unsafe { std::ptr::read(&ManuallyDrop::new(self).0) })
@@ -48,12 +48,12 @@ impl Drop for Memory {
 }
 
 impl<T: Pod> DeviceSlice<T> {
-    pub(crate) fn new(allocation: Arc<Allocation>, stream: Stream, len: usize) -> Self {
+    pub(crate) fn new(allocation: Arc<Region>, stream: Stream, len: usize) -> Self {
         Self { memory: Memory(allocation), stream, len, element: PhantomData }
     }
 
     #[cfg(unix)]
-    pub(crate) fn allocation(&self) -> &Allocation {
+    pub(crate) fn allocation(&self) -> &Region {
         &self.memory.0
     }
 
@@ -85,16 +85,15 @@ impl<T: Pod> DeviceSlice<T> {
     #[doc(alias = "leak", alias = "into_raw_parts")]
     pub fn into_raw(self) -> Result<DeviceSpan<T>, Refused<Self>> {
         let work = Work("give memory away", Capturable::Never("the graph may need it"));
-        let ordered = check_can_be_given_away(&self.memory.0, self.context()).and_then(|()| {
-            self.stream.timeline().turn(work, [self.as_view().access(true)]).map(drop)
-        });
+        let ordered = check_can_be_given_away(&self.memory.0, self.context())
+            .and_then(|()| self.stream.clock().turn(work, [self.as_view().access(true)]).map(drop));
         if let Err(error) = ordered {
             return Err(Refused::new(error, self));
         }
         let span = self.as_span();
         self.memory
             .into_sole()
-            .map(Allocation::give_away)
+            .map(Region::give_away)
             .ok()
             .expect("nothing shared it, and nothing can begin to");
         Ok(span)
@@ -127,18 +126,13 @@ impl<T: Pod> DeviceSlice<T> {
     #[doc(alias = "cuMemFree")]
     pub fn free_sync(self) -> Result<()> {
         process::check_usable()?;
-        self.memory
-            .into_sole()
-            .map_or_else(|shared| shared.wait_for_uses(), Allocation::wait_and_free)
+        self.memory.into_sole().map_or_else(|shared| shared.wait_for_uses(), Region::wait_and_free)
     }
 }
 
-pub(super) fn check_can_be_given_away(
-    allocation: &Arc<Allocation>,
-    context: &Context,
-) -> Result<()> {
+pub(super) fn check_can_be_given_away(allocation: &Arc<Region>, context: &Context) -> Result<()> {
     process::check_usable()?;
-    context.core().release_finished();
+    context.raw_context().collect_deferred();
     if !allocation.can_be_given_away() {
         Err(not_owned("memory"))
     } else if Arc::strong_count(allocation) > 1 {

@@ -4,10 +4,10 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::block::{Block, Kind};
+use super::block::{Kind, RawMemory};
 use crate::context::Owned;
 use crate::driver::{lock, process};
-use crate::order::{Mark, OwnedEvent, create_event};
+use crate::order::{OwnedEvent, SyncPoint, create_event};
 use crate::sys::{CUevent, CUevent_flags};
 use crate::{Context, ErrorKind, Result, Stream};
 
@@ -33,10 +33,10 @@ struct Store {
 
 pub(super) struct Chunk {
     /// None only while it is dropped.
-    block: Option<Owned<Block>>,
+    block: Option<Owned<RawMemory>>,
     /// The bytes before this offset may be in use until `last_use`.
     used: usize,
-    last_use: Option<Mark>,
+    last_use: Option<SyncPoint>,
     event: Option<OwnedEvent>,
 }
 
@@ -91,10 +91,10 @@ impl Staging {
     /// This may wait for `stream`, never for another.
     pub(super) fn lease(&self, stream: &Stream, bytes: usize) -> Result<Option<Lease<'_>>> {
         let is_own =
-            |chunk: &Chunk| chunk.last_use.as_ref().is_some_and(|m| m.is_on(stream.timeline()));
+            |chunk: &Chunk| chunk.last_use.as_ref().is_some_and(|m| m.is_on(stream.clock()));
         let has_room = |chunk: &Chunk| is_own(chunk) && chunk.used + bytes <= CHUNK_BYTES;
         let is_known_free =
-            |chunk: &Chunk| chunk.last_use.as_ref().is_none_or(Mark::is_known_finished);
+            |chunk: &Chunk| chunk.last_use.as_ref().is_none_or(SyncPoint::is_known_finished);
         let take = |find: &dyn Fn(&[Chunk]) -> Option<usize>| {
             let returned = &mut lock(&self.store).returned;
             let chunk = returned.remove(find(returned)?);
@@ -115,7 +115,7 @@ impl Staging {
         if lease.is_none() {
             lease = take(&|all| all.iter().position(is_own));
             let last_use = lease.as_ref().and_then(|lease| lease.chunk.last_use.as_ref());
-            last_use.map_or(Ok(()), Mark::wait)?;
+            last_use.map_or(Ok(()), SyncPoint::wait)?;
         }
         if let Some(lease) = lease.as_mut().filter(|lease| is_known_free(&lease.chunk)) {
             lease.chunk.note_idle();
@@ -125,17 +125,20 @@ impl Staging {
 
     /// Ordinary memory, for when `lease` has nothing.
     pub(super) fn lease_heap(&self, context: &Context, bytes: usize) -> Result<Lease<'_>> {
-        Ok(Lease { staging: self, chunk: Chunk::new(Block::heap(context.core(), bytes)?) })
+        Ok(Lease {
+            staging: self,
+            chunk: Chunk::new(RawMemory::heap(context.raw_context(), bytes)?),
+        })
     }
 
     fn poll_oldest_of_each_stream(&self) {
-        let mut oldest: Vec<Mark> = Vec::new();
+        let mut oldest: Vec<SyncPoint> = Vec::new();
         for mark in lock(&self.store).returned.iter().filter_map(|chunk| chunk.last_use.as_ref()) {
-            if !oldest.iter().any(|other| other.is_on(&mark.timeline)) {
+            if !oldest.iter().any(|other| other.is_on(&mark.clock)) {
                 oldest.push(mark.clone());
             }
         }
-        _ = oldest.iter().any(Mark::poll);
+        _ = oldest.iter().any(SyncPoint::poll);
     }
 
     fn grow(&self, context: &Context) -> Result<Option<Lease<'_>>> {
@@ -145,7 +148,7 @@ impl Staging {
         }
         store.pinned += 1;
         drop(store);
-        match Block::pinned(context.core(), CHUNK_BYTES, 0) {
+        match RawMemory::pinned(context.raw_context(), CHUNK_BYTES, 0) {
             Ok(block) => Ok(Some(Lease { staging: self, chunk: Chunk::new(block) })),
             Err(error) => {
                 lock(&self.store).pinned -= 1;
@@ -156,7 +159,7 @@ impl Staging {
 }
 
 impl Chunk {
-    fn new(block: Owned<Block>) -> Self {
+    fn new(block: Owned<RawMemory>) -> Self {
         Self { block: Some(block), used: 0, last_use: None, event: None }
     }
 
@@ -168,12 +171,13 @@ impl Chunk {
     /// An event for its holder's use, which lives as long as it does.
     pub fn event(&mut self, context: &Context) -> Result<CUevent> {
         let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
-        let event = self.event.take().map_or_else(|| create_event(context.core(), flags), Ok)?;
+        let event =
+            self.event.take().map_or_else(|| create_event(context.raw_context(), flags), Ok)?;
         Ok(self.event.insert(event).raw())
     }
 
     /// Takes `bytes` of the free end, for the work up to `mark`.
-    pub fn reserve(&mut self, bytes: usize, mark: Mark) -> u64 {
+    pub fn reserve(&mut self, bytes: usize, mark: SyncPoint) -> u64 {
         let address = self.address();
         self.used += bytes.next_multiple_of(GRAIN);
         self.last_use = Some(mark);

@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::{AsView, AsViewMut, DeviceView};
 use crate::driver::{call, process};
 use crate::error::error;
-use crate::order::{Access, Capturable, Mark, Work};
+use crate::order::{Access, Capturable, SyncPoint, Work};
 use crate::sealed::Sealed;
 use crate::sys::CUstreamWaitValue_flags as Raw;
 use crate::{Error, ErrorKind, Result, Stream};
@@ -37,7 +37,7 @@ impl Stream {
     #[doc(alias = "cuStreamWriteValue32", alias = "cuStreamWriteValue64")]
     pub fn write_value<T: Word>(&self, word: &mut impl AsViewMut<T>, value: T) -> Result<()> {
         let (access, value) = (self.one_word(word.as_view(), true)?, value.into());
-        let turn = self.timeline().turn(Work("write a value", Capturable::Always), [access])?;
+        let turn = self.clock().turn(Work("write a value", Capturable::Always), [access])?;
         // SAFETY: the word is live and aligned, and the turn tracks it.
         unsafe {
             match size_of::<T>() {
@@ -84,12 +84,12 @@ impl Stream {
         );
         process::check_usable()?;
         let earlier_writes = access.claim().conflicts();
-        if self.timeline().turn(work, [])?.runs_now() {
-            self.timeline().follow(&earlier_writes)?;
+        if self.clock().turn(work, [])?.runs_now() {
+            self.clock().follow(&earlier_writes)?;
         } else {
-            earlier_writes.iter().try_for_each(Mark::wait)?;
+            earlier_writes.iter().try_for_each(SyncPoint::wait)?;
         }
-        let mut turn = self.timeline().turn(work, [])?;
+        let mut turn = self.clock().turn(work, [])?;
         turn.keep_if_captured(|| access.allocation.clone());
         // A writer may have to wait for this stream's earlier work, and must not wait for more.
         turn.leave_fence()?;
@@ -110,7 +110,7 @@ impl Stream {
         let mark = turn.runs_now().then(|| turn.mark());
         drop(turn);
         mark.into_iter()
-            .for_each(|mark| self.context().core().retire(mark, access.allocation.clone()));
+            .for_each(|mark| self.raw_context().retire(mark, access.allocation.clone()));
         Ok(())
     }
 
@@ -123,14 +123,14 @@ impl Stream {
             ));
         }
         let access = word.access(writes);
-        access.allocation.check_reachable(self.context().core(), "the word").map(|()| access)
+        access.allocation.check_visible(self.raw_context(), "the word").map(|()| access)
     }
 }
 
 fn explain(error: Error) -> Error {
     match error.kind() {
         ErrorKind::InvalidInput => {
-            error.doing("cannot use the word: take it from alloc_plain or pinned memory")
+            error.prefix("cannot use the word: take it from alloc_plain or pinned memory")
         }
         _ => error,
     }

@@ -34,11 +34,11 @@ impl Stream {
     ) -> Result<R> {
         let accesses = buffers.declare().map(|declared| declared.0);
         let turn =
-            self.timeline().turn(Work("declare buffers", Capturable::Always), accesses.clone())?;
+            self.clock().turn(Work("declare buffers", Capturable::Always), accesses.clone())?;
         let ends = turn.ends_if_captured();
         let output = turn.lend(accesses, || work(buffers.ptrs()));
         if let Some(ends) = ends {
-            self.timeline().note_if_no_node_since(ends);
+            self.clock().note_if_no_node_since(ends);
         }
         Ok(output)
     }

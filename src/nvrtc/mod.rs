@@ -79,7 +79,7 @@ pub fn compile(options: &CompileOptions, source: &str) -> Result<Compiled> {
         let job = Job::new(Nvrtc::get()?, options, source)?;
         options.cache.as_ref().map_or_else(|| job.run(), |cache| cache.get_or_compile(&job))
     };
-    compile().map_err(|error| error.doing(format_args!("cannot compile {:?}", options.name())))
+    compile().map_err(|error| error.prefix(format_args!("cannot compile {:?}", options.name())))
 }
 
 impl Context {
@@ -108,7 +108,7 @@ impl Context {
             ..Origin::default()
         };
         self.load(&JitOptions::new(), &compiled.image, origin)
-            .map_err(|error| error.doing("cannot load the compiled code"))
+            .map_err(|error| error.prefix("cannot load the compiled code"))
     }
 
     fn best_target(&self) -> Result<String> {

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use super::{Claim, Extent};
 use crate::Result;
 use crate::error::error;
-use crate::memory::Allocation;
+use crate::memory::Region;
 
 /// Bytes of an allocation that an operation reads or writes.
 #[derive(Clone, Copy)]
 pub(crate) struct Access<'a> {
-    pub allocation: &'a Arc<Allocation>,
+    pub allocation: &'a Arc<Region>,
     pub extent: Extent,
 }
 
 impl<'a> Access<'a> {
-    pub fn whole(allocation: &'a Arc<Allocation>, writes: bool) -> Self {
+    pub fn whole(allocation: &'a Arc<Region>, writes: bool) -> Self {
         Self { allocation, extent: allocation.tracker.whole(writes).extent }
     }
 

@@ -3,22 +3,22 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Access, Extent, Kept};
+use super::{Access, Extent, Retained};
 use crate::event::EventNode;
 use crate::library::Signature;
-use crate::memory::Allocation;
+use crate::memory::Region;
 use crate::sys::CUfunction;
 use crate::{Arg, Kernel};
 
 /// What one piece of a graph's work uses, and so keeps alive.
 #[derive(Default)]
 pub(crate) struct Needs {
-    accesses: Vec<(Arc<Allocation>, Extent)>,
+    accesses: Vec<(Arc<Region>, Extent)>,
     pub kernel: Option<KernelUse>,
     pub is_host_fn: bool,
     pub event: Option<EventNode>,
     /// The textures and surfaces of a node that was built or updated.
-    pub objects: Vec<Kept>,
+    pub objects: Vec<Retained>,
     /// Nothing is known to be missing from the accesses.
     pub is_complete: bool,
 }
@@ -83,10 +83,10 @@ impl Footprint {
 
 /// The libraries, events, callbacks and user's values that a graph owns, each once.
 #[derive(Clone, Default)]
-pub(crate) struct KeptSet(HashMap<usize, Kept>);
+pub(crate) struct KeptSet(HashMap<usize, Retained>);
 
 impl KeptSet {
-    pub fn add(&mut self, object: Kept) {
+    pub fn add(&mut self, object: Retained) {
         self.0.entry(Arc::as_ptr(&object).addr()).or_insert(object);
     }
 

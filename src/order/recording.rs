@@ -5,23 +5,25 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use super::turn::LOANS_ON_THIS_THREAD;
-use super::{Access, Claim, Footprint, Kept, KeptSet, KernelUse, Needs, Timeline, Tracker, Turn};
+use super::{
+    Access, Claim, Footprint, HazardTracker, KeptSet, KernelUse, Needs, Retained, StreamClock, Turn,
+};
 use crate::driver::lock;
 use crate::driver::process::{self, ThreadTag};
 use crate::error::error;
 use crate::graph::GraphId;
-use crate::memory::Allocation;
+use crate::memory::Region;
 use crate::sys::{CUgraphNode, CUstream};
 use crate::{Result, Stream};
 
 thread_local! {
-    static ON_THIS_THREAD: RefCell<Vec<Arc<Recording>>> = const { RefCell::new(Vec::new()) };
+    static ON_THIS_THREAD: RefCell<Vec<Arc<CaptureSession>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Allocations that were made and dropped during a capture on one stream, by size.
-pub(crate) type Scratch = Mutex<BTreeMap<usize, Vec<Arc<Allocation>>>>;
+pub(crate) type Scratch = Mutex<BTreeMap<usize, Vec<Arc<Region>>>>;
 
-pub(crate) struct Recording {
+pub(crate) struct CaptureSession {
     pub graph: GraphId,
     thread: ThreadTag,
     state: Mutex<State>,
@@ -32,7 +34,7 @@ struct State {
     /// The stream that began the capture comes first.
     members: Vec<Member>,
     /// The order within the graph, by the allocation's address.
-    trackers: HashMap<usize, Tracker>,
+    trackers: HashMap<usize, HazardTracker>,
     /// How many accesses to each allocation `footprint` and `latest` hold.
     handles: HashMap<usize, usize>,
     footprint: Footprint,
@@ -47,11 +49,11 @@ struct State {
 struct Member {
     stream: Stream,
     /// Stands in for the stream's own, which captured work must not change.
-    timeline: Arc<Timeline>,
+    clock: Arc<StreamClock>,
     scratch: Arc<Scratch>,
 }
 
-impl Recording {
+impl CaptureSession {
     /// Starts the bookkeeping of a capture on this thread. [`finish`](Self::finish) must follow.
     pub fn start(graph: GraphId) -> Arc<Self> {
         let recording =
@@ -74,7 +76,7 @@ impl Recording {
 
     /// The stream that began the capture, unless the capture has ended.
     pub fn origin(&self) -> Option<CUstream> {
-        lock(&self.state).members.first().map(|member| member.timeline.raw())
+        lock(&self.state).members.first().map(|member| member.clock.raw())
     }
 
     pub fn add_loose(&self, needs: Needs) {
@@ -95,9 +97,9 @@ impl Recording {
         stream: &Stream,
         join: impl FnOnce(&mut Turn<'_>) -> Result<()>,
     ) -> Result<()> {
-        let timeline = stream.timeline();
-        let cu = timeline.context.enter()?;
-        let mut locked = timeline.lock();
+        let clock = stream.clock();
+        let cu = clock.context.enter_to_enqueue()?;
+        let mut locked = clock.lock();
         if LOANS_ON_THIS_THREAD.get() == 0 {
             locked = locked.sleep_while(|state| state.loans > 0 && state.recording.is_none());
         }
@@ -112,13 +114,12 @@ impl Recording {
             return Err(error!(RefusedInCapture, "{obstacle}"));
         }
         // Others will need this to wait for the stream's earlier work.
-        locked.fence(timeline.epoch())?;
+        locked.fence(clock.epoch())?;
         locked.recording = Some(self.clone());
-        let mut turn =
-            Turn::joining(timeline, locked.sleep_while(|state| state.host_waits > 0), cu);
+        let mut turn = Turn::joining(clock, locked.sleep_while(|state| state.host_waits > 0), cu);
         lock(&self.state).members.push(Member {
             stream: stream.clone(),
-            timeline: Timeline::new(&timeline.context, timeline.raw(), None),
+            clock: StreamClock::new(&clock.context, clock.raw(), None),
             scratch: Arc::default(),
         });
         stream.green_context().into_iter().for_each(|green| self.keep(green));
@@ -130,16 +131,16 @@ impl Recording {
     }
 
     /// The timeline that stands in for `member` within this capture.
-    pub fn timeline_of(&self, member: &Timeline) -> Arc<Timeline> {
-        lock(&self.state).member(member).timeline.clone()
+    pub fn timeline_of(&self, member: &StreamClock) -> Arc<StreamClock> {
+        lock(&self.state).member(member).clock.clone()
     }
 
     /// The number of handles to `allocation` that this capture holds.
-    pub fn handles_to(&self, allocation: &Arc<Allocation>) -> usize {
+    pub fn handles_to(&self, allocation: &Arc<Region>) -> usize {
         lock(&self.state).handles.get(&Arc::as_ptr(allocation).addr()).copied().unwrap_or(0)
     }
 
-    pub fn scratch_of(&self, member: &Timeline) -> Arc<Scratch> {
+    pub fn scratch_of(&self, member: &StreamClock) -> Arc<Scratch> {
         lock(&self.state).member(member).scratch.clone()
     }
 
@@ -150,7 +151,7 @@ impl Recording {
         Ok(lock(&self.state).side_stream.insert(stream).clone())
     }
 
-    pub fn keep(&self, object: Kept) {
+    pub fn keep(&self, object: Retained) {
         lock(&self.state).kept.add(object);
     }
 
@@ -158,21 +159,21 @@ impl Recording {
     #[inline(never)]
     pub(super) fn capture<'a>(
         &self,
-        member: &Timeline,
+        member: &StreamClock,
         accesses: impl Iterator<Item = Access<'a>> + Clone,
     ) -> Result<()> {
         let mut state = lock(&self.state);
         accesses.clone().for_each(|access| state.track(access));
         state.set_latest(Some(Needs::of(accesses.clone())));
         let claims = accesses.map(|access| state.claim(access));
-        state.member(member).timeline.order(claims, |_| Ok(true)).map(drop)
+        state.member(member).clock.order(claims, |_| Ok(true)).map(drop)
     }
 
     /// Counts what other code has captured on `member` as `access`. Any thread may call this, also
     /// while the stream is joining or leaving.
-    pub(super) fn note_foreign_work(&self, member: &Timeline, access: Access<'_>) {
+    pub(super) fn note_foreign_work(&self, member: &StreamClock, access: Access<'_>) {
         let mut state = lock(&self.state);
-        let Some(stand_in) = state.find(member).map(|member| member.timeline.clone()) else {
+        let Some(stand_in) = state.find(member).map(|member| member.clock.clone()) else {
             return;
         };
         state.track(access);
@@ -201,13 +202,13 @@ impl Recording {
     /// Applies `action` to accesses that were captured on `member`, unless the capture has ended.
     pub(super) fn for_each_claim<'a>(
         &self,
-        member: &Timeline,
+        member: &StreamClock,
         accesses: impl Iterator<Item = Access<'a>>,
-        action: fn(Claim<'_>, &Arc<Timeline>),
+        action: fn(Claim<'_>, &Arc<StreamClock>),
     ) {
         let state = lock(&self.state);
         if !state.members.is_empty() {
-            accesses.for_each(|access| action(state.claim(access), &state.member(member).timeline));
+            accesses.for_each(|access| action(state.claim(access), &state.member(member).clock));
         }
     }
 
@@ -215,8 +216,8 @@ impl Recording {
     pub fn join_members(&self) -> Result<()> {
         let state = lock(&self.state);
         let Some((origin, others)) = state.members.split_first() else { return Ok(()) };
-        others.iter().try_for_each(|Member { timeline: other, .. }| {
-            let mut origin = origin.timeline.lock();
+        others.iter().try_for_each(|Member { clock: other, .. }| {
+            let mut origin = origin.clock.lock();
             origin.wait_for(&mut other.lock(), &other.mark())
         })
     }
@@ -226,7 +227,7 @@ impl Recording {
         update_thread_list(|all| all.retain(|other| !std::ptr::eq(&**other, self)));
         let mut state = std::mem::take(&mut *lock(&self.state));
         for member in &state.members {
-            member.stream.timeline().lock().recording = None;
+            member.stream.clock().lock().recording = None;
         }
         state.set_latest(None);
         (state.footprint, state.kept)
@@ -248,20 +249,20 @@ impl State {
     /// For an access that the footprint is about to get.
     fn track(&mut self, access: Access<'_>) {
         *self.handles.entry(access.key()).or_default() += 1;
-        let fresh = || Tracker::new(access.allocation.bytes(), None);
+        let fresh = || HazardTracker::new(access.allocation.bytes(), None);
         self.trackers.entry(access.key()).or_insert_with(fresh);
     }
 
-    fn find(&self, timeline: &Timeline) -> Option<&Member> {
-        self.members.iter().find(|member| std::ptr::eq(&**member.stream.timeline(), timeline))
+    fn find(&self, clock: &StreamClock) -> Option<&Member> {
+        self.members.iter().find(|member| std::ptr::eq(&**member.stream.clock(), clock))
     }
 
-    fn member(&self, timeline: &Timeline) -> &Member {
-        self.find(timeline).expect("a stream that points to a recording is a member of it")
+    fn member(&self, clock: &StreamClock) -> &Member {
+        self.find(clock).expect("a stream that points to a recording is a member of it")
     }
 }
 
-fn update_thread_list(change: impl FnOnce(&mut Vec<Arc<Recording>>)) {
+fn update_thread_list(change: impl FnOnce(&mut Vec<Arc<CaptureSession>>)) {
     // The list is gone only while the thread exits.
     _ = ON_THIS_THREAD.try_with(|all| {
         change(&mut all.borrow_mut());
@@ -287,6 +288,6 @@ pub(crate) fn refuse_if_captured<'a>(
 }
 
 fn is_captured_on_this_thread(access: Access<'_>) -> bool {
-    let touches = |r: &Arc<Recording>| lock(&r.state).trackers.contains_key(&access.key());
+    let touches = |r: &Arc<CaptureSession>| lock(&r.state).trackers.contains_key(&access.key());
     ON_THIS_THREAD.try_with(|all| all.borrow().iter().any(touches)).unwrap_or(false)
 }

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
-use super::Timeline;
-use super::timeline::Locked;
+use super::StreamClock;
+use super::clock::LockedClock;
 
 /// Stands for the newest stamp, if that is on the whole allocation. Whoever locks the allocation's
 /// uses [takes](Self::take) it first, so while it is set nothing else has happened to them.
@@ -13,7 +13,7 @@ pub(super) struct Shortcut {
     /// it is current, hence the other field.
     value: AtomicU64,
     /// Only compared. The stamp keeps it alive, or else it is the home stream.
-    timeline: AtomicPtr<Timeline>,
+    clock: AtomicPtr<StreamClock>,
 }
 
 #[inline]
@@ -22,11 +22,11 @@ fn pack(epoch: u64, writes: bool) -> u64 {
 }
 
 impl Shortcut {
-    /// The caller holds `timeline`'s lock, and has the allocation's uses to itself.
+    /// The caller holds `clock`'s lock, and has the allocation's uses to itself.
     #[inline]
-    pub fn set(&self, timeline: &Timeline, writes: bool) {
-        self.timeline.store(std::ptr::from_ref(timeline).cast_mut(), Ordering::Relaxed);
-        self.value.store(pack(timeline.epoch(), writes), Ordering::Release);
+    pub fn set(&self, clock: &StreamClock, writes: bool) {
+        self.clock.store(std::ptr::from_ref(clock).cast_mut(), Ordering::Relaxed);
+        self.value.store(pack(clock.epoch(), writes), Ordering::Release);
     }
 
     /// Whether a use in `epoch`, under its stream's lock, has nothing to wait for or to stamp.
@@ -37,23 +37,23 @@ impl Shortcut {
         found == pack(epoch, true) || found == pack(epoch, writes)
     }
 
-    /// Moves a stamp of this kind on `timeline`, whose lock is held, to the current epoch.
+    /// Moves a stamp of this kind on `clock`, whose lock is held, to the current epoch.
     /// Tells whether there was one.
     #[inline]
-    pub fn renew(&self, timeline: &Timeline, writes: bool) -> bool {
-        let (found, new) = (self.value.load(Ordering::Acquire), pack(timeline.epoch(), writes));
+    pub fn renew(&self, clock: &StreamClock, writes: bool) -> bool {
+        let (found, new) = (self.value.load(Ordering::Acquire), pack(clock.epoch(), writes));
         found != 0
             && found % 2 == new % 2
-            && std::ptr::eq(self.timeline.load(Ordering::Relaxed), timeline)
+            && std::ptr::eq(self.clock.load(Ordering::Relaxed), clock)
             && self.value.compare_exchange(found, new, Ordering::AcqRel, Ordering::Relaxed).is_ok()
     }
 
     /// Clears it, and gives the stamp's timeline, true epoch and kind. The caller has locked the uses.
-    pub fn take(&self) -> Option<(*const Timeline, u64, bool)> {
+    pub fn take(&self) -> Option<(*const StreamClock, u64, bool)> {
         // Only the holder of that lock can change a zero.
         let is_set = self.value.load(Ordering::Relaxed) != 0;
         let found = is_set.then(|| self.value.swap(0, Ordering::AcqRel))?;
-        Some((self.timeline.load(Ordering::Relaxed).cast_const(), found / 2, found % 2 == 1))
+        Some((self.clock.load(Ordering::Relaxed).cast_const(), found / 2, found % 2 == 1))
     }
 }
 
@@ -69,19 +69,19 @@ pub(super) type Tickets = [(u64, u64); SLOTS];
 const SLOTS: usize = 32;
 
 impl ReadTicket {
-    pub fn is_held_by(&self, stream: &Locked<'_>) -> bool {
+    pub fn is_held_by(&self, stream: &LockedClock<'_>) -> bool {
         let ticket = self.0.load(Ordering::Relaxed);
-        stream.tickets[ticket as usize % SLOTS] == (ticket, stream.timeline.epoch())
+        stream.tickets[ticket as usize % SLOTS] == (ticket, stream.clock.epoch())
     }
 
     /// The caller has locked the allocation's uses, as for `revoke`.
-    pub fn give_to(&self, stream: &mut Locked<'_>) {
+    pub fn give_to(&self, stream: &mut LockedClock<'_>) {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         if self.0.load(Ordering::Relaxed) == 0 {
             self.0.store(NEXT.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
         }
         let ticket = self.0.load(Ordering::Relaxed);
-        stream.tickets[ticket as usize % SLOTS] = (ticket, stream.timeline.epoch());
+        stream.tickets[ticket as usize % SLOTS] = (ticket, stream.clock.epoch());
     }
 
     pub fn revoke(&self) {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::few::Few;
-use super::{Extent, Mark, Timeline};
+use super::{Extent, StreamClock, SyncPoint};
 
 /// Stamps beyond this many are tidied, whenever their number has doubled.
 const TIDY_FROM: usize = 32;
 
 struct Stamp {
-    mark: Mark,
+    mark: SyncPoint,
     extent: Extent,
 }
 
@@ -22,7 +22,7 @@ pub(super) struct Stamps {
 }
 
 impl Stamps {
-    pub fn conflicts(&self, extent: Extent) -> impl Iterator<Item = &Mark> {
+    pub fn conflicts(&self, extent: Extent) -> impl Iterator<Item = &SyncPoint> {
         self.all.iter().filter(move |stamp| stamp.extent.conflicts(extent)).map(|stamp| &stamp.mark)
     }
 
@@ -38,28 +38,26 @@ impl Stamps {
         self.shared = true;
     }
 
-    pub fn add_first(&mut self, mark: Mark, extent: Extent) {
+    pub fn add_first(&mut self, mark: SyncPoint, extent: Extent) {
         self.all.push(Stamp { mark, extent });
     }
 
-    /// Moves the stamp on `timeline` for exactly `extent` to `epoch`.
-    pub fn renew(&mut self, timeline: *const Timeline, extent: Extent, epoch: u64) {
-        let is_it = |stamp: &&mut Stamp| {
-            Arc::as_ptr(&stamp.mark.timeline) == timeline && stamp.extent == extent
-        };
+    /// Moves the stamp on `clock` for exactly `extent` to `epoch`.
+    pub fn renew(&mut self, clock: *const StreamClock, extent: Extent, epoch: u64) {
+        let is_it =
+            |stamp: &&mut Stamp| Arc::as_ptr(&stamp.mark.clock) == clock && stamp.extent == extent;
         self.all.iter_mut().filter(is_it).for_each(|stamp| stamp.mark.epoch = epoch);
     }
 
-    /// Records a use in `timeline`'s current epoch, which `is_last` if it follows all that it
+    /// Records a use in `clock`'s current epoch, which `is_last` if it follows all that it
     /// conflicts with. Returns the bytes that its stamp can answer for.
-    pub fn add(&mut self, timeline: &Arc<Timeline>, used: Extent, is_last: bool) -> Extent {
-        let elsewhere =
-            |stamp: &Stamp| !stamp.mark.is_on(timeline) && !stamp.mark.is_known_finished();
+    pub fn add(&mut self, clock: &Arc<StreamClock>, used: Extent, is_last: bool) -> Extent {
+        let elsewhere = |stamp: &Stamp| !stamp.mark.is_on(clock) && !stamp.mark.is_known_finished();
         self.shared = self.shared || self.all.iter().any(elsewhere);
-        let (epoch, shared, mut extent) = (timeline.epoch(), self.shared, used);
+        let (epoch, shared, mut extent) = (clock.epoch(), self.shared, used);
 
         let is_outdated = |stamp: &Stamp| {
-            let own = stamp.mark.is_on(timeline);
+            let own = stamp.mark.is_on(clock);
             // Whatever would wait for the old use will wait for this one, which follows it.
             let follows = own || (is_last && used.writes);
             let superseded =
@@ -78,12 +76,12 @@ impl Stamps {
         // Taking over an old stamp's handle spares two atomic operations.
         let mut handle = None;
         self.all.remove(is_outdated, |old| {
-            if old.mark.is_on(timeline) {
-                handle = Some(old.mark.timeline);
+            if old.mark.is_on(clock) {
+                handle = Some(old.mark.clock);
             }
         });
-        let timeline = handle.unwrap_or_else(|| timeline.clone());
-        self.all.push(Stamp { mark: Mark { timeline, epoch }, extent });
+        let clock = handle.unwrap_or_else(|| clock.clone());
+        self.all.push(Stamp { mark: SyncPoint { clock, epoch }, extent });
         if self.all.spilled.len() >= TIDY_FROM.max(2 * self.tidied_len) {
             self.tidy();
         }
@@ -95,7 +93,7 @@ impl Stamps {
     #[cold]
     fn tidy(&mut self) {
         self.all.remove(|stamp| stamp.mark.poll_if_closed(), drop);
-        let key = |stamp: &Stamp| (Arc::as_ptr(&stamp.mark.timeline), stamp.extent.writes);
+        let key = |stamp: &Stamp| (Arc::as_ptr(&stamp.mark.clock), stamp.extent.writes);
         self.all.spilled.sort_unstable_by_key(key);
         self.all.spilled.dedup_by(|stamp, kept| {
             let same = key(stamp) == key(kept);

@@ -2,20 +2,20 @@
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
+use super::clock::LockedClock;
 use super::few::Few;
 use super::shortcut::{ReadTicket, Shortcut};
 use super::stamps::Stamps;
-use super::timeline::Locked;
-use super::{Extent, Mark, Timeline, Turn};
+use super::{Extent, StreamClock, SyncPoint, Turn};
 use crate::Result;
 use crate::driver::lock;
 use crate::driver::process::ThreadTag;
 use crate::error::error;
 
-pub(crate) struct Tracker {
+pub(crate) struct HazardTracker {
     bytes: usize,
     /// The stream that the memory is freed on.
-    pub home: Option<Arc<Timeline>>,
+    pub home: Option<Arc<StreamClock>>,
     shortcut: Shortcut,
     readers: ReadTicket,
     uses: Mutex<Uses>,
@@ -34,27 +34,27 @@ struct Uses {
 struct Loan {
     extent: Extent,
     thread: ThreadTag,
-    timeline: Arc<Timeline>,
+    clock: Arc<StreamClock>,
 }
 
 /// An operation's wish to use an extent.
 #[derive(Clone, Copy)]
 pub(crate) struct Claim<'a> {
-    pub tracker: &'a Tracker,
+    pub tracker: &'a HazardTracker,
     pub extent: Extent,
 }
 
 /// Why a claim could not be settled yet.
 pub(super) enum Obstacle<'a> {
     /// It must wait for this stream, whose lock is not held.
-    Stream(Arc<Timeline>),
+    Stream(Arc<StreamClock>),
     /// It conflicts with another thread's loan.
     Loan(Claim<'a>),
 }
 
-impl Tracker {
+impl HazardTracker {
     #[inline]
-    pub fn new(bytes: usize, home: Option<Arc<Timeline>>) -> Self {
+    pub fn new(bytes: usize, home: Option<Arc<StreamClock>>) -> Self {
         Self {
             bytes,
             home,
@@ -73,10 +73,10 @@ impl Tracker {
     /// Allocating counts as a write. Nothing else knows of the allocation yet.
     #[inline]
     pub fn stamp_first_write(&self, turn: &Turn<'_>) {
-        self.shortcut.set(turn.timeline(), true);
+        self.shortcut.set(turn.clock(), true);
         // On the home stream, the stamp is made only if something asks for it.
-        if self.home.as_ref().is_none_or(|home| !Arc::ptr_eq(home, turn.timeline())) {
-            lock(&self.uses).stamps.add(turn.timeline(), self.whole(true).extent, true);
+        if self.home.as_ref().is_none_or(|home| !Arc::ptr_eq(home, turn.clock())) {
+            lock(&self.uses).stamps.add(turn.clock(), self.whole(true).extent, true);
         }
     }
 
@@ -86,13 +86,13 @@ impl Tracker {
 
     /// Brings the stamps up to date, and sends every use through the lock until the next is settled.
     fn take_shortcut<'a>(&self, mut uses: MutexGuard<'a, Uses>) -> MutexGuard<'a, Uses> {
-        if let Some((timeline, epoch, writes)) = self.shortcut.take() {
+        if let Some((clock, epoch, writes)) = self.shortcut.take() {
             let extent = self.whole(writes).extent;
             match &self.home {
                 Some(home) if uses.stamps.is_empty() => {
-                    uses.stamps.add_first(Mark { timeline: home.clone(), epoch }, extent)
+                    uses.stamps.add_first(SyncPoint { clock: home.clone(), epoch }, extent)
                 }
-                _ => uses.stamps.renew(timeline, extent, epoch),
+                _ => uses.stamps.renew(clock, extent, epoch),
             }
         }
         uses
@@ -112,23 +112,23 @@ impl Uses {
 impl<'a> Claim<'a> {
     /// Whether it is settled on `own`, which is in `epoch`, without the allocation's lock.
     #[inline]
-    pub(super) fn is_stamped(&self, own: &Locked<'_>, epoch: u64) -> bool {
+    pub(super) fn is_stamped(&self, own: &LockedClock<'_>, epoch: u64) -> bool {
         self.tracker.shortcut.covers(epoch, self.extent.writes) || self.has_other_shortcut(own)
     }
 
-    fn has_other_shortcut(&self, own: &Locked<'_>) -> bool {
+    fn has_other_shortcut(&self, own: &LockedClock<'_>) -> bool {
         let Self { tracker, extent } = self;
         let is_whole = extent.contains(tracker.whole(true).extent);
-        (is_whole && tracker.shortcut.renew(own.timeline, extent.writes))
+        (is_whole && tracker.shortcut.renew(own.clock, extent.writes))
             || (!extent.writes && tracker.readers.is_held_by(own))
     }
 
     /// Makes `own` wait for the conflicting uses, and stamps it as the newest.
     pub(super) fn settle(
         self,
-        timeline: &Arc<Timeline>,
-        own: &mut Locked<'_>,
-        others: &mut [Locked<'_>],
+        clock: &Arc<StreamClock>,
+        own: &mut LockedClock<'_>,
+        others: &mut [LockedClock<'_>],
     ) -> Result<Option<Obstacle<'a>>> {
         let Self { tracker, extent } = self;
         let mut uses = tracker.lock();
@@ -140,20 +140,20 @@ impl<'a> Claim<'a> {
         }
         // This thread's own loans count as far as their work has been queued.
         let lent_elsewhere =
-            uses.loans_against(extent).filter(|loan| !Arc::ptr_eq(&loan.timeline, timeline));
-        let lent: Vec<Mark> = lent_elsewhere.map(|loan| loan.timeline.mark()).collect();
+            uses.loans_against(extent).filter(|loan| !Arc::ptr_eq(&loan.clock, clock));
+        let lent: Vec<SyncPoint> = lent_elsewhere.map(|loan| loan.clock.mark()).collect();
         for mark in uses.stamps.conflicts(extent).chain(&lent) {
             if !own.follows(mark) {
-                match others.iter_mut().find(|other| mark.is_on(other.timeline)) {
+                match others.iter_mut().find(|other| mark.is_on(other.clock)) {
                     Some(other) => own.wait_for(other, mark)?,
-                    None => return Ok(Some(Obstacle::Stream(mark.timeline.clone()))),
+                    None => return Ok(Some(Obstacle::Stream(mark.clock.clone()))),
                 }
             }
         }
-        let is_whole = uses.stamps.add(timeline, extent, true).contains(tracker.whole(true).extent);
+        let is_whole = uses.stamps.add(clock, extent, true).contains(tracker.whole(true).extent);
         let is_unhindered = uses.host_guards.is_empty() && uses.loans.iter().next().is_none();
         if is_whole && is_unhindered {
-            tracker.shortcut.set(timeline, extent.writes);
+            tracker.shortcut.set(clock, extent.writes);
             if !extent.writes && uses.stamps.is_shared() {
                 tracker.readers.give_to(own);
             }
@@ -162,36 +162,33 @@ impl<'a> Claim<'a> {
     }
 
     /// Keeps other threads' conflicting uses waiting. The caller still holds the turn that settled it.
-    pub(super) fn begin_loan(self, timeline: &Arc<Timeline>) {
-        let loan =
-            Loan { extent: self.extent, thread: ThreadTag::current(), timeline: timeline.clone() };
+    pub(super) fn begin_loan(self, clock: &Arc<StreamClock>) {
+        let loan = Loan { extent: self.extent, thread: ThreadTag::current(), clock: clock.clone() };
         self.lock_to_hinder().loans.push(loan);
     }
 
-    /// Stamps the work of the loan, now that all of it is queued. The caller holds `timeline`'s lock.
-    pub(super) fn end_loan(self, timeline: &Arc<Timeline>) {
+    /// Stamps the work of the loan, now that all of it is queued. The caller holds `clock`'s lock.
+    pub(super) fn end_loan(self, clock: &Arc<StreamClock>) {
         let mut uses = self.tracker.lock();
         let (thread, mut found) = (ThreadTag::current(), false);
         let is_it = |loan: &Loan| {
-            loan.extent == self.extent
-                && loan.thread == thread
-                && Arc::ptr_eq(&loan.timeline, timeline)
+            loan.extent == self.extent && loan.thread == thread && Arc::ptr_eq(&loan.clock, clock)
         };
         uses.loans.remove(|loan| is_it(loan) && !std::mem::replace(&mut found, true), drop);
         // This thread may have used the bytes on other streams meanwhile.
-        uses.stamps.add(timeline, self.extent, false);
+        uses.stamps.add(clock, self.extent, false);
         if uses.sleepers > 0 {
             self.tracker.loan_ended.notify_all();
         }
     }
 
-    /// Stamps work that took no turn. The caller holds `timeline`'s lock.
-    pub(super) fn stamp_unordered(self, timeline: &Arc<Timeline>) {
-        self.lock_to_hinder().stamps.add(timeline, self.extent, false);
+    /// Stamps work that took no turn. The caller holds `clock`'s lock.
+    pub(super) fn stamp_unordered(self, clock: &Arc<StreamClock>) {
+        self.lock_to_hinder().stamps.add(clock, self.extent, false);
     }
 
     /// The queued uses that it conflicts with, once no other thread is queueing one.
-    pub fn conflicts(self) -> Vec<Mark> {
+    pub fn conflicts(self) -> Vec<SyncPoint> {
         self.outlast_loans().stamps.conflicts(self.extent).cloned().collect()
     }
 
@@ -213,7 +210,7 @@ impl<'a> Claim<'a> {
         drop(uses);
         // A turn that was settled before the guard came may yet begin a loan, hence the second look.
         for _ in 0..2 {
-            self.conflicts().iter().try_for_each(Mark::wait)?;
+            self.conflicts().iter().try_for_each(SyncPoint::wait)?;
         }
         Ok(())
     }

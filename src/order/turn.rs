@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::timeline::Locked;
+use super::clock::LockedClock;
 use super::tracker::Obstacle;
 use super::{
-    Access, Capturable, Claim, Kept, KernelUse, Mark, Recording, Timeline, Tracker, Work,
-    refuse_if_captured,
+    Access, Capturable, CaptureSession, Claim, HazardTracker, KernelUse, Retained, StreamClock,
+    SyncPoint, Work, refuse_if_captured,
 };
 use crate::Result;
 use crate::context::Current;
@@ -22,14 +22,14 @@ thread_local! {
 
 /// The right to queue work on a stream, in its context, after every conflicting use.
 pub(crate) struct Turn<'a> {
-    timeline: &'a Arc<Timeline>,
-    locked: Locked<'a>,
+    clock: &'a Arc<StreamClock>,
+    locked: LockedClock<'a>,
     cu: Current,
     /// Not into a capture, whether ours or another library's.
     runs_now: bool,
 }
 
-impl Timeline {
+impl StreamClock {
     /// Takes a turn. The caller keeps the stream live.
     #[inline(always)]
     pub fn turn<'a, 'b>(
@@ -37,7 +37,7 @@ impl Timeline {
         work: Work,
         accesses: impl IntoIterator<Item = Access<'b>, IntoIter: Clone>,
     ) -> Result<Turn<'a>> {
-        let cu = self.context.enter()?;
+        let cu = self.context.enter_to_enqueue()?;
         let accesses = accesses.into_iter().filter(Access::has_bytes);
         accesses.clone().try_for_each(Access::check_allowed)?;
         let (locked, runs_now) = self.order(accesses.clone().map(Access::claim), |locked| {
@@ -53,7 +53,7 @@ impl Timeline {
                 Ok(true)
             }
         })?;
-        Ok(Turn { timeline: self, locked, cu, runs_now })
+        Ok(Turn { clock: self, locked, cu, runs_now })
     }
 
     /// What an operation does that has nothing to do.
@@ -84,9 +84,9 @@ impl Timeline {
         claim: Claim<'_>,
         free: impl FnOnce(&Driver, CUstream) -> R,
     ) -> Result<Option<R>> {
-        let mut cu = self.context.enter()?;
+        let mut cu = self.context.enter_to_enqueue()?;
         cu.relax()?;
-        let takes_frees = |locked: &Locked<'_>| {
+        let takes_frees = |locked: &LockedClock<'_>| {
             Ok(!(locked.refuses_frees || locked.is_frozen() || locked.is_captured_by_others()?))
         };
         let (mut locked, runs_now) = self.order(std::iter::once(claim), takes_frees)?;
@@ -102,8 +102,8 @@ impl Timeline {
     pub(super) fn order<'a, 'b>(
         self: &'a Arc<Self>,
         claims: impl Iterator<Item = Claim<'b>> + Clone,
-        runs_now: impl Fn(&Locked<'_>) -> Result<bool>,
-    ) -> Result<(Locked<'a>, bool)> {
+        runs_now: impl Fn(&LockedClock<'_>) -> Result<bool>,
+    ) -> Result<(LockedClock<'a>, bool)> {
         let (own, mut all) = (self.lock(), claims.clone());
         let (ordered, epoch) = (runs_now(&own)?, self.epoch());
         if !ordered || all.all(|claim| claim.is_stamped(&own, epoch)) {
@@ -116,10 +116,10 @@ impl Timeline {
     #[inline(never)]
     fn settle<'a, 'b>(
         self: &'a Arc<Self>,
-        mut own: Locked<'a>,
+        mut own: LockedClock<'a>,
         claims: impl Iterator<Item = Claim<'b>> + Clone,
-        runs_now: impl Fn(&Locked<'_>) -> Result<bool>,
-    ) -> Result<(Locked<'a>, bool)> {
+        runs_now: impl Fn(&LockedClock<'_>) -> Result<bool>,
+    ) -> Result<(LockedClock<'a>, bool)> {
         // The streams to wait for stay locked meanwhile, or a busy one could outrun this forever.
         let (mut needed, mut others) = (Vec::new(), Vec::new());
         loop {
@@ -157,10 +157,10 @@ impl Timeline {
     }
 
     /// Makes later work follow `marks`, and stamps nothing. The caller keeps the stream live.
-    pub fn follow(&self, marks: &[Mark]) -> Result<()> {
-        let _current = self.context.enter()?;
+    pub fn follow(&self, marks: &[SyncPoint]) -> Result<()> {
+        let _current = self.context.enter_to_enqueue()?;
         marks.iter().filter(|mark| !mark.is_on(self)).try_for_each(|mark| {
-            let (mut own, mut other) = self.lock_with(std::slice::from_ref(&mark.timeline));
+            let (mut own, mut other) = self.lock_with(std::slice::from_ref(&mark.clock));
             if own.is_frozen() {
                 return Err(error!(RefusedInCapture, "a capture of the stream began meanwhile"));
             }
@@ -169,7 +169,10 @@ impl Timeline {
     }
 
     /// Locks `self` and the sorted `others`, all in the order of their addresses.
-    fn lock_with<'a, 'b>(&'a self, others: &'b [Arc<Self>]) -> (Locked<'a>, Vec<Locked<'b>>) {
+    fn lock_with<'a, 'b>(
+        &'a self,
+        others: &'b [Arc<Self>],
+    ) -> (LockedClock<'a>, Vec<LockedClock<'b>>) {
         let (before, after) = others.split_at(others.partition_point(|t| Arc::as_ptr(t) < self));
         let mut held: Vec<_> = before.iter().map(|other| other.lock()).collect();
         let own = self.lock();
@@ -179,18 +182,22 @@ impl Timeline {
 }
 
 impl<'a> Turn<'a> {
-    pub(super) fn joining(timeline: &'a Arc<Timeline>, locked: Locked<'a>, cu: Current) -> Self {
-        Self { timeline, locked, cu, runs_now: false }
+    pub(super) fn joining(
+        clock: &'a Arc<StreamClock>,
+        locked: LockedClock<'a>,
+        cu: Current,
+    ) -> Self {
+        Self { clock, locked, cu, runs_now: false }
     }
 
     #[inline]
     pub fn stream(&self) -> CUstream {
-        self.timeline.raw()
+        self.clock.raw()
     }
 
     #[inline]
-    pub fn timeline(&self) -> &'a Arc<Timeline> {
-        self.timeline
+    pub fn clock(&self) -> &'a Arc<StreamClock> {
+        self.clock
     }
 
     /// Whether this work goes into no capture.
@@ -200,10 +207,10 @@ impl<'a> Turn<'a> {
 
     /// Stamps a read of something that nothing writes while it can be used.
     #[inline]
-    pub fn note_read(&mut self, tracker: &Tracker) -> Result<()> {
+    pub fn note_read(&mut self, tracker: &HazardTracker) -> Result<()> {
         let claim = tracker.whole(false);
-        if self.runs_now && !claim.is_stamped(&self.locked, self.timeline.epoch()) {
-            claim.settle(self.timeline, &mut self.locked, &mut [])?;
+        if self.runs_now && !claim.is_stamped(&self.locked, self.clock.epoch()) {
+            claim.settle(self.clock, &mut self.locked, &mut [])?;
         }
         Ok(())
     }
@@ -212,7 +219,7 @@ impl<'a> Turn<'a> {
     /// stream has then joined.
     pub fn notice_foreign_capture(&self) -> Result<()> {
         if self.runs_now && capture_info(self, self.stream())?.is_some() {
-            self.timeline.expose();
+            self.clock.expose();
         }
         Ok(())
     }
@@ -230,13 +237,13 @@ impl<'a> Turn<'a> {
 
     /// The capture that this work goes into.
     #[inline]
-    pub fn recording(&self) -> Option<&Arc<Recording>> {
+    pub fn recording(&self) -> Option<&Arc<CaptureSession>> {
         self.locked.recording.as_ref()
     }
 
     /// Gives the capture, if there is one, something that its graph must own.
     #[inline]
-    pub fn keep_if_captured(&self, object: impl FnOnce() -> Kept) {
+    pub fn keep_if_captured(&self, object: impl FnOnce() -> Retained) {
         if let Some(recording) = self.recording() {
             recording.keep(object());
         }
@@ -251,14 +258,14 @@ impl<'a> Turn<'a> {
     }
 
     #[inline(never)]
-    fn assign_to_node(&self, recording: &Recording, kernel: Option<KernelUse>) {
+    fn assign_to_node(&self, recording: &CaptureSession, kernel: Option<KernelUse>) {
         // Without a node, the graph still owns them.
         if let Ok([node]) = self.frontier().as_deref() {
             recording.assign_to_node(*node, kernel, LOANS_ON_THIS_THREAD.get() == 0);
         }
     }
 
-    /// In a capture, the nodes that the stream ends in. Give them to [`Timeline::note_if_no_node_since`].
+    /// In a capture, the nodes that the stream ends in. Give them to [`StreamClock::note_if_no_node_since`].
     pub fn ends_if_captured(&self) -> Option<Vec<CUgraphNode>> {
         self.recording().and_then(|_| self.frontier().ok())
     }
@@ -284,18 +291,18 @@ impl<'a> Turn<'a> {
     }
 
     /// This turn's work, and all before it.
-    pub fn mark(&self) -> Mark {
-        self.timeline.mark()
+    pub fn mark(&self) -> SyncPoint {
+        self.clock.mark()
     }
 
     /// Gives `action` the timeline that orders this work: the stream's, or its stand-in in a capture.
     pub fn with_clock<R>(
         &mut self,
-        action: impl FnOnce(&Arc<Timeline>, &mut Locked<'_>) -> R,
+        action: impl FnOnce(&Arc<StreamClock>, &mut LockedClock<'_>) -> R,
     ) -> R {
-        match self.recording().map(|recording| recording.timeline_of(self.timeline)) {
+        match self.recording().map(|recording| recording.timeline_of(self.clock)) {
             Some(stand_in) => action(&stand_in, &mut stand_in.lock()),
-            None => action(self.timeline, &mut self.locked),
+            None => action(self.clock, &mut self.locked),
         }
     }
 
@@ -322,24 +329,21 @@ impl<'a> Turn<'a> {
             }
         }
 
-        let (timeline, runs_now, recording) =
-            (self.timeline, self.runs_now, self.recording().cloned());
+        let (clock, runs_now, recording) = (self.clock, self.runs_now, self.recording().cloned());
         let accesses = accesses.into_iter().filter(Access::has_bytes);
-        let for_each_claim = |action: fn(Claim<'_>, &Arc<Timeline>)| match &recording {
-            Some(recording) => recording.for_each_claim(timeline, accesses.clone(), action),
-            None if runs_now => {
-                accesses.clone().for_each(|access| action(access.claim(), timeline))
-            }
+        let for_each_claim = |action: fn(Claim<'_>, &Arc<StreamClock>)| match &recording {
+            Some(recording) => recording.for_each_claim(clock, accesses.clone(), action),
+            None if runs_now => accesses.clone().for_each(|access| action(access.claim(), clock)),
             None => {}
         };
-        for_each_claim(|claim, timeline| claim.begin_loan(timeline));
+        for_each_claim(|claim, clock| claim.begin_loan(clock));
         self.locked.loans += 1;
         LOANS_ON_THIS_THREAD.set(LOANS_ON_THIS_THREAD.get() + 1);
         let Self { locked, cu: _current, .. } = self;
         drop(locked);
         let _even_after_a_panic = AtEnd(|| {
-            let mut locked = timeline.lock();
-            for_each_claim(|claim, timeline| claim.end_loan(timeline));
+            let mut locked = clock.lock();
+            for_each_claim(|claim, clock| claim.end_loan(clock));
             LOANS_ON_THIS_THREAD.set(LOANS_ON_THIS_THREAD.get() - 1);
             locked.loans -= 1;
             locked.wake_sleepers();

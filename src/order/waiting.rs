@@ -1,7 +1,7 @@
 //! How the host learns that a stream's work has finished.
 
-use super::timeline::Locked;
-use super::{Mark, Timeline};
+use super::clock::LockedClock;
+use super::{StreamClock, SyncPoint};
 use crate::context::Current;
 use crate::driver::release::report;
 use crate::driver::{call, is_ready};
@@ -9,9 +9,9 @@ use crate::error::error;
 use crate::sys::{CUevent, CUresult, Driver, Function};
 use crate::{Error, ErrorKind, Result};
 
-impl Timeline {
+impl StreamClock {
     pub fn synchronize(&self) -> Result<()> {
-        let cu = self.context.enter_relaxed()?;
+        let cu = self.context.enter()?;
         let mut locked = self.lock();
         locked.refuse_if_captured("wait for")?;
         let epoch = locked.advance();
@@ -26,14 +26,14 @@ impl Timeline {
     }
 
     pub fn is_idle(&self) -> Result<bool> {
-        let cu = self.context.enter_relaxed()?;
+        let cu = self.context.enter()?;
         let mut locked = self.lock();
         locked.refuse_if_captured("query")?;
         locked.query(&cu)
     }
 }
 
-impl Locked<'_> {
+impl LockedClock<'_> {
     fn refuse_if_captured(&self, verb: &str) -> Result<()> {
         if self.recording.is_some() || self.is_captured_by_others()? {
             return Err(error!(
@@ -46,11 +46,11 @@ impl Locked<'_> {
 
     fn query(&mut self, cu: &Current) -> Result<bool> {
         // SAFETY: callers have checked, under this lock, that the stream is live and not captured.
-        let code = unsafe { cu.cuStreamQuery(self.timeline.raw()) };
+        let code = unsafe { cu.cuStreamQuery(self.clock.raw()) };
         let idle = is_ready(code, Function::cuStreamQuery)?;
         if idle {
             let epoch = self.advance();
-            self.timeline.note_finished(epoch);
+            self.clock.note_finished(epoch);
         }
         Ok(idle)
     }
@@ -61,14 +61,14 @@ impl Locked<'_> {
         if reached {
             // SAFETY: as above, and the lock keeps it from being recorded anew.
             unsafe { confirm_reached(cu, event) }?;
-            self.timeline.note_finished(epoch);
+            self.clock.note_finished(epoch);
         }
         Ok(reached)
     }
 
     /// Learns what it can about `epoch` without waiting.
     fn poll(&mut self, epoch: u64) -> Result<()> {
-        let cu = self.timeline.context.enter_relaxed()?;
+        let cu = self.clock.context.enter()?;
         if self.is_frozen() {
             let fence = self.fence(epoch)?;
             return self.query_event(&cu, fence).map(drop);
@@ -76,8 +76,7 @@ impl Locked<'_> {
         if self.is_captured_by_others()? {
             return Ok(());
         }
-        if let Some(probe) =
-            self.probe.as_ref().filter(|probe| probe.epoch > self.timeline.finished())
+        if let Some(probe) = self.probe.as_ref().filter(|probe| probe.epoch > self.clock.finished())
             && (!self.query_event(&cu, (probe.event.raw(), probe.epoch))? || probe.epoch >= epoch)
         {
             return Ok(());
@@ -92,17 +91,17 @@ impl Locked<'_> {
     }
 }
 
-impl Mark {
+impl SyncPoint {
     /// Blocks until the work has finished. The wait may cover later work on that stream too.
     pub fn wait(&self) -> Result<()> {
         if self.is_known_finished() {
             return Ok(());
         }
-        let cu = self.timeline.context.enter_relaxed()?;
-        let (event, epoch) = self.timeline.lock().fence(self.epoch)?;
+        let cu = self.clock.context.enter()?;
+        let (event, epoch) = self.clock.lock().fence(self.epoch)?;
         // SAFETY: the timeline keeps the event live. Recording it anew only moves it later.
         unsafe { call!(cu, cuEventSynchronize(event)) }?;
-        self.timeline.note_finished(epoch);
+        self.clock.note_finished(epoch);
         Ok(())
     }
 
@@ -116,9 +115,9 @@ impl Mark {
         self.poll_if(|locked| locked.closed)
     }
 
-    fn poll_if(&self, worthwhile: impl FnOnce(&Locked<'_>) -> bool) -> bool {
+    fn poll_if(&self, worthwhile: impl FnOnce(&LockedClock<'_>) -> bool) -> bool {
         if !self.is_known_finished()
-            && let Some(mut locked) = self.timeline.try_lock().filter(worthwhile)
+            && let Some(mut locked) = self.clock.try_lock().filter(worthwhile)
             && let Err(error) = locked.poll(self.epoch)
         {
             drop(locked);
@@ -128,7 +127,7 @@ impl Mark {
     }
 
     /// As `wait`, for a drop: tells whether the device is done with the work.
-    pub fn outlast(&self) -> bool {
+    pub fn wait_in_drop(&self) -> bool {
         self.wait().map_or_else(is_over_after, |()| true)
     }
 }

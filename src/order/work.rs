@@ -1,6 +1,6 @@
 //! What an operation is called, and whether a capture may take it.
 
-use super::{Access, Recording};
+use super::{Access, CaptureSession};
 use crate::Result;
 use crate::error::error;
 
@@ -19,7 +19,7 @@ pub(crate) enum Capturable {
 pub(crate) struct Work(pub &'static str, pub Capturable);
 
 impl Work {
-    pub(super) fn check_captured_by(self, recording: &Recording) -> Result<()> {
+    pub(super) fn check_captured_by(self, recording: &CaptureSession) -> Result<()> {
         let Self(name, capturable) = self;
         if !recording.is_on_this_thread() {
             Err(error!(RefusedInCapture, "cannot {name}: another thread is capturing the stream"))

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::driver::release::{UserValue, report};
 use crate::driver::{call, lock, process};
-use crate::order::{Capturable, Kept, Needs, Turn, Work};
+use crate::order::{Capturable, Needs, Retained, Turn, Work};
 use crate::sys::{CUhostFn, CUresult, CUstream};
 use crate::{Error, Result, Stream};
 
@@ -48,7 +48,7 @@ impl Stream {
     #[doc(alias = "cuStreamAddCallback")]
     pub fn add_callback(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         let remedy = "it can run only once, so use launch_host_fn";
-        let turn = self.timeline().turn(Work("add a callback", Capturable::Never(remedy)), [])?;
+        let turn = self.clock().turn(Work("add a callback", Capturable::Never(remedy)), [])?;
         add_one_shot(turn, Box::new(callback))
     }
 
@@ -58,7 +58,7 @@ impl Stream {
     #[doc(alias = "cuLaunchHostFunc")]
     pub fn launch_host_fn(&self, mut function: impl FnMut() + Send + 'static) -> Result<()> {
         let turn =
-            self.timeline().turn(Work("launch a host function", Capturable::ByThisCrate), [])?;
+            self.clock().turn(Work("launch a host function", Capturable::ByThisCrate), [])?;
         let Some(recording) = turn.recording() else {
             // After a fault the driver would never run a host function, and so never drop it.
             return add_one_shot(turn, Box::new(move |status| _ = status.map(|()| function())));
@@ -72,7 +72,9 @@ impl Stream {
 }
 
 /// Host code that a graph can run: what it must own, and the function and data for the driver.
-pub(crate) fn repeatable(function: impl FnMut() + Send + 'static) -> (Kept, CUhostFn, *mut c_void) {
+pub(crate) fn repeatable(
+    function: impl FnMut() + Send + 'static,
+) -> (Retained, CUhostFn, *mut c_void) {
     let ticket = next_ticket();
     lock(&REPEATABLE).insert(ticket, Arc::new(UserValue::new(Box::new(function))));
     (Arc::new(Registration(ticket)), Some(run_repeatable), std::ptr::without_provenance_mut(ticket))

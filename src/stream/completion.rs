@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Waker};
 
 use crate::driver::{lock, process};
-use crate::order::Mark;
+use crate::order::SyncPoint;
 use crate::{Context, Event, Result, Stream};
 
 /// A future for work that was queued before it was made. After a fault it gives the error.
@@ -44,16 +44,16 @@ impl Event {
 }
 
 /// Afterwards, waiting for any of `marks` returns at once.
-pub(crate) async fn await_marks(context: &Context, mut marks: Vec<Mark>) -> Result<()> {
+pub(crate) async fn await_marks(context: &Context, mut marks: Vec<SyncPoint>) -> Result<()> {
     marks.retain(|mark| !mark.is_known_finished());
     if !marks.is_empty() {
         let follower = || {
             context
                 .create_stream()
-                .and_then(|stream| stream.timeline().follow(&marks).map(|()| stream))
+                .and_then(|stream| stream.clock().follow(&marks).map(|()| stream))
         };
         Completion::new(context, follower).await?;
-        marks.iter().for_each(|mark| mark.timeline.note_finished(mark.epoch));
+        marks.iter().for_each(|mark| mark.clock.note_finished(mark.epoch));
     }
     Ok(())
 }
@@ -66,7 +66,7 @@ impl Completion {
             .and_then(|stream| stream.add_callback(move |outcome| resolve(&filled, outcome)));
         match queued {
             // A program that only ever awaits makes no other call that would do this.
-            Ok(()) => context.core().release_finished(),
+            Ok(()) => context.raw_context().collect_deferred(),
             failure => resolve(&slot, failure),
         }
         Self { slot, _context: context.clone() }

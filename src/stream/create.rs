@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use crate::context::Owned;
 use crate::driver::{call, out, process};
 use crate::error::{error, not_owned};
-use crate::order::{Kept, Timeline};
+use crate::order::{Retained, StreamClock};
 use crate::sys::{
     CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUstream, CUstream_flags, Driver,
 };
@@ -54,23 +54,26 @@ impl Context {
     /// If `create` succeeds, it has stored a new stream with those flags, of this context or of `green`.
     pub(super) unsafe fn make_stream(
         &self,
-        green: Option<Kept>,
+        green: Option<Retained>,
         create: impl FnOnce(&Driver, &mut CUstream, u32) -> Result<()>,
     ) -> Result<Stream> {
-        let (core, flags) = (self.core(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
-        let cu = core.enter_relaxed()?;
+        let (core, flags) = (self.raw_context(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        let cu = core.enter()?;
         // SAFETY: as the caller promises.
         let owned = unsafe { Owned::create(core, |raw| create(&cu, raw, flags)) }?;
         let raw = owned.raw();
         // SAFETY: it was just made, and the context is current.
-        unsafe { core.introduce(raw) }?;
-        Ok(self.0.streams.get_or_insert(self, raw, green, || Timeline::new(core, raw, Some(owned))))
+        unsafe { core.sync_for_sanitizer(raw) }?;
+        Ok(self
+            .0
+            .streams
+            .get_or_insert(self, raw, green, || StreamClock::new(core, raw, Some(owned))))
     }
 
     /// The priorities that a stream can have, from the most urgent to the least.
     #[doc(alias = "cuCtxGetStreamPriorityRange")]
     pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
-        let (cu, mut least, mut greatest) = (self.core().enter_relaxed()?, 0, 0);
+        let (cu, mut least, mut greatest) = (self.raw_context().enter()?, 0, 0);
         // SAFETY: both pointers are to live integers.
         unsafe { call!(cu, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
         Ok(greatest..=least)
@@ -103,9 +106,11 @@ impl Context {
     }
 
     fn foreign_stream(&self, raw: CUstream) -> Stream {
-        let stream =
-            self.0.streams.get_or_insert(self, raw, None, || Timeline::new(self.core(), raw, None));
-        stream.timeline().expose();
+        let stream = self
+            .0
+            .streams
+            .get_or_insert(self, raw, None, || StreamClock::new(self.raw_context(), raw, None));
+        stream.clock().expose();
         stream
     }
 }
@@ -127,7 +132,7 @@ impl Stream {
                 "CU_STREAM_PER_THREAD is a different queue on each thread: use Context::thread_stream"
             ));
         }
-        let cu = context.core().enter_relaxed()?;
+        let cu = context.raw_context().enter()?;
         // SAFETY: the caller vouches for the stream, and the pointer is to a live handle.
         let owner: CUcontext = out(|owner| unsafe { call!(cu, cuStreamGetCtx(raw, owner)) })?;
         if owner != context.as_raw() && !context.0.streams.has(raw) {
@@ -145,7 +150,7 @@ impl Stream {
         let stream = unsafe { Self::borrow_raw(context, raw) }?;
         if !stream.is_legacy() {
             // SAFETY: as the caller promises.
-            unsafe { stream.timeline().own_stream() };
+            unsafe { stream.clock().own_stream() };
         }
         Ok(stream)
     }
@@ -160,6 +165,6 @@ impl Stream {
                 "a green context's stream cannot be given away, since it needs that"
             ));
         }
-        self.timeline().disown_stream().then(|| self.as_raw()).ok_or_else(|| not_owned("stream"))
+        self.clock().disown_stream().then(|| self.as_raw()).ok_or_else(|| not_owned("stream"))
     }
 }

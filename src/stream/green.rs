@@ -48,7 +48,7 @@ impl Context {
         if !self.is_primary() {
             return Err(error!(InvalidInput, "only a primary context can be split"));
         }
-        let (cu, kind) = (self.core().enter_relaxed()?, CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
+        let (cu, kind) = (self.raw_context().enter()?, CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
         // SAFETY: the pointer is to a live resource.
         let whole = out(|whole| unsafe {
             call!(cu, cuDeviceGetDevResource(self.device().as_raw(), whole, kind))
@@ -88,7 +88,7 @@ impl Context {
             let raw = unsafe {
                 let description =
                     out(|description| call!(cu, cuDevResourceGenerateDesc(description, part, 1)))?;
-                Owned::create(self.core(), |raw| {
+                Owned::create(self.raw_context(), |raw| {
                     call!(cu, cuGreenCtxCreate(raw, description, self.device().as_raw(), flags))
                 })?
             };
@@ -149,12 +149,12 @@ impl GreenContext {
     #[doc(alias = "cuGreenCtxGetDevResource")]
     pub unsafe fn borrow_raw(context: &Context, raw: CUgreenCtx) -> Result<Self> {
         let (cu, kind) =
-            (context.core().enter_relaxed()?, CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
+            (context.raw_context().enter()?, CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
         // SAFETY: as the caller promises, and the pointer is to a live resource.
         let (part, raw) = unsafe {
             (
                 out(|part| call!(cu, cuGreenCtxGetDevResource(raw, part, kind)))?,
-                Owned::borrowed(context.core(), Raw(raw)),
+                Owned::borrowed(context.raw_context(), Raw(raw)),
             )
         };
         Ok(Self {

@@ -16,9 +16,10 @@ pub(crate) use self::completion::await_marks;
 pub use self::create::StreamOptions;
 pub use self::green::GreenContext;
 pub(crate) use self::registry::StreamRegistry;
-use crate::driver::release::{UserValue, release};
+use crate::context::RawContext;
+use crate::driver::release::{UserValue, run_or_defer};
 use crate::driver::{call, out};
-use crate::order::{Capturable, Kept, Timeline, Work};
+use crate::order::{Capturable, Retained, StreamClock, Work};
 use crate::sys::{CU_STREAM_LEGACY, CUstream};
 use crate::{Context, Result};
 
@@ -33,10 +34,10 @@ pub struct Stream(Arc<Shared>);
 
 /// What all handles to one stream share.
 struct Shared {
-    timeline: Arc<Timeline>,
+    clock: Arc<StreamClock>,
     context: Context,
     /// The green context that it was made in.
-    green: Option<Kept>,
+    green: Option<Retained>,
 }
 
 impl Stream {
@@ -49,24 +50,24 @@ impl Stream {
     /// Its priority. A lower number runs first.
     #[doc(alias = "cuStreamGetPriority")]
     pub fn priority(&self) -> Result<i32> {
-        let cu = self.context().core().enter_relaxed()?;
+        let cu = self.raw_context().enter()?;
         // SAFETY: the stream is live, and the pointer is to a live integer.
-        out(|priority| unsafe { call!(cu, cuStreamGetPriority(self.timeline().raw(), priority)) })
+        out(|priority| unsafe { call!(cu, cuStreamGetPriority(self.clock().raw(), priority)) })
     }
 
     /// Whether all of its work has finished.
     #[doc(alias = "cuStreamQuery")]
     pub fn is_done(&self) -> Result<bool> {
-        let idle = self.timeline().is_idle()?;
-        self.context().core().release_finished();
+        let idle = self.clock().is_idle()?;
+        self.raw_context().collect_deferred();
         Ok(idle)
     }
 
     /// Blocks until all of its work has finished. A kernel's fault is usually reported here.
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline().synchronize()?;
-        self.context().core().release_finished();
+        self.clock().synchronize()?;
+        self.raw_context().collect_deferred();
         Ok(())
     }
 
@@ -76,7 +77,7 @@ impl Stream {
     /// cudrive can't see, such as another library's handle.
     pub fn keep_alive(&self, value: impl Send + 'static) -> Result<()> {
         let value = Arc::new(UserValue::new(value));
-        let turn = self.timeline().turn(Work("keep a value alive", Capturable::ByThisCrate), []);
+        let turn = self.clock().turn(Work("keep a value alive", Capturable::ByThisCrate), []);
         match turn.map(|turn| turn.recording().cloned()) {
             Ok(Some(recording)) => {
                 recording.keep(value);
@@ -84,8 +85,8 @@ impl Stream {
             }
             // Even after a failure, queued work may need the value.
             outcome => {
-                self.context().core().retire(self.timeline().mark(), value);
-                outcome.map(|_| self.context().core().release_finished())
+                self.raw_context().retire(self.clock().mark(), value);
+                outcome.map(|_| self.raw_context().collect_deferred())
             }
         }
     }
@@ -94,36 +95,43 @@ impl Stream {
     ///
     /// From now on each operation asks the driver whether other code is capturing the stream.
     pub fn as_raw(&self) -> CUstream {
-        self.timeline().expose();
-        self.timeline().raw()
+        self.clock().expose();
+        self.clock().raw()
     }
 
     #[inline]
-    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
-        &self.0.timeline
+    pub(crate) fn raw_context(&self) -> &Arc<RawContext> {
+        self.context().raw_context()
     }
 
-    pub(crate) fn green_context(&self) -> Option<Kept> {
+    #[inline]
+    pub(crate) fn clock(&self) -> &Arc<StreamClock> {
+        &self.0.clock
+    }
+
+    pub(crate) fn green_context(&self) -> Option<Retained> {
         self.0.green.clone()
     }
 
     pub(crate) fn is_legacy(&self) -> bool {
-        self.timeline().raw() == CU_STREAM_LEGACY
+        self.clock().raw() == CU_STREAM_LEGACY
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let (timeline, context) = (self.timeline.clone(), self.context.clone());
+        let (clock, context) = (self.clock.clone(), self.context.clone());
         let green = self.green.take();
-        release(move || {
-            context.0.streams.forget_dropped(timeline.raw());
-            let last_free = timeline.end_frees();
-            let (last_work, closed) = (timeline.mark(), timeline.close());
+        run_or_defer(move || {
+            context.0.streams.forget_dropped(clock.raw());
+            let last_free = clock.end_frees();
+            let (last_work, closed) = (clock.mark(), clock.close());
             if let (Some(pool), Some(free)) = (&context.0.pool, last_free) {
                 pool.note_free(free);
             }
-            green.into_iter().for_each(|green| context.core().retire(last_work.clone(), green));
+            green
+                .into_iter()
+                .for_each(|green| context.raw_context().retire(last_work.clone(), green));
             closed
         });
     }
@@ -145,7 +153,7 @@ impl Hash for Stream {
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let raw = self.timeline().raw();
+        let raw = self.clock().raw();
         f.debug_struct("Stream").field("raw", &raw).field("context", self.context()).finish()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use super::{Shared, Stream};
 use crate::driver::{lock, process};
 use crate::error::error;
-use crate::order::{Kept, Timeline};
+use crate::order::{Retained, StreamClock};
 use crate::sys::CUstream;
 use crate::{Context, Result};
 
@@ -15,26 +15,25 @@ pub(crate) struct StreamRegistry(Mutex<HashMap<usize, Entry>>);
 
 struct Entry {
     stream: Weak<Shared>,
-    timeline: Arc<Timeline>,
+    clock: Arc<StreamClock>,
 }
 
 impl StreamRegistry {
-    /// The handle to `raw`, made from `timeline` if there is none.
+    /// The handle to `raw`, made from `clock` if there is none.
     pub(super) fn get_or_insert(
         &self,
         context: &Context,
         raw: CUstream,
-        green: Option<Kept>,
-        timeline: impl FnOnce() -> Arc<Timeline>,
+        green: Option<Retained>,
+        clock: impl FnOnce() -> Arc<StreamClock>,
     ) -> Stream {
         let mut all = lock(&self.0);
         if let Some(shared) = all.get(&raw.addr()).and_then(|entry| entry.stream.upgrade()) {
             return Stream(shared);
         }
-        let timeline = timeline();
-        let shared =
-            Arc::new(Shared { timeline: timeline.clone(), context: context.clone(), green });
-        all.insert(raw.addr(), Entry { stream: Arc::downgrade(&shared), timeline });
+        let clock = clock();
+        let shared = Arc::new(Shared { clock: clock.clone(), context: context.clone(), green });
+        all.insert(raw.addr(), Entry { stream: Arc::downgrade(&shared), clock });
         Stream(shared)
     }
 
@@ -52,10 +51,10 @@ impl StreamRegistry {
     /// Refuses a wait for the whole context while other code captures one of its streams.
     pub fn check_none_captured(&self) -> Result<()> {
         process::check_usable()?;
-        let all: Vec<_> = lock(&self.0).values().map(|entry| entry.timeline.clone()).collect();
-        for timeline in all {
-            let _current = timeline.context.enter()?;
-            if timeline.lock().is_captured_by_others()? {
+        let all: Vec<_> = lock(&self.0).values().map(|entry| entry.clock.clone()).collect();
+        for clock in all {
+            let _current = clock.context.enter_to_enqueue()?;
+            if clock.lock().is_captured_by_others()? {
                 return Err(error!(
                     RefusedInCapture,
                     "cannot wait for a context while other code is capturing one of its streams"

@@ -8,7 +8,7 @@ use super::{Texel, limits};
 use crate::context::Owned;
 use crate::driver::{Raw, call};
 use crate::error::error;
-use crate::memory::{Allocation, byte_count, check_lengths};
+use crate::memory::{Region, byte_count, check_lengths};
 use crate::order::Access;
 use crate::sys::{
     CUDA_ARRAY3D_DESCRIPTOR, CUDA_ARRAY3D_SURFACE_LDST, CUDA_MEMCPY3D, CUarray, CUarray_st,
@@ -30,7 +30,7 @@ use crate::{AsView, AsViewMut, Context, ErrorKind, Result, Stream};
 /// ```
 #[doc(alias = "CUarray")]
 pub struct Array<T> {
-    pub(super) allocation: Arc<Allocation>,
+    pub(super) allocation: Arc<Region>,
     raw: Raw<CUarray_st>,
     shape: Vec<usize>,
     context: Context,
@@ -60,15 +60,17 @@ impl Context {
             Flags: CUDA_ARRAY3D_SURFACE_LDST,
         };
         let created = self.make_room_for(bytes, "device", || {
-            let cu = self.core().enter_relaxed()?;
+            let cu = self.raw_context().enter()?;
             // SAFETY: the call stores a new array.
             unsafe {
-                Owned::create(self.core(), |raw| call!(cu, cuArray3DCreate_v2(raw, &description)))
+                Owned::create(self.raw_context(), |raw| {
+                    call!(cu, cuArray3DCreate_v2(raw, &description))
+                })
             }
         });
         let owned = created.map_err(|error| match error.kind() {
             ErrorKind::InvalidInput => {
-                error.doing(format_args!("the device has no arrays as large as {shape:?}"))
+                error.prefix(format_args!("the device has no arrays as large as {shape:?}"))
             }
             _ => error,
         })?;
@@ -83,8 +85,9 @@ impl<T: Texel> Array<T> {
     unsafe fn new(context: &Context, owned: Owned<Raw<CUarray_st>>, shape: &[usize]) -> Self {
         let (raw, bytes) = (Raw(owned.raw()), shape.iter().product::<usize>() * size_of::<T>());
         // SAFETY: no view of it exists, so its null address is never used.
-        let allocation =
-            unsafe { Allocation::foreign(context.core(), 0, bytes, None, Some(Arc::new(owned))) };
+        let allocation = unsafe {
+            Region::foreign(context.raw_context(), 0, bytes, None, Some(Arc::new(owned)))
+        };
         Self {
             allocation: Arc::new(allocation),
             raw,
@@ -101,7 +104,7 @@ impl<T: Texel> Array<T> {
     /// and surfaces, and the graphs and queued work that use them are gone.
     pub unsafe fn borrow_raw(context: &Context, raw: CUarray, shape: &[usize]) -> Self {
         // SAFETY: as the caller promises.
-        unsafe { Self::new(context, Owned::borrowed(context.core(), Raw(raw)), shape) }
+        unsafe { Self::new(context, Owned::borrowed(context.raw_context(), Raw(raw)), shape) }
     }
 
     /// Takes over an array.
@@ -111,7 +114,7 @@ impl<T: Texel> Array<T> {
     /// Other code's uses of it are kept in order by the caller.
     pub unsafe fn from_raw(context: &Context, raw: CUarray, shape: &[usize]) -> Self {
         // SAFETY: as the caller promises.
-        unsafe { Self::new(context, Owned::new(context.core(), Raw(raw)), shape) }
+        unsafe { Self::new(context, Owned::new(context.raw_context(), Raw(raw)), shape) }
     }
 
     /// The context that it belongs to.

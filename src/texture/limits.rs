@@ -83,7 +83,7 @@ fn fits(shape: &[usize], limit: &[usize]) -> bool {
 
 /// For a texture over a buffer of `len` elements.
 pub(super) fn check_linear<T: Texel>(context: &Context, len: usize) -> Result<()> {
-    let (cu, device) = (context.core().enter_relaxed()?, context.device().as_raw());
+    let (cu, device) = (context.raw_context().enter()?, context.device().as_raw());
     // SAFETY: the pointer is to a live integer.
     let limit: usize = out(|limit| unsafe {
         call!(cu, cuDeviceGetTexture1DLinearMaxWidth(limit, T::FORMAT, T::CHANNELS, device))

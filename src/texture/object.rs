@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Array, Texel, TextureOptions, limits};
-use crate::context::{ContextCore, Destroy, Owned};
-use crate::driver::release::release;
+use crate::context::{Destroy, Owned, RawContext};
+use crate::driver::release::run_or_defer;
 use crate::driver::{call, out};
 use crate::error::error;
-use crate::memory::Allocation;
-use crate::order::{Access, Extent, Kept};
+use crate::memory::Region;
+use crate::order::{Access, Extent, Retained};
 use crate::sys::{CUDA_RESOURCE_DESC, CUresourcetype};
 use crate::{Arg, ArgFor, AsView, Context, DeviceAttribute, KernelArg, Result};
 
@@ -30,10 +30,10 @@ pub struct Surface(Object);
 #[derive(Clone)]
 struct Object {
     raw: u64,
-    allocation: Arc<Allocation>,
+    allocation: Arc<Region>,
     extent: Extent,
     /// A [`Lifetime`], which a graph that uses the object shares.
-    lifetime: Kept,
+    lifetime: Retained,
     context: Context,
 }
 
@@ -43,7 +43,7 @@ enum Handle {
 }
 
 impl Destroy for Handle {
-    unsafe fn destroy(&self, context: &ContextCore) -> Result<()> {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
         // SAFETY: the object is live, and its owner has outlasted its uses.
         unsafe {
             match *self {
@@ -55,12 +55,12 @@ impl Destroy for Handle {
 }
 
 /// Destroys an object after the queued uses of its memory, and before that is freed.
-struct Lifetime(Option<(Owned<Handle>, Arc<Allocation>)>);
+struct Lifetime(Option<(Owned<Handle>, Arc<Region>)>);
 
 impl Drop for Lifetime {
     fn drop(&mut self) {
         let Some((handle, allocation)) = self.0.take() else { return };
-        release(move || {
+        run_or_defer(move || {
             let (context, uses) =
                 (handle.context().clone(), allocation.tracker.whole(true).conflicts());
             context.retired.push(uses, Arc::new((handle, allocation)));
@@ -81,7 +81,7 @@ impl Object {
         sampling: Option<&TextureOptions>,
     ) -> Result<Self> {
         let (cu, sampling) = (
-            context.core().enter_relaxed()?,
+            context.raw_context().enter()?,
             sampling.map(TextureOptions::to_raw::<T>).transpose()?,
         );
         // SAFETY: as the caller promises. The pointers are null or to live values, and the call stores a new object.
@@ -95,7 +95,7 @@ impl Object {
             (
                 raw,
                 Owned::new(
-                    context.core(),
+                    context.raw_context(),
                     if sampling.is_some() { Handle::Texture(raw) } else { Handle::Surface(raw) },
                 ),
             )
@@ -113,7 +113,7 @@ impl Object {
     fn arg(&self, writes: bool) -> Arg<'_> {
         let access =
             Access { allocation: &self.allocation, extent: Extent { writes, ..self.extent } };
-        Arg::describing(&self.raw, access, Some((&self.lifetime, self.context.core())))
+        Arg::describing(&self.raw, access, Some((&self.lifetime, self.context.raw_context())))
     }
 }
 
@@ -159,7 +159,7 @@ impl Context {
             ));
         }
         limits::check_linear::<T>(self, memory.bytes() / size_of::<T>())?;
-        memory.allocation.check_reachable(self.core(), "the buffer")?;
+        memory.allocation.check_visible(self.raw_context(), "the buffer")?;
         let mut resource = CUDA_RESOURCE_DESC {
             resType: CUresourcetype::CU_RESOURCE_TYPE_LINEAR,
             ..Default::default()

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use self::plan::Step;
-use super::{Graph, Node, Open};
+use super::{Graph, GraphGuard, Node};
 use crate::Result;
 use crate::driver::{call, lock};
 use crate::error::error;
@@ -28,11 +28,12 @@ impl Graph {
     /// that uses a `__device__` variable, or a pointer that it reads from memory, has not, unless it
     /// was launched inside `with_ptrs`.
     pub unsafe fn parallelize(&self) -> Result<()> {
-        let open = self.open()?;
-        let mut nodes = self.read_nodes(&open)?;
-        let edges = self.read_edges(&open, &nodes)?;
+        let guard = self.lock()?;
+        let mut nodes = self.read_nodes(&guard)?;
+        let edges = self.read_edges(&guard, &nodes)?;
         let positions: HashMap<Node, usize> = nodes.iter().copied().zip(0..).collect();
-        let step = |&node| Ok(Step { after: Vec::new(), needs: self.complete_needs(&open, node)? });
+        let step =
+            |&node| Ok(Step { after: Vec::new(), needs: self.complete_needs(&guard, node)? });
         let mut steps = nodes.iter().map(step).collect::<Result<Vec<_>>>()?;
         let (mut present, mut fixed) = (HashSet::new(), HashSet::new());
         for edge in &edges {
@@ -51,7 +52,7 @@ impl Graph {
         for _ in 0..plan.joins {
             // SAFETY: the graph is live and locked.
             let join = self.new_node(|node| unsafe {
-                call!(open, cuGraphAddEmptyNode(node, self.as_raw(), std::ptr::null(), 0))
+                call!(guard, cuGraphAddEmptyNode(node, self.as_raw(), std::ptr::null(), 0))
             })?;
             lock(&self.footprint).nodes.insert(join.key(), Arc::new(Needs::of([])));
             nodes.push(join);
@@ -66,7 +67,7 @@ impl Graph {
             // SAFETY: the graph is live and locked, and both arrays hold that many of its nodes.
             unsafe {
                 call!(
-                    open,
+                    guard,
                     cuGraphAddDependencies(self.as_raw(), from.as_ptr(), to.as_ptr(), from.len())
                 )
             }?;
@@ -77,7 +78,7 @@ impl Graph {
             // SAFETY: as above. The caller vouches that the remaining edges are enough.
             unsafe {
                 call!(
-                    open,
+                    guard,
                     cuGraphRemoveDependencies(
                         self.as_raw(),
                         from.as_ptr(),
@@ -91,7 +92,7 @@ impl Graph {
     }
 
     /// All that `node` touches, unless cudrive can't see into it.
-    fn complete_needs(&self, open: &Open<'_>, node: Node) -> Result<Option<Arc<Needs>>> {
+    fn complete_needs(&self, guard: &GraphGuard<'_>, node: Node) -> Result<Option<Arc<Needs>>> {
         let needs =
             lock(&self.footprint).nodes.get(&node.key()).filter(|needs| needs.is_complete).cloned();
         let Some(kernel_needs) = needs.as_ref().filter(|needs| needs.kernel.is_some()) else {
@@ -99,7 +100,7 @@ impl Graph {
         };
         // An argument with padding can't be read.
         let args =
-            self.read_kernel(open, node)?.args.filter(|args| !args.iter().any(Vec::is_empty));
+            self.read_kernel(guard, node)?.args.filter(|args| !args.iter().any(Vec::is_empty));
         let Some(args) = args else { return Ok(None) };
         // An address may hide in any argument, so each word that no buffer accounts for is asked about.
         let mut declared: Vec<u64> =
@@ -109,8 +110,8 @@ impl Graph {
         {
             match declared.iter().position(|&address| address == word) {
                 Some(position) => _ = declared.swap_remove(position),
-                None if open.state.conditions.contains(&word) => return Ok(None),
-                None if word != 0 && is_driver_memory(open, word)? => return Ok(None),
+                None if guard.state.conditions.contains(&word) => return Ok(None),
+                None if word != 0 && is_driver_memory(guard, word)? => return Ok(None),
                 None => {}
             }
         }
@@ -118,11 +119,14 @@ impl Graph {
     }
 }
 
-fn is_driver_memory(open: &Open<'_>, address: u64) -> Result<bool> {
+fn is_driver_memory(guard: &GraphGuard<'_>, address: u64) -> Result<bool> {
     let (mut attribute, mut kind) = (CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0u32);
     // SAFETY: there is one attribute, and its value is a 32-bit integer. Any address may be asked about.
     unsafe {
-        call!(open, cuPointerGetAttributes(1, &mut attribute, &mut (&raw mut kind).cast(), address))
+        call!(
+            guard,
+            cuPointerGetAttributes(1, &mut attribute, &mut (&raw mut kind).cast(), address)
+        )
     }?;
     Ok(kind != 0)
 }

@@ -19,7 +19,7 @@ struct Handed<M> {
 }
 
 /// # Safety
-/// `managed` came from `hand_over`, and this is the only call for it.
+/// `managed` came from `call_error_handler`, and this is the only call for it.
 unsafe extern "C" fn delete<M>(managed: *mut M) {
     // SAFETY: as the caller promises, and it is the first field of its box.
     drop(unsafe { Box::from_raw(managed.cast::<Handed<M>>()) });
@@ -136,7 +136,7 @@ impl Tensor {
         // The oldest version that can describe the tensor.
         let minor = u32::from(self.is_padded || self.dtype.is_newer_than_1_0());
         let manager_ctx = std::ptr::null_mut();
-        self.hand_over(stream, |dl_tensor| DLManagedTensorVersioned {
+        self.call_error_handler(stream, |dl_tensor| DLManagedTensorVersioned {
             version: [MAJOR_VERSION, minor],
             manager_ctx,
             deleter: Some(delete),
@@ -159,14 +159,14 @@ impl Tensor {
                 "the tensor's sub-byte elements are padded, which only the versioned struct can say"
             ));
         }
-        self.hand_over(stream, |dl_tensor| DLManagedTensor {
+        self.call_error_handler(stream, |dl_tensor| DLManagedTensor {
             dl_tensor,
             manager_ctx: std::ptr::null_mut(),
             deleter: Some(delete),
         })
     }
 
-    fn hand_over<M>(
+    fn call_error_handler<M>(
         &self,
         stream: &Stream,
         wrap: impl FnOnce(DLTensor) -> M,

@@ -12,7 +12,7 @@ pub use self::options::{TensorElement, TensorMapOptions};
 use super::{Arg, ArgFor, KernelArg};
 use crate::driver::{call, out};
 use crate::error::error;
-use crate::memory::Allocation;
+use crate::memory::Region;
 use crate::order::{Access, Extent};
 use crate::sys::{
     CUtensorMap, CUtensorMapDataType, CUtensorMapFloatOOBfill, CUtensorMapInterleave,
@@ -38,7 +38,7 @@ use crate::{AsView, Context, DeviceAttribute, Result};
 #[doc(alias = "CUtensorMap", alias = "TMA")]
 pub struct TensorMap {
     raw: Box<CUtensorMap>,
-    allocation: Arc<Allocation>,
+    allocation: Arc<Region>,
     extent: Extent,
     context: Context,
 }
@@ -66,11 +66,11 @@ impl Context {
                 access.extent.start
             )));
         }
-        access.allocation.check_reachable(self.core(), "the buffer")?;
+        access.allocation.check_visible(self.raw_context(), "the buffer")?;
         if self.device().attribute(DeviceAttribute::TENSOR_MAP_ACCESS_SUPPORTED)? == 0 {
             return Err(error!(Unsupported, "tensor maps need compute capability 9.0"));
         }
-        let (cu, rank) = (self.core().enter_relaxed()?, options.shape.len());
+        let (cu, rank) = (self.raw_context().enter()?, options.shape.len());
         let (shape, steps) = (
             Vec::from_iter(options.shape.iter().map(|&len| len as u64)),
             options.steps.clone().unwrap_or(vec![1; rank]),

@@ -46,7 +46,7 @@ impl Stream {
         let destination = destination.as_view();
         check_lengths(source.len(), destination.len())?;
         if size_of_val(source) == 0 {
-            return self.timeline().skip();
+            return self.clock().skip();
         }
         self.upload_bytes(bytemuck::cast_slice(source), destination.access(true))
     }
@@ -90,13 +90,9 @@ impl Stream {
     }
 
     fn upload_bytes(&self, source: &[u8], destination: Access<'_>) -> Result<()> {
-        destination.allocation.check_reachable(self.context().core(), "the destination")?;
+        destination.allocation.check_visible(self.raw_context(), "the destination")?;
         let capture = || {
-            Ok(self
-                .timeline()
-                .turn(Work("upload", Capturable::ByThisCrate), [])?
-                .recording()
-                .cloned())
+            Ok(self.clock().turn(Work("upload", Capturable::ByThisCrate), [])?.recording().cloned())
         };
         process::check_usable()?;
         if let Some(recording) =
@@ -112,7 +108,7 @@ impl Stream {
                 source.chunks(piece_bytes(source.len())),
             );
         };
-        let turn = self.timeline().turn(UPLOAD, [destination])?;
+        let turn = self.clock().turn(UPLOAD, [destination])?;
         let staged = lease.chunk.reserve(source.len(), turn.mark());
         for (step, offset) in source.chunks(STEP_BYTES).zip((0..).step_by(STEP_BYTES)) {
             // SAFETY: the lease gave this thread that much idle room, which is reserved until these
@@ -135,14 +131,14 @@ impl Stream {
             return Ok(());
         }
         process::check_usable()?;
-        source.allocation.check_reachable(self.context().core(), "the source")?;
+        source.allocation.check_visible(self.raw_context(), "the source")?;
         match self.lease_one_chunk(bytes)? {
             Some(lease) => self.download_through(lease, source, destination)?,
             None => {
                 self.run_pipeline(DOWNLOAD, source, destination.chunks_mut(piece_bytes(bytes)))?
             }
         }
-        self.context().core().release_finished();
+        self.raw_context().collect_deferred();
         Ok(())
     }
 
@@ -161,7 +157,7 @@ impl Stream {
         });
         let (skipped, is_large) = (head.len() as u64, bytes >= UNCACHED_DOWNLOAD_BYTES);
         let head_is_in = (skipped > 0).then(|| lease.chunk.event(self.context())).transpose()?;
-        let turn = self.timeline().turn(DOWNLOAD, [source])?;
+        let turn = self.clock().turn(DOWNLOAD, [source])?;
         let (mark, staged, stream) =
             (turn.mark(), lease.chunk.reserve(bytes, turn.mark()), turn.stream());
         // SAFETY: the staged bytes are reserved until these copies end, and the turn tracks the rest.
@@ -177,7 +173,7 @@ impl Stream {
         // off the chunk.
         unsafe {
             if let Some(event) = head_is_in {
-                let cu = self.context().core().enter_relaxed()?;
+                let cu = self.raw_context().enter()?;
                 call!(cu, cuEventSynchronize(event))?;
                 head.after(staged, is_large);
             }

@@ -9,7 +9,7 @@ use crate::context::Current;
 use crate::driver::{Raw, call, lock};
 use crate::memory::block::host_ptr;
 use crate::memory::staging::{CHUNK_BYTES, Lease};
-use crate::order::{Access, Timeline, Work};
+use crate::order::{Access, StreamClock, Work};
 use crate::sys::CUevent_st;
 use crate::{Result, Stream};
 
@@ -101,7 +101,7 @@ impl Stream {
         pieces: impl ExactSizeIterator<Item = P> + Send,
     ) -> Result<()> {
         // Other threads are kept off these bytes below, so let nothing slow happen there.
-        let earlier_work = self.timeline().turn(work, [device])?.mark();
+        let earlier_work = self.clock().turn(work, [device])?.mark();
         earlier_work.wait()?;
 
         let piece_bytes = device.bytes().min(piece_bytes(device.bytes()));
@@ -118,12 +118,12 @@ impl Stream {
 
         let queue = Mutex::new((device.address()..).step_by(piece_bytes).zip(pieces));
         let worker = |slots: &mut [Slot<P>]| {
-            let result = move_pieces(self.timeline(), slots, || lock(&queue).next());
+            let result = move_pieces(self.clock(), slots, || lock(&queue).next());
             // The other threads need not go on.
             result.inspect_err(|_| lock(&queue).by_ref().for_each(drop))
         };
         let threads = self.context().0.staging.threads();
-        let outcome = self.timeline().turn(work, [device])?.lend([device], || {
+        let outcome = self.clock().turn(work, [device])?.lend([device], || {
             thread::scope(|scope| {
                 let per_thread = slots.len().div_ceil(threads).max(2);
                 let mut shares = slots.chunks_mut(per_thread);
@@ -141,7 +141,7 @@ impl Stream {
             if P::COMES_BACK && outcome.is_ok() {
                 chunk.note_idle();
             } else {
-                chunk.reserve(piece_bytes, self.timeline().mark());
+                chunk.reserve(piece_bytes, self.clock().mark());
             }
         }
         outcome
@@ -161,11 +161,11 @@ impl Stream {
 
 /// One thread's share. `next` gives a piece and its device address, which is lent for this copy.
 fn move_pieces<P: Piece>(
-    timeline: &Timeline,
+    clock: &StreamClock,
     slots: &mut [Slot<P>],
     mut next: impl FnMut() -> Option<(u64, P)>,
 ) -> Result<()> {
-    let (cu, stream) = (timeline.context.enter_relaxed()?, timeline.raw());
+    let (cu, stream) = (clock.context.enter()?, clock.raw());
     for index in (0..slots.len()).cycle() {
         let Some((device, piece)) = next() else { break };
         let slot = &mut slots[index];

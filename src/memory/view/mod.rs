@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 pub use self::chunks::{Chunks, ChunksMut};
-use super::Allocation;
+use super::Region;
 use crate::error::error;
 use crate::order::{Access, Extent};
 use crate::sealed::{Sealed, Writable};
@@ -20,7 +20,7 @@ use crate::{DevicePtr, Result};
 /// Elements that device work may read, borrowed from a buffer: the device's `&[T]`.
 #[doc(alias = "CudaView")]
 pub struct DeviceView<'a, T> {
-    allocation: &'a Arc<Allocation>,
+    allocation: &'a Arc<Region>,
     /// In bytes, from the start of the allocation.
     offset: usize,
     len: usize,
@@ -51,7 +51,7 @@ pub trait AsViewMut<T: Pod>: AsView<T> + Writable {
 impl<'a, T: Pod> DeviceView<'a, T> {
     /// The first `len` elements of `allocation`, which has room for them.
     #[inline]
-    pub(crate) fn whole(allocation: &'a Arc<Allocation>, len: usize) -> Self {
+    pub(crate) fn whole(allocation: &'a Arc<Region>, len: usize) -> Self {
         Self { allocation, offset: 0, len, element: PhantomData }
     }
 

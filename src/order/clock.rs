@@ -5,9 +5,9 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
 
-use super::Recording;
+use super::CaptureSession;
 use super::shortcut::Tickets;
-use crate::context::{ContextCore, Owned};
+use crate::context::{Owned, RawContext};
 use crate::driver::{Raw, call, lock, out};
 use crate::error::error;
 use crate::sys::{
@@ -25,8 +25,8 @@ fn fresh_epoch() -> u64 {
 }
 
 /// Follows one stream, and outlives it for as long as a mark refers to it.
-pub(crate) struct Timeline {
-    pub context: Arc<ContextCore>,
+pub(crate) struct StreamClock {
+    pub context: Arc<RawContext>,
     raw: Raw<CUstream_st>,
     /// Changes only under `state`'s lock.
     epoch: AtomicU64,
@@ -40,19 +40,19 @@ pub(crate) struct Timeline {
 
 #[derive(Default)]
 pub(crate) struct State {
-    pub seen: Seen,
-    pub recording: Option<Arc<Recording>>,
+    pub seen: VectorClock,
+    pub recording: Option<Arc<CaptureSession>>,
     pub(super) tickets: Tickets,
     /// Turns that are queueing work without holding the lock. A capture would take that work in.
     pub loans: usize,
     /// Threads inside `cuStreamSynchronize`, which would kill a capture.
     pub host_waits: usize,
     /// What others wait on.
-    pub(super) fence: Option<Beacon>,
+    pub(super) fence: Option<EpochEvent>,
     /// What they wait on instead for work before a wait on a value, which they may be about to write. Oldest first.
-    early_fences: VecDeque<Beacon>,
+    early_fences: VecDeque<EpochEvent>,
     /// What the host polls. It is not recorded again until reached, so polling makes progress.
-    pub(super) probe: Option<Beacon>,
+    pub(super) probe: Option<EpochEvent>,
     /// The epoch of the last free of a pool's block here, or zero.
     pub(super) last_free: u64,
     /// The stream's last handle is gone, so nobody would note another free.
@@ -66,34 +66,34 @@ pub(crate) struct State {
 }
 
 /// An event that follows all work up to `epoch`.
-pub(super) struct Beacon {
+pub(super) struct EpochEvent {
     pub event: OwnedEvent,
     pub epoch: u64,
 }
 
 /// The work queued on a stream up to some moment.
 #[derive(Clone)]
-pub(crate) struct Mark {
-    pub timeline: Arc<Timeline>,
+pub(crate) struct SyncPoint {
+    pub clock: Arc<StreamClock>,
     pub epoch: u64,
 }
 
-impl Mark {
+impl SyncPoint {
     #[inline]
     pub fn is_known_finished(&self) -> bool {
-        self.timeline.finished.load(Ordering::Acquire) >= self.epoch
+        self.clock.finished.load(Ordering::Acquire) >= self.epoch
     }
 
     #[inline]
-    pub fn is_on(&self, timeline: &Timeline) -> bool {
-        std::ptr::eq(&*self.timeline, timeline)
+    pub fn is_on(&self, clock: &StreamClock) -> bool {
+        std::ptr::eq(&*self.clock, clock)
     }
 }
 
-impl Timeline {
+impl StreamClock {
     /// `owned` is the stream, if it is this timeline's to destroy.
     pub fn new(
-        context: &Arc<ContextCore>,
+        context: &Arc<RawContext>,
         raw: CUstream,
         owned: Option<Owned<Raw<CUstream_st>>>,
     ) -> Arc<Self> {
@@ -119,8 +119,8 @@ impl Timeline {
     }
 
     /// All work queued so far.
-    pub fn mark(self: &Arc<Self>) -> Mark {
-        Mark { timeline: self.clone(), epoch: self.epoch() }
+    pub fn mark(self: &Arc<Self>) -> SyncPoint {
+        SyncPoint { clock: self.clone(), epoch: self.epoch() }
     }
 
     pub fn note_finished(&self, epoch: u64) {
@@ -136,17 +136,17 @@ impl Timeline {
     }
 
     #[inline]
-    pub fn lock(&self) -> Locked<'_> {
-        Locked { timeline: self, state: lock(&self.state) }
+    pub fn lock(&self) -> LockedClock<'_> {
+        LockedClock { clock: self, state: lock(&self.state) }
     }
 
-    pub(super) fn try_lock(&self) -> Option<Locked<'_>> {
+    pub(super) fn try_lock(&self) -> Option<LockedClock<'_>> {
         let state = match self.state.try_lock() {
             Ok(state) => state,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => return None,
         };
-        Some(Locked { timeline: self, state })
+        Some(LockedClock { clock: self, state })
     }
 
     /// Makes destroying the stream this timeline's duty.
@@ -167,11 +167,11 @@ impl Timeline {
     }
 
     /// Takes no more frees, and gives the last one unless it has finished.
-    pub fn end_frees(self: &Arc<Self>) -> Option<Mark> {
+    pub fn end_frees(self: &Arc<Self>) -> Option<SyncPoint> {
         let mut locked = self.lock();
         locked.refuses_frees = true;
         (locked.last_free > self.finished())
-            .then(|| Mark { timeline: self.clone(), epoch: locked.last_free })
+            .then(|| SyncPoint { clock: self.clone(), epoch: locked.last_free })
     }
 
     /// Leaves a last event and lets go of the stream.
@@ -198,23 +198,23 @@ impl State {
 }
 
 /// A timeline and its lock.
-pub(crate) struct Locked<'a> {
-    pub timeline: &'a Timeline,
+pub(crate) struct LockedClock<'a> {
+    pub clock: &'a StreamClock,
     state: MutexGuard<'a, State>,
 }
 
-impl Locked<'_> {
+impl LockedClock<'_> {
     /// Ends the epoch and returns it. An event that is recorded next, under this lock, covers it.
     pub fn advance(&mut self) -> u64 {
-        let ended = self.timeline.epoch();
-        self.timeline.epoch.store(fresh_epoch(), Ordering::Relaxed);
+        let ended = self.clock.epoch();
+        self.clock.epoch.store(fresh_epoch(), Ordering::Relaxed);
         ended
     }
 
     /// Whether work queued here from now on is sure to follow `mark`.
     #[inline]
-    pub fn follows(&self, mark: &Mark) -> bool {
-        mark.is_on(self.timeline) || mark.is_known_finished() || self.seen.covers(mark)
+    pub fn follows(&self, mark: &SyncPoint) -> bool {
+        mark.is_on(self.clock) || mark.is_known_finished() || self.seen.covers(mark)
     }
 
     /// Whether other code is capturing the stream. Its context is current.
@@ -222,7 +222,7 @@ impl Locked<'_> {
     /// Every use of a stream that is not frozen asks this first, so a lost one is never touched.
     #[inline]
     pub fn is_captured_by_others(&self) -> Result<bool> {
-        if !self.timeline.exposed.load(Ordering::Relaxed) || self.is_frozen() {
+        if !self.clock.exposed.load(Ordering::Relaxed) || self.is_frozen() {
             return Ok(false);
         }
         if self.lost {
@@ -232,7 +232,7 @@ impl Locked<'_> {
                  captured it, so the end of that use cannot be awaited"
             ));
         }
-        let (driver, stream) = (self.timeline.context.driver, self.timeline.raw());
+        let (driver, stream) = (self.clock.context.driver, self.clock.raw());
         // SAFETY: a stream that is neither closed nor lost is live.
         let status = out(|status| unsafe { call!(driver, cuStreamIsCapturing(stream, status)) });
         Ok(status? != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
@@ -261,7 +261,7 @@ impl Locked<'_> {
     /// Records an event that stays where it is until it is reached, so that no wait for the work so far covers more.
     pub(super) fn leave_early_fence(&mut self) -> Result<()> {
         let is_spare =
-            self.early_fences.front().is_some_and(|early| early.epoch <= self.timeline.finished());
+            self.early_fences.front().is_some_and(|early| early.epoch <= self.clock.finished());
         let mut early = if is_spare { self.early_fences.pop_front() } else { None };
         let recorded = self.record(&mut early);
         match early {
@@ -273,9 +273,9 @@ impl Locked<'_> {
         recorded.map(drop)
     }
 
-    pub(super) fn record(&mut self, beacon: &mut Option<Beacon>) -> Result<(CUevent, u64)> {
-        let context = &self.timeline.context;
-        let cu = context.enter()?;
+    pub(super) fn record(&mut self, beacon: &mut Option<EpochEvent>) -> Result<(CUevent, u64)> {
+        let context = &self.clock.context;
+        let cu = context.enter_to_enqueue()?;
         if self.is_captured_by_others()? {
             return Err(error!(
                 RefusedInCapture,
@@ -286,44 +286,44 @@ impl Locked<'_> {
             Some(beacon) => beacon,
             None => {
                 let event = create_event(context, CUevent_flags::CU_EVENT_DISABLE_TIMING.0)?;
-                beacon.insert(Beacon { event, epoch: 0 })
+                beacon.insert(EpochEvent { event, epoch: 0 })
             }
         };
         let epoch = self.advance();
         // SAFETY: both handles are live and of the current context.
-        unsafe { call!(cu, cuEventRecord(beacon.event.raw(), self.timeline.raw())) }?;
+        unsafe { call!(cu, cuEventRecord(beacon.event.raw(), self.clock.raw())) }?;
         beacon.epoch = epoch;
         Ok((beacon.event.raw(), epoch))
     }
 
     /// Makes later work here follow `mark`, which is on `other`. This stream's context is current.
-    pub fn wait_for(&mut self, other: &mut Locked<'_>, mark: &Mark) -> Result<()> {
+    pub fn wait_for(&mut self, other: &mut LockedClock<'_>, mark: &SyncPoint) -> Result<()> {
         let (event, epoch) = other.fence(mark.epoch)?;
-        let (driver, stream) = (self.timeline.context.driver, self.timeline.raw());
+        let (driver, stream) = (self.clock.context.driver, self.clock.raw());
         // SAFETY: both handles are live, and `other`'s lock keeps the event from being recorded anew.
         unsafe { call!(driver, cuStreamWaitEvent(stream, event, 0)) }?;
-        self.seen.learn(Arc::downgrade(&mark.timeline), epoch);
+        self.seen.learn(Arc::downgrade(&mark.clock), epoch);
         Ok(())
     }
 
     /// Releases the lock until `condition` is false.
     pub fn sleep_while(mut self, condition: impl Fn(&State) -> bool) -> Self {
         self.sleepers += 1;
-        let Self { timeline, state } = self;
-        let woken = timeline.state_changed.wait_while(state, |state| condition(state));
+        let Self { clock, state } = self;
+        let woken = clock.state_changed.wait_while(state, |state| condition(state));
         let mut state = woken.unwrap_or_else(PoisonError::into_inner);
         state.sleepers -= 1;
-        Self { timeline, state }
+        Self { clock, state }
     }
 
     pub fn wake_sleepers(&self) {
         if self.sleepers > 0 {
-            self.timeline.state_changed.notify_all();
+            self.clock.state_changed.notify_all();
         }
     }
 }
 
-impl Deref for Locked<'_> {
+impl Deref for LockedClock<'_> {
     type Target = State;
 
     #[inline]
@@ -332,42 +332,42 @@ impl Deref for Locked<'_> {
     }
 }
 
-impl DerefMut for Locked<'_> {
+impl DerefMut for LockedClock<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut State {
         &mut self.state
     }
 }
 
-pub(crate) fn create_event(context: &Arc<ContextCore>, flags: u32) -> Result<OwnedEvent> {
-    let cu = context.enter_relaxed()?;
+pub(crate) fn create_event(context: &Arc<RawContext>, flags: u32) -> Result<OwnedEvent> {
+    let cu = context.enter()?;
     // SAFETY: the call stores a new event of the current context.
     unsafe { Owned::create(context, |raw| call!(cu, cuEventCreate(raw, flags))) }
 }
 
 /// The newest epoch of each other stream that a stream or an event is known to follow.
 #[derive(Default)]
-pub(crate) struct Seen(Vec<(Weak<Timeline>, u64)>);
+pub(crate) struct VectorClock(Vec<(Weak<StreamClock>, u64)>);
 
-impl Seen {
-    fn covers(&self, mark: &Mark) -> bool {
-        let wanted = Arc::as_ptr(&mark.timeline);
-        self.0.iter().any(|(timeline, epoch)| timeline.as_ptr() == wanted && *epoch >= mark.epoch)
+impl VectorClock {
+    fn covers(&self, mark: &SyncPoint) -> bool {
+        let wanted = Arc::as_ptr(&mark.clock);
+        self.0.iter().any(|(clock, epoch)| clock.as_ptr() == wanted && *epoch >= mark.epoch)
     }
 
-    pub fn learn(&mut self, timeline: Weak<Timeline>, epoch: u64) {
-        match self.0.iter_mut().find(|(known, _)| known.ptr_eq(&timeline)) {
+    pub fn learn(&mut self, clock: Weak<StreamClock>, epoch: u64) {
+        match self.0.iter_mut().find(|(known, _)| known.ptr_eq(&clock)) {
             Some((_, known)) => *known = epoch.max(*known),
             None => {
                 self.0.retain(|(known, _)| known.strong_count() > 0);
-                self.0.push((timeline, epoch));
+                self.0.push((clock, epoch));
             }
         }
     }
 
     pub fn learn_all(&mut self, other: &Self) {
-        for (timeline, epoch) in other.0.iter().filter(|(known, _)| known.strong_count() > 0) {
-            self.learn(timeline.clone(), *epoch);
+        for (clock, epoch) in other.0.iter().filter(|(known, _)| known.strong_count() > 0) {
+            self.learn(clock.clone(), *epoch);
         }
     }
 
