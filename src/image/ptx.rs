@@ -243,10 +243,12 @@ fn layout(declaration: &[&str]) -> Option<(usize, usize, ParamKind)> {
     let (width, kind) = own.iter().find_map(|token| scalar(token))?;
     let lanes = own.iter().find_map(|token| vector_lanes(token)).unwrap_or(1);
     let element = width.checked_mul(lanes)?;
-    let align = own
-        .windows(2)
-        .find(|pair| pair[0] == ".align")
-        .map_or(Some(element), |pair| number(pair[1]))?;
+    // `ptxas` takes the largest alignment, counting the type's own, and ignores any after the type.
+    let before_type = own.split(|token| scalar(token).is_some()).next()?;
+    let mut align = element;
+    for pair in before_type.windows(2).filter(|pair| pair[0] == ".align") {
+        align = align.max(number(pair[1]).filter(|stated| stated.is_power_of_two())?);
+    }
     let (mut rest, mut size) = (declaration, element);
     while let [start @ .., "[", count, "]"] = rest {
         (rest, size) = (start, size.checked_mul(number(count)?)?);
