@@ -277,8 +277,22 @@ fn padded_sub_byte_elements_keep_their_flag() {
             drop(tensor);
             gpu.ctx.synchronize()?;
         }
-        fails(consume(gpu, &mut tensor_of(17, 8, 1, 0)), ErrorKind::InvalidInput, &["4 bits"]);
-        assert_eq!(deletions.load(Ordering::SeqCst), 5);
+        assert_eq!(deletions.load(Ordering::SeqCst), 4);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_type_whose_bits_do_not_suit_its_code_makes_the_trip_unchanged() {
+    anywhere(|gpu| {
+        for code in [15, 16, 17] {
+            let dtype = DataType { code, bits: 8, lanes: 1 };
+            let tensor = Tensor::new(gpu.a.upload(&[1u8, 2, 3, 4])?, dtype, &[4]).unwrap();
+            // SAFETY: the struct is valid, and was exported on this stream.
+            let back = unsafe { Tensor::from_versioned(&gpu.a, tensor.to_versioned(&gpu.a)?)? };
+            assert_eq!(back.dtype(), dtype);
+            assert_eq!(gpu.a.download(&back.view::<u8>()?)?, [1, 2, 3, 4]);
+        }
         Ok(())
     });
 }

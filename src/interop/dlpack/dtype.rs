@@ -4,6 +4,10 @@ use crate::Result;
 use crate::error::error;
 
 /// The type of a tensor's elements.
+///
+/// cudrive uses only the size of an element, and passes the three fields on unchanged. It does not
+/// check that `bits` suits `code`. For example, DLPack requires 6 bits for codes 15 and 16, and 4
+/// bits for code 17, so another library may refuse a tensor that states a different width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C)]
 #[doc(alias = "DLDataType")]
@@ -42,18 +46,5 @@ impl DataType {
     /// DLPack 1.1 added the floats of 8, 6 and 4 bits.
     pub(super) fn is_newer_than_1_0(self) -> bool {
         self.code > Self::BOOL.code
-    }
-
-    /// DLPack has a consumer refuse a 6-bit or 4-bit float that states another width.
-    pub(super) fn check_bits(self) -> Result<()> {
-        let required = match self.code {
-            15 | 16 => 6,
-            17 => 4,
-            _ => self.bits,
-        };
-        match self.bits == required {
-            true => Ok(()),
-            false => Err(error!(InvalidInput, "DLPack requires {required} bits for {self:?}")),
-        }
     }
 }

@@ -101,7 +101,6 @@ impl Tensor {
         } else if ndim < 0 || (ndim > 0 && tensor.shape.is_null()) {
             return Err(error!(InvalidInput, "the tensor has no shape for its {ndim} dimensions"));
         }
-        dtype.check_bits()?;
         let is_padded = flags & FLAG_SUBBYTE_TYPE_PADDED != 0 && !dtype.bits.is_multiple_of(8);
         let read = |array: *mut i64| {
             // SAFETY: each array is null, or has an entry for each dimension.
