@@ -11,6 +11,9 @@ pub const PRIVATE: &str = "{private}";
 /// Modules of the standard library whose items every reader knows without a path.
 const WELL_KNOWN: &str = "boxed clone cmp convert default hash marker ops option panic string vec";
 
+/// A root module that exists only under `cfg(doc)`, so no program can name it.
+const DOC_ONLY_MODULE: &str = "manual";
+
 pub struct Names<'a> {
     pub krate: &'a Crate,
     /// Every public path of each item, from the crate's root. The first is the item's name.
@@ -66,7 +69,10 @@ impl<'a> Names<'a> {
                 (_, Some(name)) => (item.id, name),
                 (_, None) => continue,
             };
-            if self.local(id).is_some_and(is_hidden) {
+            let is_doc_only = prefix.is_empty()
+                && name == DOC_ONLY_MODULE
+                && matches!(item.inner, ItemEnum::Module(_));
+            if is_doc_only || self.local(id).is_some_and(is_hidden) {
                 continue;
             }
             self.paths.entry(id).or_default().push(format!("{prefix}{name}"));
