@@ -16,7 +16,7 @@ const MEMBER_HEADER_BYTES: u64 = 60;
 const FATBIN_SECTIONS: [&[u8]; 2] = [b".nv_fatb", b"__nv_rel"];
 
 struct Member<'a> {
-    /// Of its header, in the archive.
+    /// The offset of the member's header in the archive.
     offset: u64,
     name: &'a [u8],
     body: Bytes<'a>,
@@ -70,8 +70,8 @@ fn decimal(field: &[u8]) -> Option<u64> {
     str::from_utf8(field).ok()?.trim_ascii().parse().ok()
 }
 
-/// The table has a count, each symbol's member as an offset, and then the names. Its numbers are
-/// big-endian, and `width` bytes wide.
+/// Checks the symbol table, which holds a count, the offset of each symbol's member, and then the
+/// names. The numbers are big-endian and `width` bytes wide.
 fn check_symbol_table(table: Bytes<'_>, width: u64, members: &HashSet<u64>) -> Result<()> {
     let big_endian =
         |field: Bytes<'_>| field.data.iter().fold(0, |value, &byte| value << 8 | u64::from(byte));
@@ -89,7 +89,7 @@ fn check_symbol_table(table: Bytes<'_>, width: u64, members: &HashSet<u64>) -> R
     }
 }
 
-/// A member of no known format is left to the linker.
+/// Checks one member. A member of an unknown format is left to the linker.
 fn check_object(data: &[u8], budget: &mut Budget) -> Result<()> {
     const COFF_MACHINES: [&[u8]; 2] = [&0x8664_u16.to_le_bytes(), &0xaa64_u16.to_le_bytes()];
     let file = Bytes { data, format: "object file" };
@@ -117,14 +117,14 @@ fn check_object(data: &[u8], budget: &mut Budget) -> Result<()> {
     Ok(())
 }
 
-/// Each section's name and contents.
+/// Returns the name and contents of each section of an ELF object.
 fn elf_sections(file: Bytes<'_>) -> Result<Vec<(&[u8], Bytes<'_>)>> {
     let sections = elf::sections(file, &mut Allowance::for_file(file))?;
     SymbolTable::among(&sections)?;
     Ok(sections.iter().map(|section| (section.name, section.body)).collect())
 }
 
-/// The same for an object of Windows.
+/// Returns the name and contents of each section of a Windows (COFF) object.
 fn coff_sections(file: Bytes<'_>) -> Result<Vec<(&[u8], Bytes<'_>)>> {
     const HEADER_BYTES: u64 = 20;
     const SECTION_HEADER_BYTES: u64 = 40;

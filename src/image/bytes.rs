@@ -13,7 +13,7 @@ pub(super) struct Bytes<'a> {
 }
 
 impl Bytes<'_> {
-    /// The `len` bytes at `start`, which hold `what`.
+    /// Returns the `len` bytes at `start`. `what` names them in an error.
     pub fn part(self, start: u64, len: u64, what: &str) -> Result<Self> {
         let data =
             start.checked_add(len).and_then(|end| self.data.get(start as usize..end as usize));
@@ -25,7 +25,8 @@ impl Bytes<'_> {
         })
     }
 
-    /// The `count` records of `width` bytes each at `start`, which make up `what`.
+    /// Returns `count` records of `width` bytes each, from `start`. `what` names the table in an
+    /// error.
     pub fn records(
         self,
         start: u64,
@@ -37,7 +38,7 @@ impl Bytes<'_> {
         Ok(table.data.chunks(width as usize).map(move |data| Self { data, ..self }))
     }
 
-    /// The little-endian integer of `width` bytes at `start`.
+    /// Reads the little-endian integer of `width` bytes at `start`.
     pub fn number(self, start: u64, width: u64) -> Result<u64> {
         let field = self.part(start, width, "a field")?.data;
         Ok(field.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))

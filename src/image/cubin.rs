@@ -87,8 +87,10 @@ fn globals(
     Ok(globals)
 }
 
-/// An info section holds records of `u8 format, u8 attribute, u16 value`. In format 4 the value is
-/// the length of a payload, which for a parameter is `u32, u16 ordinal, u16 offset, u32 size`.
+/// Reads a kernel's parameters and launch bounds from its info section.
+///
+/// The section holds records of `u8 format, u8 attribute, u16 value`. In format 4, the value is the
+/// length of a payload. A parameter's payload is `u32, u16 ordinal, u16 offset, u32 size`.
 fn kernel_records(info: Bytes<'_>) -> Option<(Vec<Param>, LaunchBounds)> {
     const MAX_BLOCK: u64 = 0x05;
     const REQUIRED_BLOCK: u64 = 0x10;

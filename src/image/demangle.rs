@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// A short name can stand for an exponentially long signature, so this bounds it by the name's length.
+/// Limits a signature to this multiple of the name's length, because a short name can expand
+/// exponentially.
 const MOST_GROWTH: usize = 64;
 const LONGEST_NAME: usize = 16 << 10;
 
@@ -18,7 +19,7 @@ impl fmt::Write for Bounded {
     }
 }
 
-/// A name that is not mangled, or is beyond the limits, stays as it is.
+/// Demangles a C++ name. Returns the name unchanged if it is not mangled or exceeds the limits.
 pub(crate) fn demangle(name: &str) -> String {
     let mut output = Bounded { text: String::new(), limit: MOST_GROWTH * name.len() };
     let symbol = Some(name).filter(|name| name.starts_with("_Z") && name.len() <= LONGEST_NAME);

@@ -48,7 +48,7 @@ impl<'a> Header<'a> {
     }
 }
 
-/// Bounds the names and records that are read, which a crafted file could have share their bytes.
+/// Limits the total bytes read as names and records, which may overlap in a crafted file.
 pub(super) struct Allowance<'a> {
     file: Bytes<'a>,
     bytes: u64,
@@ -79,7 +79,7 @@ pub(super) struct SymbolTable<'a> {
 }
 
 impl<'a> SymbolTable<'a> {
-    /// Checks that every name ends within the strings.
+    /// Finds the symbol table, and checks that every name ends within the string table.
     pub fn among(sections: &[Section<'a>]) -> Result<Option<Self>> {
         let is_table = |section: &&Section<'_>| {
             section.header.number(4, 4).is_ok_and(|kind| kind == SYMBOL_TABLE)
@@ -103,7 +103,7 @@ impl<'a> SymbolTable<'a> {
     }
 }
 
-/// Checks that the segments and the sections lie within the file.
+/// Returns the sections, after checking that they and the segments lie within the file.
 pub(super) fn sections<'a>(
     file: Bytes<'a>,
     allowance: &mut Allowance<'_>,

@@ -10,26 +10,27 @@ use crate::{ErrorKind, Result};
 pub(super) const MAGIC: &[u8] = &0xBA55_ED50_u32.to_le_bytes();
 pub(super) const WRAPPER_MAGIC: &[u8] = &0x4662_43B1_u32.to_le_bytes();
 const ENTRY_HEADER_BYTES: u64 = 64;
-/// Where an entry's header has the offset of a record, which in turn locates the compiler's options.
+/// The header field that holds the offset of the options record, which locates the compiler's
+/// options.
 const OPTIONS_FIELD: u64 = 20;
-/// Where it has the key that its payload is scrambled with, or else 8 zeros.
+/// The header field that holds the payload's scrambling key, or 8 zeros if there is no key.
 const KEY_FIELD: u64 = 48;
 const LACKS_OPTIONS: &str = "a PTX entry has no record of its options";
 
 struct Entry<'a> {
-    /// Of its header, in the fatbin's body.
+    /// The offset of the entry's header in the fatbin's body.
     offset: u64,
     has_options: bool,
     format: ImageFormat,
     architecture: u64,
     payload: &'a [u8],
-    /// How it is compressed, if in a known way, and its full size.
+    /// For a compressed entry, the codec (if known) and the decompressed size.
     packing: Option<(Option<Codec>, usize)>,
     /// Whether the payload is scrambled with a key, so that only NVIDIA's tools can read it.
     is_scrambled: bool,
 }
 
-/// The fatbins at the start of `data`. A linker joins them end to end, with zeros between them.
+/// Splits `data` into fatbins. A linker joins fatbins end to end, with zeros between them.
 pub(super) fn split(mut data: &[u8]) -> impl Iterator<Item = Result<&[u8]>> {
     std::iter::from_fn(move || {
         let rest = std::mem::take(&mut data);
@@ -42,7 +43,7 @@ pub(super) fn split(mut data: &[u8]) -> impl Iterator<Item = Result<&[u8]>> {
     })
 }
 
-/// The entries of the fatbin at the start of `data`, and its whole length.
+/// Returns the body and the total length of the fatbin at the start of `data`.
 fn body(data: &[u8]) -> Result<(Bytes<'_>, usize)> {
     let file = Bytes { data, format: "fatbin" };
     let header = file.part(0, 16, "its header")?;
@@ -54,7 +55,7 @@ fn body(data: &[u8]) -> Result<(Bytes<'_>, usize)> {
     Ok((body, (header_bytes + body.len()) as usize))
 }
 
-/// The variants of every fatbin that is joined in `data`.
+/// Reads the variants of every fatbin in `data`.
 pub(super) fn read_joined(data: &[u8], budget: &mut Budget) -> Result<Vec<ImageVariant>> {
     let mut variants = Vec::new();
     for (index, fatbin) in split(data).enumerate() {
@@ -88,8 +89,8 @@ fn read(fatbin: &[u8], budget: &mut Budget) -> Result<Vec<ImageVariant>> {
     Ok(variants)
 }
 
-/// Points each PTX entry that has no record of options to zeros, which mean an empty record. NVIDIA's linker
-/// follows that offset even if it is zero, and crashes.
+/// Gives an empty options record to each PTX entry that has none. NVIDIA's linker follows the
+/// record's offset even if the offset is zero, and crashes.
 pub(super) fn supply_missing_options(fatbin: &mut [u8]) -> Result<()> {
     let (body, len) = body(fatbin)?;
     let body_start = len - body.data.len();
@@ -157,7 +158,8 @@ fn entries(body: Bytes<'_>) -> Result<Vec<Entry<'_>>> {
     Ok(entries)
 }
 
-/// An entry's header points to the name of its source and to the compiler's options, by offsets from its start.
+/// Checks the bounds of an entry's source name and compiler options. Their offsets count from the
+/// start of the entry.
 fn check_texts(entry: Bytes<'_>) -> Result<()> {
     let text = |at, what| entry.part(entry.number(at, 4)?, entry.number(at + 4, 4)?, what);
     text(32, "an entry's name")?;
@@ -172,7 +174,8 @@ impl Entry<'_> {
         self.format == ImageFormat::Ptx && !self.has_options
     }
 
-    /// Damage that the driver may not survive is an error. Other damage is left in the variant.
+    /// Reads the entry. Fails on damage that could crash the driver, and records other damage in
+    /// the variant.
     fn read(&self, may_unpack: bool) -> Result<ImageVariant> {
         let read_plain = |data: &[u8]| match self.format {
             ImageFormat::Ptx => ptx::read(&String::from_utf8_lossy(data)),

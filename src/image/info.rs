@@ -25,11 +25,11 @@ use crate::{Error, ErrorKind, Param, Result, Version};
 pub struct ImageInfo {
     format: ImageFormat,
     variants: Vec<ImageVariant>,
-    /// Of a library's image: how many fatbins were joined to the one that was loaded.
+    /// For a library's image, the number of joined fatbins that the driver did not load.
     pub(super) fatbins_left_out: usize,
 }
 
-/// The form of an image, or of a variant in one.
+/// The format of an image or of a variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ImageFormat {
@@ -39,12 +39,12 @@ pub enum ImageFormat {
     Cubin,
     /// A bundle of variants.
     Fatbin,
-    /// A variant that is neither PTX nor a cubin, such as input for link-time optimisation. A later
-    /// release may name such a format, so match it with `_`.
+    /// A variant that is neither PTX nor a cubin, such as LTO IR. A later release may give such a
+    /// format its own name, so match this case with `_`.
     Other,
 }
 
-/// The code for one target. Only a fatbin has more than one.
+/// An image's code for one target. Only a fatbin has more than one variant.
 #[derive(Clone, Debug)]
 pub struct ImageVariant {
     pub(super) format: ImageFormat,
@@ -57,15 +57,19 @@ pub struct ImageVariant {
 impl ImageInfo {
     /// The size of the largest image that cudrive reads or loads: 1 GiB.
     pub const MAX_BYTES: usize = 1 << 30;
-    /// The most that a fatbin's variants may decompress to in all: 1 GiB.
+    /// The limit on the total decompressed size of a fatbin's variants: 1 GiB.
     pub const MAX_DECOMPRESSED_BYTES: usize = 1 << 30;
-    /// The deepest nesting of braces in PTX. A fatbin never holds another.
+    /// The limit on how deeply braces may nest in PTX. Fatbins do not nest.
     pub const MAX_NESTING: usize = 256;
 
-    /// Reads an image. One that is damaged or beyond the limits is an error that says why.
+    /// Reads an image from memory.
     ///
-    /// PTX may be UTF-8 or UTF-16, with any line ends. Its instructions are not checked. Fatbins that are
-    /// joined end to end, as in a program's `.nv_fatbin` section, are read as one.
+    /// PTX may be UTF-8 or UTF-16, with any line endings. PTX instructions are not checked. Fatbins
+    /// that are joined end to end, as in a program's `.nv_fatbin` section, are read as one image.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidImage`] if the image is damaged, exceeds a limit, or is not PTX, a cubin
+    /// or a fatbin.
     pub fn parse(image: impl AsRef<[u8]>) -> Result<Self> {
         let (info, _) = Self::read(image.as_ref(), Budget::Refusing(Self::MAX_DECOMPRESSED_BYTES))?;
         let mut errors = info.variants.iter().filter_map(|variant| variant.symbols.as_ref().err());
@@ -73,7 +77,10 @@ impl ImageInfo {
         damage.map_or(Ok(info), Err)
     }
 
-    /// As [`parse`](Self::parse), from a file.
+    /// Reads an image from a file.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Io`] if the file cannot be read, and the errors of [`parse`](Self::parse).
     pub fn parse_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         read_file(path)
@@ -81,8 +88,9 @@ impl ImageInfo {
             .map_err(|e| e.prefix(format_args!("cannot read {path:?}")))
     }
 
-    /// Also gives the image as the driver wants it. Damage that the driver is sure to survive is left
-    /// in the variants, since its compiler says more.
+    /// Reads an image, and also returns the bytes to pass to the driver. Damage that cannot crash
+    /// the driver is recorded in the variants, because the driver's compiler describes such damage
+    /// better.
     pub(super) fn read(image: &[u8], mut budget: Budget) -> Result<(Self, Cow<'_, [u8]>)> {
         check_size(image.len() as u64)?;
         let (format, variants, checked) = if image.starts_with(elf::MAGIC) {
@@ -113,7 +121,7 @@ impl ImageInfo {
         Ok((Self { format, variants, fatbins_left_out: 0 }, checked))
     }
 
-    /// What linking `inputs` gives, as far as they tell.
+    /// Describes the result of a link by adding the variants of `inputs` to `output`.
     pub(crate) fn linked(inputs: Vec<Self>, mut output: Self) -> Self {
         for input in inputs {
             output.variants.extend(input.variants);
@@ -122,7 +130,7 @@ impl ImageInfo {
         output
     }
 
-    /// Adds to an error about missing code that the code may be in a fatbin that was not loaded.
+    /// Adds a hint to an error about missing code: the code may be in a fatbin that was not loaded.
     pub(crate) fn explain_left_out(&self, error: Error) -> Error {
         match self.fatbins_left_out {
             0 => error,
@@ -133,7 +141,8 @@ impl ImageInfo {
         }
     }
 
-    /// What the kernel declares in the variant that is nearest to a GPU of this architecture, such as 90.
+    /// Returns the kernel's launch bounds from the variant that best matches `architecture`, such
+    /// as 90.
     pub(crate) fn launch_bounds(&self, kernel: &str, architecture: u32) -> Option<LaunchBounds> {
         let candidates = self.variants.iter().filter_map(|variant| {
             let found = variant.kernels().ok()?.iter().find(|other| other.name() == kernel)?;
@@ -147,29 +156,36 @@ impl ImageInfo {
         candidates.max_by_key(|&(rank, _)| rank).map(|(_, bounds)| bounds)
     }
 
-    /// The variants whose symbols make up the image's. Code of another format counts only if there is
-    /// nothing else.
+    /// Returns the variants whose symbols are listed. Variants that are neither PTX nor a cubin
+    /// count only if the image has nothing else.
     fn listed_variants(&self) -> impl Iterator<Item = &ImageVariant> {
         let is_other = |variant: &ImageVariant| variant.format == ImageFormat::Other;
         let has_nothing_else = self.variants.iter().all(is_other);
         self.variants.iter().filter(move |variant| has_nothing_else || !is_other(variant))
     }
 
-    /// Whether it is PTX, a cubin or a fatbin.
+    /// Returns whether the image is PTX, a cubin or a fatbin.
     pub fn format(&self) -> ImageFormat {
         self.format
     }
 
-    /// Its code for each target.
+    /// Returns the image's code for each target.
     pub fn variants(&self) -> &[ImageVariant] {
         &self.variants
     }
 
-    /// The kernels of all variants, in order. One that several variants have is listed once, unless
-    /// its parameters differ in size. An offset that they do not agree on is not exact.
+    /// Returns the kernels of all variants, in order.
     ///
-    /// A compressed variant needs the feature `decompress`. An image with nothing but LTO IR is an error,
-    /// since its kernels are not known until it is linked.
+    /// A kernel that is in several variants is listed once, unless its parameter sizes differ. If
+    /// the variants disagree on a parameter's offset, that offset is marked as not exact.
+    ///
+    /// LTO IR is left out, because its kernels are unknown until it is linked. So the list may be
+    /// partial if a fatbin with only LTO IR is joined to other fatbins. [`ImageVariant::kernels`]
+    /// fails for the variants of that fatbin.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Unsupported`] if the image holds only LTO IR, or if a compressed variant cannot
+    /// be read. Reading a compressed variant needs the feature `decompress`.
     pub fn kernels(&self) -> Result<Vec<KernelInfo>> {
         self.listed_variants().try_for_each(|variant| variant.kernels().map(drop))?;
         Ok(self.readable_kernels())
@@ -190,7 +206,13 @@ impl ImageInfo {
         kernels
     }
 
-    /// The variables of all variants, in order and each once. It fails as [`kernels`](Self::kernels) does.
+    /// Returns the variables of all variants, in order and without duplicates.
+    ///
+    /// For PTX, the list has the variables defined at module scope. It leaves out `.extern`
+    /// declarations and variables inside functions.
+    ///
+    /// # Errors
+    /// The same as for [`kernels`](Self::kernels).
     pub fn globals(&self) -> Result<Vec<GlobalInfo>> {
         let all = self.listed_variants().map(ImageVariant::globals).collect::<Result<Vec<_>>>()?;
         let mut seen = std::collections::HashSet::new();
@@ -199,39 +221,46 @@ impl ImageInfo {
 }
 
 impl ImageVariant {
-    /// Whether it is PTX or a cubin.
+    /// Returns the variant's format.
     pub fn format(&self) -> ImageFormat {
         self.format
     }
 
-    /// The architecture that it was compiled for, such as `sm_90`.
+    /// Returns the architecture that the variant was compiled for, such as `sm_90`.
     pub fn target(&self) -> &str {
         &self.target
     }
 
-    /// The version of the language, if it is PTX that could be read.
+    /// Returns the PTX ISA version, or `None` if the variant is not readable PTX.
     pub fn ptx_version(&self) -> Option<Version> {
         self.ptx_version
     }
 
-    /// Whether the fatbin holds it compressed.
+    /// Returns whether the variant is compressed in its fatbin.
     pub fn is_compressed(&self) -> bool {
         self.is_compressed
     }
 
-    /// Its kernels, in order. If it is compressed, this needs the feature `decompress`. For a variant of
-    /// [another format](ImageFormat::Other), the list is empty, or an error if its fatbin has no PTX or cubin.
+    /// Returns the variant's kernels, in order. The list is empty for a variant of [another
+    /// format](ImageFormat::Other).
+    ///
+    /// # Errors
+    /// [`ErrorKind::Unsupported`] if the variant's fatbin has no PTX or cubin, or if the variant is
+    /// compressed and cannot be read. Reading a compressed variant needs the feature `decompress`.
     pub fn kernels(&self) -> Result<&[KernelInfo]> {
         self.symbols.as_ref().map(|symbols| &symbols.kernels[..]).map_err(Clone::clone)
     }
 
-    /// Its variables, in order. It fails as [`kernels`](Self::kernels) does.
+    /// Returns the variant's variables, in order.
+    ///
+    /// # Errors
+    /// The same as for [`kernels`](Self::kernels).
     pub fn globals(&self) -> Result<&[GlobalInfo]> {
         self.symbols.as_ref().map(|symbols| &symbols.globals[..]).map_err(Clone::clone)
     }
 }
 
-/// Such as `PTX 8.0 for sm_75`.
+/// Writes the format and the target, such as `PTX 8.0 for sm_75`.
 impl fmt::Display for ImageVariant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.format, self.ptx_version) {
@@ -251,7 +280,8 @@ fn check_size(bytes: u64) -> Result<()> {
         .ok_or_else(|| error!(InvalidImage, "the image is larger than the limit of {limit} bytes"))
 }
 
-/// Reads no more than an image may have, even from a pipe or a device.
+/// Reads a file, but stops just past the image size limit, because a pipe or a device may never
+/// end.
 pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
     let failed = |reason: std::io::Error| error!(Io, "{reason}").with_source(reason);
     let (file, mut bytes) = (std::fs::File::open(path).map_err(failed)?, Vec::new());

@@ -6,16 +6,17 @@ use super::unpack::Budget;
 use super::{ImageFormat, ImageInfo, archive, fatbin};
 use crate::{Result, Version};
 
-/// Decompressing more than this would slow a load down, for the check of floats against integers alone.
+/// The most bytes to decompress at load. The contents serve only to check float against integer
+/// arguments, which does not justify a slower load.
 const WORTH_DECOMPRESSING: usize = 16 << 20;
 
-/// More than any header that a reader might look for after the last one.
+/// Longer than any header that the driver might try to read past the end of an image.
 const PADDING_BYTES: usize = 256;
 
 /// An aligned copy of an image, with zeros after it.
 ///
-/// The driver crashes on an image that is cut short, even where it is given a length. So the image
-/// has been checked to lie within its slice.
+/// The driver crashes on a truncated image, even when given a length. So the image's offsets are
+/// checked before the copy is made.
 pub(crate) struct Padded {
     words: Vec<u128>,
     len: usize,
@@ -28,7 +29,7 @@ impl Padded {
         Self { words, len: checked.len() }
     }
 
-    /// None if `input` is not a static library.
+    /// Checks and copies a static library. Returns `None` if `input` is not a static library.
     pub fn static_library(input: &[u8]) -> Result<Option<Self>> {
         if !input.starts_with(archive::MAGIC) {
             return Ok(None);
@@ -41,7 +42,7 @@ impl Padded {
         self.words.as_ptr().cast()
     }
 
-    /// Without the zeros.
+    /// Returns the image's length, without the padding.
     pub fn len(&self) -> usize {
         self.len
     }

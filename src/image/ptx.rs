@@ -7,10 +7,11 @@ use super::{GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo};
 use crate::error::error;
 use crate::{Error, Param, ParamKind, Result, Version};
 
-/// A parameter's alignment applies to its address, which is a multiple of this at offset zero on every GPU.
+/// The first parameter's address is a multiple of this on every GPU. With a larger alignment, a
+/// parameter's offset depends on the GPU.
 const SURE_ALIGNMENT: usize = 16;
 
-/// Directives outside a function whose statement goes on to a `;` or a body.
+/// The module-scope directives that start a statement, which must end in a `;` or a body.
 const STATEMENT_STARTS: [&str; 7] =
     [".visible", ".weak", ".extern", ".common", ".shared", ".alias", ".pragma"];
 
@@ -22,8 +23,8 @@ struct Reader<'a> {
     is_cut_short: bool,
 }
 
-/// Reads up to the first NUL, as the driver does. A NUL that would lose code is an error, and other
-/// damage is left in the variant.
+/// Reads PTX up to the first NUL, as the driver does. Fails if the NUL would hide code. Other
+/// damage is recorded in the variant.
 pub(super) fn read(text: &str) -> Result<ImageVariant> {
     let (text, after_nul) = text.split_once('\0').unwrap_or((text, ""));
     let tokens = Tokens::new(text);
@@ -103,7 +104,7 @@ impl<'a> Reader<'a> {
         Ok(Symbols { kernels, globals: variables.into_list(self.text) })
     }
 
-    /// None if it is only declared.
+    /// Reads a kernel. Returns `None` for a declaration with no body.
     fn kernel(&mut self) -> Result<Option<KernelInfo>> {
         let name = self.take()?;
         if !is_name(name) {
@@ -143,7 +144,8 @@ impl<'a> Reader<'a> {
         Ok(Some(params).filter(|_| !is_opaque))
     }
 
-    /// Reads the directives before a function's body, and skips the body. None if it has no body.
+    /// Reads the directives before a function's body, and skips the body. Returns `None` if the
+    /// function has no body.
     fn rest_of_function(&mut self) -> Result<Option<LaunchBounds>> {
         let (mut bounds, mut is_pragma) = (LaunchBounds::default(), false);
         loop {
@@ -158,7 +160,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// One to three numbers with commas between them. Those that are left out are 1.
+    /// Peeks at one to three comma-separated numbers. A missing number defaults to 1.
     fn peek_shape(&self) -> Option<[u32; 3]> {
         let (mut tokens, mut shape) = (self.tokens.clone(), [1; 3]);
         for size in &mut shape {
@@ -194,7 +196,7 @@ impl<'a> Reader<'a> {
         self.tokens.next().ok_or_else(|| self.cut_short())
     }
 
-    /// The tokens of one declaration, and the one of `closers` that ends it.
+    /// Returns the tokens of one declaration, and the closer that ends the declaration.
     fn take_until(&mut self, closers: &[&str]) -> Result<(Vec<&'a str>, &'a str)> {
         const LONGEST: usize = 64;
         let mut tokens = Vec::new();
@@ -221,7 +223,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Whether `text` has the start of a module, a function or a variable, which mere junk does not.
+/// Returns whether `text` has the start of a module, a function or a variable, rather than junk.
 pub(super) fn has_definitions(text: &str) -> bool {
     let scan = |text| {
         let tokens = Tokens::new(text);
@@ -236,7 +238,7 @@ pub(super) fn has_definitions(text: &str) -> bool {
     scan(text) || text.split_once('\n').is_some_and(|(_, later_lines)| scan(later_lines))
 }
 
-/// The size, alignment and kind of `[.align N] [.vN] .type [.ptr ...] name [count]...`.
+/// Returns the size, alignment and kind of `[.align N] [.vN] .type [.ptr ...] name [count]...`.
 fn layout(declaration: &[&str]) -> Option<(usize, usize, ParamKind)> {
     // An alignment after `.ptr` is the pointee's.
     let own = declaration.split(|&token| token == ".ptr").next()?;

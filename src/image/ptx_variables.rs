@@ -10,7 +10,7 @@ use crate::ParamKind;
 #[derive(Default)]
 pub(super) struct Variables<'a> {
     named: Vec<GlobalInfo>,
-    /// Declarations such as `a<4>`, by the start of their names.
+    /// Declarations such as `a<4>`, keyed by the prefix `a`.
     numbered: HashMap<&'a str, Numbered>,
 }
 
@@ -21,7 +21,8 @@ struct Numbered {
 }
 
 impl<'a> Variables<'a> {
-    /// `tokens` start after the state space. What is not plain data, such as a texture reference, is left out.
+    /// Records a declaration whose `tokens` start after the state space. Skips opaque types, such
+    /// as texture references.
     pub fn declare(&mut self, tokens: Tokens<'a>, mut kind: GlobalKind) {
         let mut tokens = tokens.take_while(|&token| token != ";").peekable();
         let mut lanes = 1;
@@ -60,7 +61,8 @@ impl<'a> Variables<'a> {
         }
     }
 
-    /// Of the names that `a<4>` declares, `ptxas` makes a variable only for those that `text` uses.
+    /// Returns the variables. Of the names that `a<4>` declares, lists only those that appear in
+    /// `text`, because `ptxas` creates no variable for an unused name.
     pub fn into_list(mut self, text: &str) -> Vec<GlobalInfo> {
         if self.numbered.is_empty() {
             return self.named;
@@ -97,12 +99,12 @@ fn skip_initializer<'a>(tokens: impl Iterator<Item = &'a str>) -> usize {
     values
 }
 
-/// The 4 of `.v4`.
+/// Returns the number of lanes in a vector qualifier, such as 4 for `.v4`.
 pub(super) fn vector_lanes(token: &str) -> Option<usize> {
     token.strip_prefix(".v").and_then(number)
 }
 
-/// The size and the kind of a type such as `.u32`.
+/// Returns the size and the kind of a type such as `.u32`.
 pub(super) fn scalar(token: &str) -> Option<(usize, ParamKind)> {
     let (letter, bits) = token.strip_prefix('.')?.split_at_checked(1)?;
     let bits: usize = bits.parse().ok().filter(|bits| [8, 16, 32, 64, 128].contains(bits))?;

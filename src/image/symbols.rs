@@ -16,35 +16,37 @@ pub struct KernelInfo {
     pub(super) bounds: LaunchBounds,
 }
 
-/// What a kernel declares about its launches, where the driver has no attribute that tells.
+/// The launch limits that a kernel declares and that the driver has no attribute for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct LaunchBounds {
     /// `.reqntid`.
     pub required_block: Option<[u32; 3]>,
-    /// `.maxntid`, of which only the product counts.
+    /// `.maxntid`. Only the product of the three sizes is a limit.
     pub max_block: Option<[u32; 3]>,
     /// `.maxclusterrank`.
     pub max_cluster_blocks: Option<u32>,
 }
 
 impl KernelInfo {
-    /// The name to look it up by.
+    /// Returns the name by which to look the kernel up. A C++ name is mangled.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its C++ signature, or its name if that is not mangled.
+    /// Returns the kernel's C++ signature, or the plain name if the name is not mangled.
     #[cfg(feature = "demangle")]
     pub fn demangled_name(&self) -> String {
         super::demangle(&self.name)
     }
 
-    /// Its parameters, unless one has a type of no known size, such as a texture reference.
+    /// Returns the kernel's parameters, or `None` if a parameter has no known size, as with a
+    /// texture reference.
     pub fn params(&self) -> Option<&[Param]> {
         self.params.as_deref()
     }
 
-    /// `other` is the same kernel for another target, with parameters of the same sizes.
+    /// Merges in `other`, which is the same kernel for another target and has the same parameter
+    /// sizes.
     pub(super) fn merge(&mut self, other: &Self) {
         let pairs = self.params.iter_mut().flatten().zip(other.params.iter().flatten());
         pairs.for_each(|(own, other)| own.merge(other));
@@ -59,7 +61,7 @@ pub struct GlobalInfo {
     pub(super) kind: GlobalKind,
 }
 
-/// Where a variable lives.
+/// The kind of memory that holds a variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum GlobalKind {
@@ -72,17 +74,17 @@ pub enum GlobalKind {
 }
 
 impl GlobalInfo {
-    /// The name to look it up by.
+    /// Returns the name by which to look the variable up.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its size in bytes.
+    /// Returns the variable's size in bytes.
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// Where it lives.
+    /// Returns the kind of memory that holds the variable.
     pub fn kind(&self) -> GlobalKind {
         self.kind
     }

@@ -5,8 +5,8 @@ use super::tokens::Tokens;
 use crate::Result;
 use crate::error::error;
 
-/// Lines keep their numbers, so that the compiler's messages still point to the right one. A NUL stays,
-/// with whatever follows it.
+/// Converts PTX to ASCII with Unix line endings. Line numbers do not change, so the compiler's
+/// messages stay correct. A NUL and the text after the NUL are kept.
 pub(super) fn normalize(image: &[u8]) -> Result<String> {
     let text = decode(image).replace("\r\n", "\n");
     let plain = |c: char| match c {

@@ -16,7 +16,7 @@ impl<'a> Tokens<'a> {
         self.rest
     }
 
-    /// Whether the text ended inside a block comment or a string.
+    /// Returns whether the text ended inside a block comment or a string.
     pub fn ran_out_in_comment(&self) -> bool {
         self.ran_out_in_comment
     }
@@ -54,7 +54,7 @@ pub(super) fn is_name(token: &str) -> bool {
     token.starts_with(|c: char| c.is_ascii_alphabetic() || "_$%".contains(c))
 }
 
-/// The value of an integer literal, or of the one predefined constant.
+/// Parses an integer literal or the predefined constant `WARP_SZ`.
 pub(super) fn number(token: &str) -> Option<usize> {
     if token == "WARP_SZ" {
         return Some(32);

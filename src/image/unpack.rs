@@ -4,16 +4,16 @@ use super::ImageInfo;
 use crate::Result;
 use crate::error::error;
 
-/// The bytes that an image may decompress to, and what happens if it says that it has more.
+/// The bytes left for decompression. The variant decides what happens when a fatbin needs more.
 #[derive(Clone, Copy)]
 pub(super) enum Budget {
     Refusing(usize),
-    /// Its compressed entries stay unread.
+    /// Leaves the fatbin's compressed entries unread.
     Skipping(usize),
 }
 
 impl Budget {
-    /// Whether `bytes` more may be decompressed. If so, they are taken from the budget.
+    /// Takes `bytes` from the budget. Returns false if the entries should be skipped instead.
     pub fn spend(&mut self, bytes: usize) -> Result<bool> {
         match self {
             Self::Refusing(left) | Self::Skipping(left) if bytes <= *left => {
@@ -44,7 +44,8 @@ pub(super) fn unpack(_: Codec, _: &[u8], _: usize) -> Result<Vec<u8>> {
     Err(error!(Unsupported, "the fatbin is compressed: turn on cudrive's feature `decompress`"))
 }
 
-/// Time and memory are in proportion to the smaller of `len` and what `packed` really holds.
+/// Decompresses an entry. Time and memory are proportional to the smaller of `len` and the real
+/// decompressed size.
 #[cfg(feature = "decompress")]
 pub(super) fn unpack(codec: Codec, packed: &[u8], len: usize) -> Result<Vec<u8>> {
     use std::io::Read;

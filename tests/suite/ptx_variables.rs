@@ -57,3 +57,16 @@ fn a_qualifier_holds_for_its_whole_list_and_no_further() {
     let found = variables(&format!(".global .u8 {};", names.join(", ")));
     assert!(found.iter().map(GlobalInfo::name).eq(&names));
 }
+
+/// `docs/images.md` states these differences from the cubin.
+#[test]
+fn only_definitions_at_module_scope_are_listed() {
+    for (declarations, expected) in [
+        (".entry k() { .global .u32 inner[3]; .const .u32 c; ret; } .global .u32 b;", "b"),
+        (".extern .global .u32 a; .global .u32 b;", "b"),
+        (".global .u32 a<4>; .entry k() { .reg .u32 a1; mov.u32 a1, 0; ret; }", "a1"),
+    ] {
+        let found = variables(declarations);
+        assert!(found.iter().map(GlobalInfo::name).eq([expected]), "{declarations}: {found:?}");
+    }
+}

@@ -21,7 +21,7 @@ pub const FLAG_SUBBYTE_TYPE_PADDED: u64 = 4;
 pub struct DLTensor {
     /// The device's address of the data, or null if the tensor has no elements.
     pub data: *mut c_void,
-    /// Such as [`DEVICE_CUDA`].
+    /// The kind of memory, such as [`DEVICE_CUDA`].
     pub device_type: i32,
     /// The device's ordinal, or 0 for pinned and managed memory.
     pub device_id: i32,
@@ -31,35 +31,37 @@ pub struct DLTensor {
     pub dtype: DataType,
     /// The size of each dimension.
     pub shape: *mut i64,
-    /// The elements between neighbours in each dimension, or null if it is contiguous.
+    /// The stride of each dimension in elements, or null if the tensor is contiguous.
     pub strides: *mut i64,
-    /// The bytes from `data` to the first element.
+    /// The offset in bytes from `data` to the first element.
     pub byte_offset: u64,
 }
 
-/// A tensor and its owner, as before DLPack 1.0. Python's capsule for it is named `dltensor`.
+/// A tensor and its owner, in the form that predates DLPack 1.0. The Python capsule is named
+/// `dltensor`.
 #[derive(Debug)]
 #[repr(C)]
 pub struct DLManagedTensor {
     /// The tensor.
     pub dl_tensor: DLTensor,
-    /// The producer's own.
+    /// The producer's private context.
     pub manager_ctx: *mut c_void,
-    /// The consumer calls this once, when it is done.
+    /// Releases the tensor. The consumer calls the deleter once, when done with the data.
     pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
 }
 
-/// A tensor and its owner. Python's capsule for it is named `dltensor_versioned`.
+/// A tensor and its owner. The Python capsule is named `dltensor_versioned`.
 #[derive(Debug)]
 #[repr(C)]
 pub struct DLManagedTensorVersioned {
-    /// The major and the minor version. Another major one may have other fields after `deleter`.
+    /// The major and minor version. In another major version, the fields after `deleter` may
+    /// differ.
     pub version: [u32; 2],
-    /// The producer's own.
+    /// The producer's private context.
     pub manager_ctx: *mut c_void,
-    /// The consumer calls this once, when it is done.
+    /// Releases the tensor. The consumer calls the deleter once, when done with the data.
     pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
-    /// Such as [`FLAG_READ_ONLY`].
+    /// A bit mask of flags such as [`FLAG_READ_ONLY`].
     pub flags: u64,
     /// The tensor.
     pub dl_tensor: DLTensor,

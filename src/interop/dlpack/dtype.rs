@@ -16,7 +16,7 @@ pub struct DataType {
     pub code: u8,
     /// The bits in one lane.
     pub bits: u8,
-    /// The lanes in one element, which is 1 unless it is a vector.
+    /// The number of lanes in one element: 1 for a scalar, more for a vector.
     pub lanes: u16,
 }
 
@@ -35,7 +35,8 @@ impl DataType {
         C64 = 5 64 "complex64", C128 = 5 128 "complex128", BOOL = 6 8 "bool",
     }
 
-    /// The size of an element. Only a padded element can have a part of a byte left over.
+    /// Returns an element's size in bytes. Fails if an unpadded element is not a whole number of
+    /// bytes.
     pub(super) fn bytes(self, is_padded: bool) -> Result<usize> {
         match usize::from(self.bits) * usize::from(self.lanes) {
             bits if bits > 0 && (is_padded || bits.is_multiple_of(8)) => Ok(bits.div_ceil(8)),
@@ -43,7 +44,7 @@ impl DataType {
         }
     }
 
-    /// DLPack 1.1 added the floats of 8, 6 and 4 bits.
+    /// Returns whether the type needs DLPack 1.1, which added the floats of 8, 6 and 4 bits.
     pub(super) fn is_newer_than_1_0(self) -> bool {
         self.code > Self::BOOL.code
     }

@@ -10,7 +10,7 @@ use crate::{Deleter, DevicePtr, DeviceSpan, Exported, Result, Stream};
 
 const MAJOR_VERSION: u32 = 1;
 
-/// What a consumer's pointer points to.
+/// The allocation behind an exported pointer: the C struct, and the data that the struct points to.
 #[repr(C)]
 struct Handed<M> {
     managed: M,
@@ -19,7 +19,7 @@ struct Handed<M> {
 }
 
 /// # Safety
-/// `managed` came from `call_error_handler`, and this is the only call for it.
+/// `managed` came from `export`, and this is the only call for it.
 unsafe extern "C" fn delete<M>(managed: *mut M) {
     // SAFETY: as the caller promises, and it is the first field of its box.
     drop(unsafe { Box::from_raw(managed.cast::<Handed<M>>()) });
@@ -41,13 +41,19 @@ unsafe fn owner<M: 'static>(
 }
 
 impl Tensor {
-    /// Takes over a producer's tensor, with no copy. The producer has made it ready on `stream`: give it
-    /// [`stream_code`](super::stream_code). Its deleter runs once, as [`Stream::import`] drops an owner,
-    /// also after an error.
+    /// Imports a producer's tensor, with no copy.
+    ///
+    /// The producer must have made the tensor ready on `stream`, so pass
+    /// [`stream_code`](super::stream_code) to the producer. The tensor's deleter runs once, when
+    /// [`Stream::import`] would drop an owner. The deleter also runs if the import fails.
+    ///
+    /// # Errors
+    /// Fails if the tensor is not DLPack version 1, is not in CUDA memory, is on another GPU than
+    /// `stream`, has an invalid shape, or has elements that are not whole bytes.
     ///
     /// # Safety
-    /// `managed` is valid by DLPack's rules, and the caller gives it up. Other code's uses of the data are
-    /// kept in order, as for `Stream::import`.
+    /// `managed` must be valid by DLPack's rules, and the caller gives up ownership. Other code's
+    /// uses of the data must be ordered as [`Stream::import`] requires.
     pub unsafe fn from_versioned(
         stream: &Stream,
         managed: NonNull<DLManagedTensorVersioned>,
@@ -59,14 +65,15 @@ impl Tensor {
             if major != MAJOR_VERSION {
                 return Err(error!(
                     Unsupported,
-                    "the tensor is of DLPack {major}.{minor}, and cudrive knows version 1"
+                    "the tensor uses DLPack {major}.{minor}, but cudrive supports only version 1"
                 ));
             }
             Self::import(stream, (*fields).dl_tensor, (*fields).flags, owner)
         }
     }
 
-    /// As [`from_versioned`](Self::from_versioned), for the older struct.
+    /// Imports a tensor from the struct that predates DLPack 1.0. See
+    /// [`from_versioned`](Self::from_versioned).
     ///
     /// # Safety
     /// As for `from_versioned`.
@@ -96,7 +103,7 @@ impl Tensor {
         } else if device_type == DEVICE_CUDA && device_id as usize != own {
             return Err(error!(
                 WrongContext,
-                "the tensor is on GPU {device_id}, and the stream on GPU {own}"
+                "the tensor is on GPU {device_id}, but the stream is on GPU {own}"
             ));
         } else if ndim < 0 || (ndim > 0 && tensor.shape.is_null()) {
             return Err(error!(InvalidInput, "the tensor has no shape for its {ndim} dimensions"));
@@ -126,8 +133,10 @@ impl Tensor {
         Ok(Self { storage, dtype, offset: layout.before, layout, device_type, is_padded })
     }
 
-    /// Shares it with a consumer that will use it on `stream`, with no copy: see [`Stream::export`].
-    /// The consumer must call the result's deleter once, and the memory lives until then.
+    /// Exports the tensor, with no copy, to a consumer that will use the data on `stream`. See
+    /// [`Stream::export`].
+    ///
+    /// The consumer must call the result's deleter once. The memory stays allocated until then.
     pub fn to_versioned(&self, stream: &Stream) -> Result<NonNull<DLManagedTensorVersioned>> {
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         let flags = flag(self.is_read_only(), FLAG_READ_ONLY)
@@ -135,7 +144,7 @@ impl Tensor {
         // The oldest version that can describe the tensor.
         let minor = u32::from(self.is_padded || self.dtype.is_newer_than_1_0());
         let manager_ctx = std::ptr::null_mut();
-        self.call_error_handler(stream, |dl_tensor| DLManagedTensorVersioned {
+        self.export(stream, |dl_tensor| DLManagedTensorVersioned {
             version: [MAJOR_VERSION, minor],
             manager_ctx,
             deleter: Some(delete),
@@ -144,39 +153,39 @@ impl Tensor {
         })
     }
 
-    /// As [`to_versioned`](Self::to_versioned), in the older struct. That struct has no flags, so a
-    /// read-only or [padded](Self::is_padded) tensor is an error.
+    /// Exports the tensor in the struct that predates DLPack 1.0. See
+    /// [`to_versioned`](Self::to_versioned).
+    ///
+    /// # Errors
+    /// Fails if the tensor is read-only or [padded](Self::is_padded), because the older struct has
+    /// no flags.
     pub fn to_legacy(&self, stream: &Stream) -> Result<NonNull<DLManagedTensor>> {
         if self.is_read_only() {
             return Err(error!(
                 ReadOnly,
-                "the tensor is read-only, which only the versioned struct can say"
+                "the tensor is read-only, which only the versioned struct can express: use to_versioned"
             ));
         } else if self.is_padded {
             return Err(error!(
                 Unsupported,
-                "the tensor's sub-byte elements are padded, which only the versioned struct can say"
+                "the tensor's sub-byte elements are padded, which only the versioned struct can express: use to_versioned"
             ));
         }
-        self.call_error_handler(stream, |dl_tensor| DLManagedTensor {
+        self.export(stream, |dl_tensor| DLManagedTensor {
             dl_tensor,
             manager_ctx: std::ptr::null_mut(),
             deleter: Some(delete),
         })
     }
 
-    fn call_error_handler<M>(
-        &self,
-        stream: &Stream,
-        wrap: impl FnOnce(DLTensor) -> M,
-    ) -> Result<NonNull<M>> {
+    fn export<M>(&self, stream: &Stream, wrap: impl FnOnce(DLTensor) -> M) -> Result<NonNull<M>> {
         let memory = match self.is_read_only() {
             true => stream.export(&self.storage),
             false => stream.export_mut(&mut self.storage.shared_mut()),
         }?;
         let mut layout = self.layout.clone();
         let ndim = i32::try_from(layout.shape.len())
-            .map_err(|_| error!(InvalidInput, "DLPack allows {} dimensions", i32::MAX))?;
+            .map_err(|_| error!(InvalidInput, "DLPack allows at most {} dimensions", i32::MAX))?;
         let offset = self.offset * self.dtype.bytes(self.is_padded)?;
         let first = memory.as_span().ptr().wrapping_add(offset).as_raw() as *mut c_void;
         let (device_type, device_id) = self.device();

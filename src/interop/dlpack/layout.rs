@@ -7,13 +7,13 @@ use crate::error::error;
 pub(super) struct Layout {
     pub shape: Vec<i64>,
     pub strides: Vec<i64>,
-    /// The elements before the first one that negative strides reach.
+    /// How many elements the negative strides reach below the first element.
     pub before: usize,
-    /// The elements from the lowest to the highest, or zero if there are none.
+    /// The number of elements from the lowest address to the highest, or zero for an empty tensor.
     pub span: usize,
 }
 
-/// The strides of a tensor whose last dimension is the densest.
+/// Returns the row-major strides for `shape`.
 fn contiguous(shape: &[i64]) -> Option<Vec<i64>> {
     let (mut strides, mut next) = (vec![0; shape.len()], Some(1i64));
     for (stride, &size) in strides.iter_mut().zip(shape).rev() {
@@ -24,7 +24,7 @@ fn contiguous(shape: &[i64]) -> Option<Vec<i64>> {
 }
 
 impl Layout {
-    /// With no strides, it is contiguous.
+    /// Creates a layout, which is row-major if `strides` is `None`.
     pub fn new(shape: &[i64], strides: Option<&[i64]>) -> Result<Self> {
         let measure = || {
             let strides =
@@ -47,7 +47,7 @@ impl Layout {
         })
     }
 
-    /// Whether it stays within `len` elements, if its first one is at `offset`.
+    /// Checks that the tensor stays within `len` elements when its first element is at `offset`.
     pub fn check_within(&self, offset: usize, len: usize) -> Result<()> {
         let Self { shape, strides, before, span } = self;
         match offset.checked_sub(*before).and_then(|start| start.checked_add(*span)) {

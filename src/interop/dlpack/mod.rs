@@ -40,14 +40,19 @@ pub struct Tensor {
     is_padded: bool,
 }
 
-/// The `stream` argument of Python's `__dlpack__`, which makes the producer hand over on `stream`.
+/// Returns the `stream` argument for Python's `__dlpack__`, which tells the producer to make the
+/// tensor ready on `stream`.
 pub fn stream_code(stream: &Stream) -> i64 {
     // DLPack took the driver's number for the legacy stream.
     stream.as_raw().expose_provenance() as i64
 }
 
 impl Tensor {
-    /// A contiguous tensor over the start of `buffer`. Its type must be as large as `T`.
+    /// Creates a row-major tensor at the start of `buffer`.
+    ///
+    /// # Errors
+    /// Fails, and gives the buffer back, if `dtype` and `T` differ in size, or if the shape is
+    /// invalid or does not fit in the buffer.
     pub fn new<T: Pod>(
         buffer: DeviceSlice<T>,
         dtype: DataType,
@@ -56,7 +61,11 @@ impl Tensor {
         Self::over(buffer, dtype, Layout::new(shape, None), 0)
     }
 
-    /// A tensor whose first element is `buffer[offset]`, with strides that count elements.
+    /// Creates a tensor whose first element is `buffer[offset]`. The strides count elements.
+    ///
+    /// # Errors
+    /// The same as for [`new`](Self::new). Also fails unless there is one stride for each
+    /// dimension.
     pub fn with_strides<T: Pod>(
         buffer: DeviceSlice<T>,
         dtype: DataType,
@@ -87,42 +96,44 @@ impl Tensor {
         }
     }
 
-    /// The type of its elements.
+    /// Returns the type of the elements.
     pub fn dtype(&self) -> DataType {
         self.dtype
     }
 
-    /// The size of each dimension.
+    /// Returns the size of each dimension.
     pub fn shape(&self) -> &[i64] {
         &self.layout.shape
     }
 
-    /// The elements between neighbours in each dimension.
+    /// Returns the stride of each dimension, in elements.
     pub fn strides(&self) -> &[i64] {
         &self.layout.strides
     }
 
-    /// Where its first element is in a [`view`](Self::view).
+    /// Returns the index of the tensor's first element in a [`view`](Self::view).
     pub fn offset(&self) -> usize {
         self.offset
     }
 
-    /// Whether its elements follow one another, with the last dimension the densest.
+    /// Returns whether the elements are in row-major order, with no gaps.
     pub fn is_contiguous(&self) -> bool {
         self.layout.is_contiguous()
     }
 
-    /// Whether its producer forbids writing it.
+    /// Returns whether the producer marked the tensor as read-only.
     pub fn is_read_only(&self) -> bool {
         self.storage.is_read_only()
     }
 
-    /// Whether its producer padded each sub-byte element to whole bytes, rather than packing them.
+    /// Returns whether the producer padded each sub-byte element to whole bytes, rather than
+    /// packing the elements.
     pub fn is_padded(&self) -> bool {
         self.is_padded
     }
 
-    /// The device type and ID that an export has, which is the answer to Python's `__dlpack_device__`.
+    /// Returns the device type and device ID of an export, as Python's `__dlpack_device__` reports
+    /// them.
     ///
     /// The type is [`abi::DEVICE_CUDA`], unless the tensor was imported as pinned or managed memory.
     pub fn device(&self) -> (i32, i32) {
@@ -134,17 +145,24 @@ impl Tensor {
         }
     }
 
-    /// The stream that it was made or imported on.
+    /// Returns the stream that the tensor was created or imported on.
     pub fn stream(&self) -> &Stream {
         self.storage.stream()
     }
 
-    /// The memory that it lies in. Only the size of `T` is checked, so look at [`dtype`](Self::dtype) first.
+    /// Returns a view of the memory that holds the tensor. Only the size of `T` is checked, so
+    /// check [`dtype`](Self::dtype) first.
+    ///
+    /// # Errors
+    /// Fails if `T` and an element differ in size, or if the memory cannot be cast to `T`.
     pub fn view<T: Pod>(&self) -> Result<DeviceView<'_, T>> {
         check_size::<T>(self.dtype, self.is_padded).and_then(|()| self.storage.cast())
     }
 
-    /// As [`view`](Self::view), for work that writes.
+    /// Returns a writable view of the memory that holds the tensor.
+    ///
+    /// # Errors
+    /// The same as for [`view`](Self::view). Also fails if the tensor is read-only.
     pub fn view_mut<T: Pod>(&mut self) -> Result<DeviceViewMut<'_, T>> {
         if self.is_read_only() {
             return Err(error!(ReadOnly, "the tensor is read-only"));
@@ -152,17 +170,21 @@ impl Tensor {
         check_size::<T>(self.dtype, self.is_padded).and_then(|()| self.storage.cast_mut())
     }
 
-    /// The memory that it lies in, as bytes.
+    /// Converts the tensor into the memory that holds it, as bytes.
     pub fn into_storage(self) -> DeviceSlice<u8> {
         self.storage
     }
 
-    /// The stream that a consumer means by the `stream` argument of `__dlpack__`. For -1, which asks for
-    /// no hand-over, it is the tensor's own.
+    /// Returns the stream that a consumer names in the `stream` argument of `__dlpack__`. For -1,
+    /// which asks for no synchronization, returns the tensor's own stream.
+    ///
+    /// # Errors
+    /// Fails for 0 and for codes below -1, which DLPack does not allow.
     ///
     /// # Safety
-    /// A number above 2 is a stream that keeps the contract of [`Stream::borrow_raw`]. What is exported
-    /// on it holds a clone until its deleter runs.
+    /// A `code` above 2 must be a stream that meets the contract of [`Stream::borrow_raw`]. A
+    /// tensor exported on that stream holds a clone of the [`Stream`] until the tensor's deleter
+    /// runs.
     pub unsafe fn consumer_stream(&self, code: Option<i64>) -> Result<Stream> {
         match code {
             Some(-1) => Ok(self.stream().clone()),
