@@ -38,43 +38,45 @@
 //! The driver is loaded at run time: one binary serves any driver from CUDA 12.0 on, and building
 //! needs no toolkit. With no GPU, the `cudrive-emulator` crate runs the same programs.
 
-#[macro_use]
-mod macros;
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod context;
-mod device;
-mod driver;
-mod error;
-mod event;
-mod graph;
+// The layers, from the lowest. Each imports only those before it.
+#[macro_use]
+mod base;
+
 mod image;
-mod interop;
-mod launch;
-mod library;
-mod memory;
-#[cfg(feature = "nvrtc")]
-pub mod nvrtc;
-mod order;
-mod refused;
-mod stream;
-mod texture;
+
+mod driver;
+
+mod sync;
+
+mod alloc;
+
+mod op;
+
+mod queue;
+
+mod api;
 
 /// The traits that buffer elements and by-value arguments implement.
 pub use bytemuck;
 /// The raw driver API.
 pub use cudrive_sys as sys;
 
-pub use crate::context::{Context, ContextFlags, ContextGuard, Limit, MemoryInfo};
-pub use crate::device::{Device, DeviceAttribute, Uuid, is_available};
-pub use crate::driver::release::set_error_handler;
-pub use crate::driver::{Version, driver_version};
-pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::event::{Event, EventFlags};
+#[cfg(feature = "nvrtc")]
+pub use crate::api::nvrtc;
+pub use crate::api::refused::Refused;
+pub use crate::api::{context, graph, interop, launch, library, memory, stream, texture};
+pub use crate::base::{Error, ErrorKind, Result};
+pub use crate::context::{
+    Context, ContextFlags, ContextGuard, Device, DeviceAttribute, Limit, MemoryInfo, Uuid, Version,
+    driver_version, is_available,
+};
+pub use crate::driver::set_error_handler;
 pub use crate::graph::{
     Capture, CaptureMode, CaptureOptions, CaptureStatus, Condition, Graph, GraphExec, KernelNode,
     Node, NodeKind,
 };
-pub use crate::image::{GlobalInfo, GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo};
 #[cfg(feature = "dlpack")]
 pub use crate::interop::dlpack;
 #[cfg(feature = "cuda-driver-sys")]
@@ -87,15 +89,15 @@ pub use crate::launch::{
     Out, TensorElement, TensorMap, TensorMapOptions, TypedKernel,
 };
 pub use crate::library::{
-    BlockSize, CacheConfig, Global, JitOptions, Kernel, KernelAttribute, Library, Param, ParamKind,
+    BlockSize, CacheConfig, Global, GlobalInfo, GlobalKind, ImageFormat, ImageInfo, ImageVariant,
+    JitOptions, Kernel, KernelAttribute, KernelInfo, Library, Param, ParamKind,
 };
 pub use crate::memory::{
     AddressRange, Advice, AsView, AsViewMut, Buffers, Chunks, ChunksMut, DevicePtr, DeviceSlice,
     DeviceSpan, DeviceView, DeviceViewMut, GrowableSlice, Location, ManagedSlice, MemoryPool,
     PhysicalMemory, PinnedSlice, PoolOptions, PoolStats, ReadGuard, Until, Word, WriteGuard,
 };
-pub use crate::refused::Refused;
-pub use crate::stream::{Completion, GreenContext, Stream, StreamOptions};
+pub use crate::stream::{Completion, Event, EventFlags, GreenContext, Stream, StreamOptions};
 pub use crate::texture::{AddressMode, Array, Surface, Texel, Texture, TextureOptions};
 
 #[cfg(doctest)]
@@ -104,9 +106,3 @@ mod misuse_does_not_compile {}
 
 #[cfg(any(doc, doctest))]
 pub mod manual;
-
-mod sealed {
-    /// With the element type, or a user could implement a view of their own type for any buffer.
-    pub trait Sealed<T = ()> {}
-    pub trait Writable {}
-}

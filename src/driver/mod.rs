@@ -1,19 +1,28 @@
-//! The one place where the driver is loaded and its status codes become errors.
+//! Calling the driver: loading it, its errors, the current context, and when a destructor may run.
 
+mod context;
+mod current;
+mod deferred;
+mod device;
+mod drops;
 mod log;
+mod owned;
 pub(crate) mod process;
 mod relaxed;
-pub(crate) mod release;
 
 use std::ffi::c_int;
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub(crate) use self::context::{Ownership, PeerSet, RawContext, destroy_pool};
+pub(crate) use self::current::Current;
+pub(crate) use self::deferred::{PendingWork, run_deferred_destructors};
+pub use self::device::{Device, DeviceAttribute, Uuid, is_available};
+pub use self::drops::set_error_handler;
+pub(crate) use self::drops::{UserValue, report, retry_once, run_or_defer};
+pub(crate) use self::owned::{Destroy, Owned, OwnedEvent};
 pub(crate) use self::relaxed::Relaxed;
-use crate::error::error;
+use crate::base::{Error, ErrorKind, Result, Version, error};
 use crate::sys::{self, CUresult, Driver, Function};
-use crate::{Error, ErrorKind, Result};
 
 /// Calls a driver function and turns its status into a [`Result`]. The caller supplies `unsafe`.
 macro_rules! call {
@@ -106,40 +115,6 @@ pub(crate) fn require(needed: Version, feature: &str) -> Result<()> {
     }
 }
 
-/// A CUDA version or a compute capability, ordered as numbers are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Version {
-    major: u32,
-    minor: u32,
-}
-
-impl Version {
-    /// The version `major.minor`.
-    pub const fn new(major: u32, minor: u32) -> Self {
-        Self { major, minor }
-    }
-
-    /// The part before the dot.
-    pub const fn major(self) -> u32 {
-        self.major
-    }
-
-    /// The part after the dot.
-    pub const fn minor(self) -> u32 {
-        self.minor
-    }
-
-    const fn from_raw(version: u32) -> Self {
-        Self::new(version / 1000, version % 1000 / 10)
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
-    }
-}
-
 /// A driver handle, which is a pointer that Rust never follows.
 #[derive(Debug)]
 pub(crate) struct Raw<T>(pub *mut T);
@@ -155,14 +130,13 @@ unsafe impl<T> Send for Raw<T> {}
 // SAFETY: as above; where calls must not overlap, the handle's owner holds a lock.
 unsafe impl<T> Sync for Raw<T> {}
 
-/// Locks `mutex`. Poison is ignored: no state under the crate's locks is left half-changed.
-#[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// The text before the first NUL of a buffer that the driver filled.
 pub(crate) fn text_of(buffer: &[u8]) -> String {
     let text = buffer.split(|&byte| byte == 0).next().unwrap_or_default();
     String::from_utf8_lossy(text).trim_end().to_owned()
+}
+
+/// The start of a list for the driver, which wants null for an empty one.
+pub(crate) fn first_of<T>(list: &[T]) -> *const T {
+    if list.is_empty() { std::ptr::null() } else { list.as_ptr() }
 }

@@ -5,8 +5,7 @@ use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use crate::Result;
-use crate::error::error;
+use crate::base::{Result, error, unranked};
 
 static FORKED: AtomicBool = AtomicBool::new(false);
 static FAULTED: AtomicBool = AtomicBool::new(false);
@@ -14,7 +13,7 @@ static FAULTED: AtomicBool = AtomicBool::new(false);
 thread_local! {
     // None has a destructor, so each can be read while the thread or the process exits.
     static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
-    static CAPTURING: Cell<bool> = const { Cell::new(false) };
+    static CAPTURES: Cell<usize> = const { Cell::new(0) };
     static THIS_THREAD: Cell<Option<NonZeroUsize>> = const { Cell::new(None) };
 }
 
@@ -59,11 +58,12 @@ pub(crate) fn in_callback() -> bool {
 
 #[inline]
 pub(crate) fn is_capturing() -> bool {
-    CAPTURING.get()
+    CAPTURES.get() > 0
 }
 
-pub(crate) fn set_capturing(on: bool) {
-    CAPTURING.set(on);
+/// Counts a capture that this thread begins (1) or ends (-1).
+pub(crate) fn count_captures(change: isize) {
+    CAPTURES.set(CAPTURES.get().saturating_add_signed(change));
 }
 
 pub(super) fn watch_for_fork() {
@@ -90,7 +90,7 @@ pub(crate) fn run_as_callback(code: impl FnOnce()) -> Result<()> {
 }
 
 pub(crate) fn catch_panic(what: &str, code: impl FnOnce()) -> Result<()> {
-    catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
+    unranked(|| catch_unwind(AssertUnwindSafe(code))).map_err(|payload| {
         let text = payload.downcast_ref::<&str>().copied();
         let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
         let error = error!(Panicked, "{what} panicked: {}", text.unwrap_or("no message"));

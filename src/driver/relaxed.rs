@@ -1,8 +1,8 @@
 //! The capture mode in which the driver polices none of a thread's calls.
 
 use super::call;
-use super::release::{report, retry_once};
-use crate::Result;
+use super::{report, retry_once};
+use crate::base::Result;
 use crate::sys::{CUstreamCaptureMode, Driver};
 
 /// Keeps this thread in the relaxed capture mode.

@@ -8,7 +8,7 @@ use super::bytes::Bytes;
 use super::elf::{self, Allowance, Header, SymbolTable};
 use super::unpack::Budget;
 use super::{cubin, fatbin};
-use crate::Result;
+use crate::base::Result;
 
 pub(super) const MAGIC: &[u8] = b"!<arch>\n";
 const MEMBER_HEADER_BYTES: u64 = 60;

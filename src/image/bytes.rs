@@ -2,8 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::error::error;
-use crate::{Error, Result};
+use crate::base::{Error, Result, error};
 
 #[derive(Clone, Copy)]
 pub(super) struct Bytes<'a> {

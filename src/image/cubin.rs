@@ -6,8 +6,8 @@ use super::bytes::Bytes;
 use super::elf::{self, Allowance, Header, Section, SymbolTable};
 use super::symbols::{LaunchBounds, Symbols};
 use super::{GlobalInfo, GlobalKind, ImageFormat, ImageVariant, KernelInfo};
-use crate::error::error;
-use crate::{Param, ParamKind, Result};
+use crate::base::{Result, error};
+use crate::image::{Param, ParamKind};
 
 pub(super) fn read(data: &[u8]) -> Result<ImageVariant> {
     let file = Bytes { data, format: "cubin" };

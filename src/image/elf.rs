@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::bytes::Bytes;
-use crate::Result;
+use crate::base::Result;
 
 pub(super) const MAGIC: &[u8] = b"\x7fELF";
 const MACHINE_CUDA: u64 = 190;

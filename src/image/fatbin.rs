@@ -4,8 +4,7 @@ use super::bytes::Bytes;
 use super::symbols::Symbols;
 use super::unpack::{Budget, Codec, unpack};
 use super::{ImageFormat, ImageVariant, cubin, ptx};
-use crate::error::error;
-use crate::{ErrorKind, Result};
+use crate::base::{ErrorKind, Result, error};
 
 pub(super) const MAGIC: &[u8] = &0xBA55_ED50_u32.to_le_bytes();
 pub(super) const WRAPPER_MAGIC: &[u8] = &0x4662_43B1_u32.to_le_bytes();

@@ -9,8 +9,8 @@ use std::path::Path;
 use super::symbols::Symbols;
 use super::unpack::Budget;
 use super::{GlobalInfo, KernelInfo, LaunchBounds, archive, cubin, elf, fatbin, ptx, text};
-use crate::error::error;
-use crate::{Error, ErrorKind, Param, Result, Version};
+use crate::base::{Error, ErrorKind, Result, Version, error};
+use crate::image::Param;
 
 /// The kernels and variables in PTX, a cubin or a fatbin, read with no driver and no GPU.
 ///

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use super::unpack::Budget;
 use super::{ImageFormat, ImageInfo, archive, fatbin};
-use crate::{Result, Version};
+use crate::base::{Result, Version};
 
 /// The most bytes to decompress at load. The contents serve only to check float against integer
 /// arguments, which does not justify a slower load.
@@ -55,8 +55,8 @@ pub(crate) struct Loadable {
 }
 
 impl Loadable {
-    pub fn new(image: &[u8]) -> Result<Self> {
-        let driver_tells_params = crate::driver_version()? >= Version::new(12, 4);
+    pub fn new(image: &[u8], driver: Version) -> Result<Self> {
+        let driver_tells_params = driver >= Version::new(12, 4);
         let budget = if driver_tells_params {
             WORTH_DECOMPRESSING
         } else {

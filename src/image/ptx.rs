@@ -4,8 +4,8 @@ use super::ptx_variables::{Variables, scalar, vector_lanes};
 use super::symbols::{LaunchBounds, Symbols};
 use super::tokens::{Tokens, is_name, number};
 use super::{GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo};
-use crate::error::error;
-use crate::{Error, Param, ParamKind, Result, Version};
+use crate::base::{Error, Result, Version, error};
+use crate::image::{Param, ParamKind};
 
 /// The first parameter's address is a multiple of this on every GPU. With a larger alignment, a
 /// parameter's offset depends on the GPU.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::tokens::{Tokens, is_name, number};
 use super::{GlobalInfo, GlobalKind};
-use crate::ParamKind;
+use crate::image::ParamKind;
 
 /// The variables that have been declared so far.
 #[derive(Default)]

@@ -2,8 +2,7 @@
 
 use super::ptx::has_definitions;
 use super::tokens::Tokens;
-use crate::Result;
-use crate::error::error;
+use crate::base::{Result, error};
 
 /// Converts PTX to ASCII with Unix line endings. Line numbers do not change, so the compiler's
 /// messages stay correct. A NUL and the text after the NUL are kept.

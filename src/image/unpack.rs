@@ -1,8 +1,7 @@
 //! Decompressing a fatbin's entries.
 
 use super::ImageInfo;
-use crate::Result;
-use crate::error::error;
+use crate::base::{Result, error};
 
 /// The bytes left for decompression. The variant decides what happens when a fatbin needs more.
 #[derive(Clone, Copy)]
@@ -57,8 +56,8 @@ pub(super) fn unpack(codec: Codec, packed: &[u8], len: usize) -> Result<Vec<u8>>
         Codec::Lz4 => lz4_flex::block::decompress(packed, len.min(LZ4_BEST_RATIO * packed.len()))
             .map_err(|why| damaged(&why))?,
         Codec::Zstd => {
-            let (decoder, mut unpacked) =
-                (ruzstd::decoding::StreamingDecoder::new(packed), Vec::new());
+            let decoder = ruzstd::decoding::StreamingDecoder::new(packed);
+            let mut unpacked = Vec::new();
             let mut decoder = decoder.map_err(|why| damaged(&why))?.take(len as u64 + 1);
             decoder.read_to_end(&mut unpacked).map_err(|why| damaged(&why))?;
             unpacked

@@ -1,0 +1,18 @@
+//! Memory: regions from the driver, buffers as ranges of them, pools, scratch and staging.
+
+mod buffer;
+mod pool;
+mod raw;
+mod region;
+mod scratch;
+mod staging;
+mod visibility;
+
+pub(crate) use self::buffer::{Access, Buffer};
+pub use self::pool::PoolStats;
+pub(crate) use self::pool::{Pool, handle_type};
+pub(crate) use self::raw::{Kind, RawMemory, byte_count, host_ptr};
+pub(crate) use self::region::Region;
+pub(crate) use self::scratch::Scratch;
+pub(crate) use self::staging::{CHUNK_BYTES, Chunk, ChunkLease, Staging};
+pub(crate) use self::visibility::{Visibility, full_access, location};

@@ -1,0 +1,163 @@
+//! The driver's pools of stream-ordered memory.
+
+use std::sync::Arc;
+
+use super::{full_access, location};
+use crate::base::Result;
+use crate::driver::{
+    Destroy, Device, DeviceAttribute, Owned, PeerSet, Raw, RawContext, call, destroy_pool, out,
+};
+use crate::sync::{HazardTracker, LockedClock};
+use crate::sys::{
+    CUmemAllocationHandleType, CUmemAllocationType, CUmemPool_attribute as Attribute,
+    CUmemPoolHandle_st, CUmemPoolProps,
+};
+
+/// The header lets a pool go before its memory and their frees, but driver 580 may then read the destroyed
+/// pool and crash. So regions hold this, or for a context's own pool the context, and the driver's pool
+/// waits for their frees.
+pub(crate) struct Pool {
+    pub raw: Arc<Owned<Raw<CUmemPoolHandle_st>>>,
+    /// None for a context's own pool, which the context's peers can reach.
+    pub peers: Option<PeerSet>,
+    /// A context's own pool hears of a stream's frees only when the stream is dropped.
+    pub frees: HazardTracker,
+}
+
+impl Destroy for Raw<CUmemPoolHandle_st> {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
+        // SAFETY: as the caller promises, and the context's stream is live.
+        unsafe { destroy_pool(context.driver, self.0, context.free_stream()) }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.raw.context().drop_after(self.frees.pending(), self.raw.clone());
+    }
+}
+
+/// The state of a pool, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolStats {
+    /// In live buffers.
+    pub used: usize,
+    /// Taken from the device, whether used or kept for reuse.
+    pub reserved: usize,
+    /// The most that was ever used.
+    pub peak_used: usize,
+    /// The most that was ever reserved.
+    pub peak_reserved: usize,
+}
+
+/// What memory that may be `shareable` is made with.
+pub(crate) fn handle_type(shareable: bool) -> CUmemAllocationHandleType {
+    match shareable {
+        true => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        false => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+    }
+}
+
+impl Pool {
+    /// A pool of the user's.
+    pub fn new(raw: Owned<Raw<CUmemPoolHandle_st>>) -> Self {
+        Self { raw: Arc::new(raw), peers: Some(PeerSet::default()), frees: HazardTracker::new(1) }
+    }
+
+    /// A context's own pool. The device's default one is left alone, since other libraries share its settings.
+    pub fn create_if_supported(context: &Arc<RawContext>) -> Result<Option<Self>> {
+        if context.device.attribute(DeviceAttribute::MEMORY_POOLS_SUPPORTED)? == 0 {
+            return Ok(None);
+        }
+        let mut pool = Self::create(context, None, false)?;
+        pool.set_retention(usize::MAX)?;
+        pool.peers = None;
+        pool.raw.disown();
+        // SAFETY: the pool is new, and its handle here, which keeps the context, only borrows it now.
+        unsafe { context.adopt_pool(pool.raw.raw()) };
+        Ok(Some(pool))
+    }
+
+    pub fn create(
+        context: &Arc<RawContext>,
+        limit: Option<usize>,
+        is_shareable: bool,
+    ) -> Result<Self> {
+        let properties = CUmemPoolProps {
+            allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            handleTypes: handle_type(is_shareable),
+            location: location(context.device),
+            // Zero would mean no limit.
+            maxSize: limit.map_or(0, |bytes| bytes.max(1)),
+            ..Default::default()
+        };
+        let cu = context.enter()?;
+        // SAFETY: the call stores a new pool, and the properties are zero where not set.
+        unsafe { Owned::create(context, |raw| call!(cu, cuMemPoolCreate(raw, &properties))) }
+            .map(Self::new)
+    }
+
+    #[inline]
+    pub(super) fn allocate(&self, stream: &LockedClock<'_>, bytes: usize) -> Result<u64> {
+        let (driver, pool, stream) =
+            (stream.clock.context.driver, self.raw.raw(), stream.clock.raw());
+        // SAFETY: both handles are live, and the pointer is to a live integer.
+        out(|at| unsafe { call!(driver, cuMemAllocFromPoolAsync(at, bytes, pool, stream)) })
+    }
+
+    pub fn open_to(&self, device: Device) -> Result<()> {
+        let cu = self.raw.context().enter()?;
+        // SAFETY: the pool is live, and there is one description.
+        unsafe { call!(cu, cuMemPoolSetAccess(self.raw.raw(), &full_access(device), 1)) }
+    }
+
+    pub fn set_retention(&self, bytes: usize) -> Result<()> {
+        let (cu, mut bytes) = (self.raw.context().enter()?, bytes as u64);
+        // SAFETY: this attribute is a 64-bit integer.
+        unsafe {
+            call!(
+                cu,
+                cuMemPoolSetAttribute(
+                    self.raw.raw(),
+                    Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                    (&raw mut bytes).cast()
+                )
+            )
+        }
+    }
+
+    pub fn stats(&self) -> Result<PoolStats> {
+        let cu = self.raw.context().enter()?;
+        let read = |attribute| {
+            // SAFETY: every attribute asked for here is a 64-bit integer.
+            out(|bytes: &mut usize| unsafe {
+                call!(
+                    cu,
+                    cuMemPoolGetAttribute(
+                        self.raw.raw(),
+                        attribute,
+                        std::ptr::from_mut(bytes).cast()
+                    )
+                )
+            })
+        };
+        Ok(PoolStats {
+            used: read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
+            reserved: read(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?,
+            peak_used: read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
+            peak_reserved: read(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?,
+        })
+    }
+
+    pub fn trim(&self, keep: usize) -> Result<()> {
+        let context = self.raw.context();
+        let cu = context.enter()?;
+        context.collect_deferred();
+        // SAFETY: the stream and the pool are live.
+        unsafe {
+            call!(cu, cuStreamSynchronize(context.free_stream()))?;
+            call!(cu, cuMemPoolTrimTo(self.raw.raw(), keep))
+        }
+    }
+}

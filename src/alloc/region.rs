@@ -1,0 +1,317 @@
+//! One piece of memory from the driver, its uses, and the ways in which it is freed.
+
+use std::sync::Arc;
+
+use super::{Kind, Pool, RawMemory, Visibility};
+use crate::base::{AccessKind, ErrorKind, Result, Retained};
+use crate::driver::{
+    Owned, PeerSet, PendingWork, Raw, RawContext, call, process, report, run_or_defer,
+};
+use crate::sync::{HazardTracker, LockedClock, Status, StreamClock, SyncPoint};
+use crate::sys::CUctx_st;
+
+/// It lives as long as any [`Buffer`](super::Buffer) in it, and is freed after its last use.
+pub(crate) struct Region {
+    pub hazards: HazardTracker,
+    pub is_read_only: bool,
+    address: u64,
+    /// Where guards find the memory, or zero if the host can't reach it.
+    pub host_address: u64,
+    visibility: Visibility,
+    /// The context whose streams can always address the memory, or null if all can.
+    owner_context: Raw<CUctx_st>,
+    backing: Backing,
+    /// The stream that made the region. Its undeclared work precedes the free too.
+    free_stream: Option<Arc<StreamClock>>,
+    /// The user's pool that the memory is from.
+    pool: Option<Arc<Pool>>,
+}
+
+enum Backing {
+    /// The region has no bytes, or has been freed.
+    None,
+    /// Stream-ordered memory, which is freed on the free stream. That has the context.
+    Pooled,
+    Owned(Owned<RawMemory>),
+    /// Memory of this context that lasts while its owner does, or that other code keeps alive.
+    Foreign(Arc<RawContext>, Option<Retained>),
+}
+
+type FreeStream<'a> = Option<&'a Arc<StreamClock>>;
+
+impl Region {
+    pub fn empty() -> Self {
+        Self::new(0, HazardTracker::new(0), Backing::None, None).visible_to(Visibility::Everyone)
+    }
+
+    pub fn owning(memory: Owned<RawMemory>, bytes: usize, free_stream: FreeStream<'_>) -> Self {
+        Self::new(memory.address, HazardTracker::new(bytes), Backing::Owned(memory), free_stream)
+    }
+
+    /// Allocates from `pool` in `stream`'s order. The thread is in the relaxed capture mode, and `stream` is in no capture.
+    #[inline]
+    pub fn allocate(
+        pool: &Arc<Pool>,
+        bytes: usize,
+        stream: &LockedClock<'_>,
+        free_stream: &Arc<StreamClock>,
+    ) -> Result<Arc<Self>> {
+        let address = pool.allocate(stream, bytes)?;
+        let mut region = Self::new(
+            address,
+            HazardTracker::written(bytes, stream),
+            Backing::Pooled,
+            Some(free_stream),
+        );
+        if pool.peers.is_some() {
+            region.pool = Some(pool.clone());
+        }
+        Ok(Arc::new(region))
+    }
+
+    /// Takes over memory from `cuMemAlloc`, or if it `is_pooled` from any pool.
+    ///
+    /// # Safety
+    /// The memory is of `free_stream`'s context, and nothing else frees it.
+    pub unsafe fn from_raw(
+        address: u64,
+        bytes: usize,
+        is_pooled: bool,
+        free_stream: &Arc<StreamClock>,
+    ) -> Self {
+        if is_pooled {
+            let region =
+                Self::new(address, HazardTracker::new(bytes), Backing::Pooled, Some(free_stream));
+            return region.visible_to(Visibility::Nobody);
+        }
+        // SAFETY: as the caller promises.
+        let memory =
+            unsafe { Owned::new(&free_stream.context, RawMemory { address, kind: Kind::Plain }) };
+        Self::owning(memory, bytes, Some(free_stream))
+    }
+
+    /// `owner` is dropped after the last use.
+    ///
+    /// # Safety
+    /// `context` can use these bytes for as long as `owner` lives or, with none, until their last use ends.
+    pub unsafe fn foreign(
+        context: &Arc<RawContext>,
+        address: u64,
+        bytes: usize,
+        free_stream: FreeStream<'_>,
+        owner: Option<Retained>,
+    ) -> Self {
+        let backing = Backing::Foreign(context.clone(), owner);
+        Self::new(address, HazardTracker::new(bytes), backing, free_stream)
+            .visible_to(Visibility::Nobody)
+    }
+
+    #[inline]
+    fn new(
+        address: u64,
+        hazards: HazardTracker,
+        backing: Backing,
+        free_stream: FreeStream<'_>,
+    ) -> Self {
+        let context = backing.context(free_stream);
+        Self {
+            hazards,
+            is_read_only: false,
+            address,
+            host_address: 0,
+            visibility: Visibility::Peers,
+            owner_context: Raw(context.map_or(std::ptr::null_mut(), RawContext::raw)),
+            backing,
+            free_stream: free_stream.cloned(),
+            pool: None,
+        }
+    }
+
+    /// For memory that the host reaches too, at an address that may differ from the device's.
+    pub fn on_host(mut self, host: u64, device: u64) -> Self {
+        (self.host_address, self.address) = (host, device);
+        // Only an address that is the host's own is sure to hold on every device.
+        self.visible_to(if host == device { Visibility::Everyone } else { Visibility::Nobody })
+    }
+
+    pub fn visible_to(mut self, visibility: Visibility) -> Self {
+        if matches!(visibility, Visibility::Everyone) {
+            self.owner_context = Raw::default();
+        }
+        self.visibility = visibility;
+        self
+    }
+
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.hazards.whole(AccessKind::Read).range.len()
+    }
+
+    pub fn is_on_host(&self) -> bool {
+        self.host_address != 0
+    }
+
+    /// Whether it is device memory from `cuMemAlloc`.
+    #[cfg(unix)]
+    pub fn is_plain(&self) -> bool {
+        matches!(&self.backing, Backing::Owned(memory) if memory.kind == Kind::Plain)
+    }
+
+    fn context(&self) -> Option<&RawContext> {
+        self.backing.context(self.free_stream.as_ref())
+    }
+
+    /// The context that it is device memory of.
+    pub fn device_context(&self) -> Option<&RawContext> {
+        self.context().filter(|_| !self.is_on_host())
+    }
+
+    #[inline]
+    pub fn is_always_visible_to(&self, user: &RawContext) -> bool {
+        self.owner_context.0 == user.raw() || self.owner_context.0.is_null()
+    }
+
+    pub fn is_visible_to(&self, user: &RawContext) -> bool {
+        self.is_always_visible_to(user) || self.peers().is_some_and(|peers| peers.has(user))
+    }
+
+    fn peers(&self) -> Option<&PeerSet> {
+        match (&self.visibility, &self.pool) {
+            (Visibility::Peers, Some(pool)) => pool.peers.as_ref(),
+            (Visibility::Peers, None) => self.context().map(|own| &own.peers),
+            (Visibility::Granted(peers), _) => Some(peers),
+            (Visibility::Everyone | Visibility::Nobody, _) => None,
+        }
+    }
+
+    #[inline]
+    pub fn check_visible(&self, user: &RawContext, what: impl std::fmt::Display) -> Result<()> {
+        if self.is_always_visible_to(user) || self.is_visible_to(user) {
+            return Ok(());
+        }
+        self.context().map_or(Ok(()), |own| own.check_same(user, what))
+    }
+
+    /// Blocks until its uses so far have finished.
+    pub fn wait_for_uses(&self) -> Result<()> {
+        self.uses().iter().try_for_each(SyncPoint::wait)
+    }
+
+    pub fn wait_and_free(mut self) -> Result<()> {
+        self.wait_for_uses()?;
+        if let Backing::Owned(memory) = self.take_backing() { memory.destroy_now() } else { Ok(()) }
+    }
+
+    /// The declared uses, and whatever else was enqueued on the free stream.
+    fn uses(&self) -> Vec<SyncPoint> {
+        self.free_stream.iter().map(StreamClock::sync_point).chain(self.hazards.pending()).collect()
+    }
+
+    /// Whether `cuMemFree` or `cuMemFreeHost` is all that freeing it takes.
+    pub fn can_be_given_away(&self) -> bool {
+        !matches!(self.backing, Backing::Foreign(..))
+    }
+
+    /// Leaves freeing it to other code.
+    pub fn give_away(mut self) {
+        if let Backing::Owned(memory) = self.take_backing() {
+            memory.disown();
+        }
+    }
+
+    /// Gives up its memory. Stream-ordered memory comes back in a form that needs no stream to be freed on.
+    fn take_backing(&mut self) -> Backing {
+        match (std::mem::replace(&mut self.backing, Backing::None), &self.free_stream) {
+            (Backing::Pooled, Some(stream)) => {
+                let memory = RawMemory { address: self.address, kind: Kind::Pool };
+                // SAFETY: this was the memory's owner.
+                Backing::Owned(unsafe { Owned::new(&stream.context, memory) })
+            }
+            (backing, _) => backing,
+        }
+    }
+
+    /// As dropping it, but returns the error.
+    #[inline]
+    pub fn free(&mut self) -> Result<()> {
+        let outcome = self.free_in_stream_order().or_else(|error| match error.kind() {
+            ErrorKind::Busy | ErrorKind::RefusedInCapture => Ok(()),
+            _ => Err(error),
+        });
+        if matches!(self.backing, Backing::None) {
+            outcome
+        } else {
+            outcome.and(self.free_after_uses())
+        }
+    }
+
+    /// Does nothing unless the memory is stream-ordered, and the free stream is live and in no capture.
+    #[inline(always)]
+    fn free_in_stream_order(&mut self) -> Result<()> {
+        let (Backing::Pooled, Some(clock)) = (&self.backing, &self.free_stream) else {
+            return Ok(());
+        };
+        let cu = clock.context.enter()?;
+        let takes_frees = |stream: &LockedClock<'_>| {
+            Ok(stream.status == Status::Live && !stream.is_captured_by_others()?)
+        };
+        let whole = std::iter::once(self.hazards.whole(AccessKind::Write));
+        let (mut stream, true) = clock.lock_in_order(whole, takes_frees)? else { return Ok(()) };
+        stream.last_free = clock.epoch();
+        if let Some(pool) = &self.pool {
+            stream.note_need_of(&pool.frees);
+        }
+        self.backing = Backing::None;
+        // SAFETY: this was the memory's owner, and the stream follows all of its uses.
+        unsafe { call!(cu, cuMemFreeAsync(self.address, clock.raw())) }
+    }
+
+    #[inline(never)]
+    fn free_after_uses(&mut self) -> Result<()> {
+        let mut uses = self.uses();
+        match self.take_backing() {
+            Backing::Owned(memory) => {
+                if memory.kind != Kind::Pool {
+                    // The driver's own free would wait as long, but its header does not promise to.
+                    uses.retain(|point| !point.wait_in_drop());
+                }
+                if uses.is_empty() {
+                    return memory.destroy_now();
+                }
+                memory.context().clone().drop_after(uses, Arc::new((memory, self.pool.take())));
+            }
+            Backing::Foreign(context, Some(owner)) => context.drop_after(uses, owner),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Backing {
+    #[inline]
+    fn context<'a>(&'a self, free_stream: FreeStream<'a>) -> Option<&'a RawContext> {
+        match self {
+            Self::None => None,
+            Self::Pooled => free_stream.map(|stream| &*stream.context),
+            Self::Owned(memory) => Some(memory.context()),
+            Self::Foreign(context, _) => Some(context),
+        }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // It is large, so it is moved only if it must be.
+        if process::may_call_driver() {
+            report(self.free());
+        } else if !matches!(self.backing, Backing::None) {
+            let mut region = std::mem::replace(self, Self::empty());
+            run_or_defer(move || region.free());
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Making a context current for other libraries' calls.
+
+use crate::driver::{Current, RawContext};
+use crate::{Context, Result};
+
+/// Keeps a context current on this thread: see [`Context::enter`].
+#[must_use = "the context is current only while this lives"]
+pub struct ContextGuard<'a> {
+    _current: Current,
+    context: &'a RawContext,
+}
+
+impl Context {
+    /// Makes it current on this thread, for other libraries' calls, until the guard is dropped.
+    ///
+    /// Guards form a stack: drop them in the reverse order of their making.
+    #[doc(alias = "cuCtxPushCurrent", alias = "bind_to_thread")]
+    pub fn enter(&self) -> Result<ContextGuard<'_>> {
+        let context = self.raw_context();
+        Ok(ContextGuard { _current: context.push()?, context })
+    }
+}
+
+debug_fields!(ContextGuard<'_>, |it| { device: it.context.device });

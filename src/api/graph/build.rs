@@ -1,0 +1,161 @@
+//! Adding nodes with explicit dependencies.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::{Graph, GraphGuard, Node};
+use crate::base::{AccessKind, error};
+use crate::driver::{call, first_of, out};
+use crate::launch::with_node;
+use crate::memory::linear_copy;
+use crate::op::{Fill, HostFn, NodeOp, OwnedOp, RecordNode, Resources, wait_node};
+use crate::sys::CUgraphNode;
+use crate::{AsView, AsViewMut, Error, Event, Kernel, LaunchArgs, LaunchConfig, Result};
+
+/// Each of these adds a node that runs after the nodes in `after`. Nothing else orders two nodes,
+/// even if they touch the same bytes. Work that does nothing, such as an empty copy, gives an empty
+/// node. Executables that exist already do not change.
+impl Graph {
+    /// Adds a launch, checked as by [`Stream::launch`](crate::Stream::launch).
+    ///
+    /// # Safety
+    /// As for `Stream::launch`, whenever the graph runs.
+    #[doc(alias = "cuGraphAddKernelNode")]
+    pub unsafe fn add_kernel(
+        &self,
+        after: &[Node],
+        kernel: &Kernel,
+        config: LaunchConfig,
+        args: impl LaunchArgs,
+    ) -> Result<Node> {
+        let add = |node| match config.attributes.overlaps_previous && !config.is_empty() {
+            true => Err(only_captured()),
+            false => self.add(after, node),
+        };
+        // SAFETY: as the caller promises.
+        unsafe { with_node(&self.context, kernel, config, args, add) }
+    }
+
+    /// Adds a copy from `source` to `destination`, which is as long. Either may be pinned memory.
+    #[doc(alias = "cuGraphAddMemcpyNode")]
+    pub fn add_copy<T: Pod>(
+        &self,
+        after: &[Node],
+        source: &impl AsView<T>,
+        destination: &mut impl AsViewMut<T>,
+    ) -> Result<Node> {
+        self.add_op(after, &linear_copy(source.as_view(), destination.as_view())?)
+    }
+
+    /// Adds a fill with `value`, whose bytes must repeat every 1, 2 or 4.
+    #[doc(alias = "cuGraphAddMemsetNode")]
+    pub fn add_fill<T: Pod>(
+        &self,
+        after: &[Node],
+        destination: &mut impl AsViewMut<T>,
+        value: T,
+    ) -> Result<Node> {
+        self.add_op(
+            after,
+            &Fill::new(destination.as_view().access(AccessKind::Write), bytemuck::bytes_of(&value)),
+        )
+    }
+
+    /// Adds host code, under the rules of [`Stream::launch_host_fn`](crate::Stream::launch_host_fn).
+    #[doc(alias = "cuGraphAddHostNode")]
+    pub fn add_host_fn(
+        &self,
+        after: &[Node],
+        function: impl FnMut() + Send + 'static,
+    ) -> Result<Node> {
+        self.add_op(after, &HostFn::new(function)?)
+    }
+
+    /// Adds a node that records `event`, for streams, other graphs or the host to wait for.
+    #[doc(alias = "cuGraphAddEventRecordNode")]
+    pub fn add_event_record(&self, after: &[Node], event: &Event) -> Result<Node> {
+        self.add_op(after, &RecordNode(&event.state))
+    }
+
+    /// Adds a node that waits for `event`, as last recorded when the graph is launched.
+    #[doc(alias = "cuGraphAddEventWaitNode")]
+    pub fn add_event_wait(&self, after: &[Node], event: &Event) -> Result<Node> {
+        self.add(after, wait_node(&event.state))
+    }
+
+    /// Adds a node that does nothing, to stand for all of `after`.
+    #[doc(alias = "cuGraphAddEmptyNode")]
+    pub fn add_empty(&self, after: &[Node]) -> Result<Node> {
+        self.add(after, OwnedOp::empty())
+    }
+
+    /// Adds a node that runs a copy of `child` as it is now. That can have no conditional nodes.
+    #[doc(alias = "cuGraphAddChildGraphNode")]
+    pub fn add_child(&self, after: &[Node], child: &Self) -> Result<Node> {
+        child.context.raw_context().check_same(self.context.raw_context(), "the child graph")?;
+        // A private copy spares holding two graphs' locks, and lets a graph embed itself.
+        let child = child.clone_locked(&child.lock_without_conditionals("embed")?)?;
+        let mut added = child.resources.lock().without_nodes();
+        added
+            .unattributed
+            .push(Arc::new(Resources::keeping(child.root.state.lock().objects.clone())));
+        let (mut guard, node) = self.add_raw(after, |cu, after| {
+            // SAFETY: the copy is live and this thread's alone, and this graph will own what it uses.
+            out(|node| unsafe {
+                call!(
+                    cu,
+                    cuGraphAddChildGraphNode(
+                        node,
+                        self.as_raw(),
+                        first_of(after),
+                        after.len(),
+                        child.as_raw()
+                    )
+                )
+            })
+        })?;
+        self.adopt(&mut guard.state, added);
+        Ok(node)
+    }
+
+    /// Makes `later` run after `earlier`. A cycle fails when the graph is instantiated.
+    #[doc(alias = "cuGraphAddDependencies")]
+    pub fn add_edge(&self, earlier: Node, later: Node) -> Result<()> {
+        let [from, to] = self.raw_nodes(&[earlier, later])?[..] else {
+            return Err(error!(InvalidInput, "a node cannot come after itself"));
+        };
+        let guard = self.lock()?;
+        // SAFETY: the graph is live and locked, and both nodes are its own.
+        unsafe { call!(guard, cuGraphAddDependencies(self.as_raw(), &from, &to, 1)) }
+            .map_err(|error| error.prefix("cannot add the edge, which may be there already"))
+    }
+
+    fn add_op(&self, after: &[Node], op: &impl NodeOp) -> Result<Node> {
+        self.add(after, OwnedOp::new(op, self.context.raw_context())?)
+    }
+
+    fn add(&self, after: &[Node], OwnedOp { params, resources }: OwnedOp) -> Result<Node> {
+        // SAFETY: the graph is live and locked, the nodes are its own, and it will own what the new one uses.
+        let (mut guard, node) = self.add_raw(after, |guard, after| unsafe {
+            params.add_to(&guard.cu, self.context.as_raw(), self.as_raw(), after)
+        })?;
+        guard.state.objects.extend(resources.objects.iter().cloned());
+        self.resources.lock().nodes.insert(node.key(), Arc::new(resources));
+        Ok(node)
+    }
+
+    /// `create` gets the locked graph, and the handles of `after`, which are its own.
+    pub(super) fn add_raw(
+        &self,
+        after: &[Node],
+        create: impl FnOnce(&GraphGuard<'_>, &[CUgraphNode]) -> Result<CUgraphNode>,
+    ) -> Result<(GraphGuard<'_>, Node)> {
+        let (after, guard) = (self.raw_nodes(after)?, self.lock()?);
+        create(&guard, &after).map(|raw| (guard, self.node(raw)))
+    }
+}
+
+pub(super) fn only_captured() -> Error {
+    error!(Unsupported, "a programmatic dependency can only be captured")
+}

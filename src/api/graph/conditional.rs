@@ -1,0 +1,145 @@
+//! Nodes that branch and loop on the device.
+
+use super::{Graph, Node, Subgraph};
+use crate::base::{GraphId, error};
+use crate::driver::{self, call, first_of, out};
+use crate::sys::{
+    CU_GRAPH_COND_ASSIGN_DEFAULT, CUDA_CONDITIONAL_NODE_PARAMS, CUgraphConditionalHandle,
+    CUgraphConditionalNodeType, CUgraphNodeParams, CUgraphNodeType,
+};
+use crate::{Arg, KernelArg, Result, Version};
+
+const IF: CUgraphConditionalNodeType = CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_IF;
+const WHILE: CUgraphConditionalNodeType = CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_WHILE;
+const SWITCH: CUgraphConditionalNodeType = CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_SWITCH;
+
+/// A number on the device that steers one conditional node.
+///
+/// Pass it to a kernel of the same graph as a `cudaGraphConditionalHandle`, for that to set with
+/// `cudaGraphSetConditional`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias = "CUgraphConditionalHandle")]
+pub struct Condition {
+    raw: CUgraphConditionalHandle,
+    graph: GraphId,
+}
+
+impl Condition {
+    /// The driver's handle.
+    pub fn as_raw(self) -> CUgraphConditionalHandle {
+        self.raw
+    }
+}
+
+impl KernelArg for Condition {
+    fn as_arg(&self) -> Arg<'_> {
+        self.raw.as_arg()
+    }
+}
+
+/// A body is an empty graph, to add nodes to or to capture into. It can hold kernel, copy, fill,
+/// empty, child and conditional nodes, and runs only as a part of the outer graph.
+impl Graph {
+    /// A condition that starts at `initial` in each replay. Exactly one conditional node of this
+    /// graph must use it. It needs a driver for CUDA 12.3.
+    #[doc(alias = "cuGraphConditionalHandleCreate")]
+    pub fn create_condition(&self, initial: u32) -> Result<Condition> {
+        let (mut guard, context, flags) =
+            (self.lock()?, self.context.as_raw(), CU_GRAPH_COND_ASSIGN_DEFAULT);
+        // SAFETY: the graph is live and locked, and the pointer is to a live integer.
+        let raw = out(|raw| unsafe {
+            call!(
+                guard,
+                cuGraphConditionalHandleCreate(raw, self.as_raw(), context, initial, flags)
+            )
+        })?;
+        guard.state.conditions.insert(raw);
+        Ok(Condition { raw, graph: self.subgraph.id })
+    }
+
+    /// Adds a node that runs its body if `condition` is not zero.
+    pub fn add_if(&self, after: &[Node], condition: Condition) -> Result<(Node, Self)> {
+        self.add_conditional(after, condition, IF, 1)
+            .map(|(node, mut bodies)| (node, bodies.remove(0)))
+    }
+
+    /// Adds a node that runs its first body if `condition` is not zero, and else its second.
+    /// It needs a driver for CUDA 12.8.
+    pub fn add_if_else(&self, after: &[Node], condition: Condition) -> Result<(Node, Self, Self)> {
+        self.add_conditional(after, condition, IF, 2)
+            .map(|(node, mut bodies)| (node, bodies.remove(0), bodies.remove(0)))
+    }
+
+    /// Adds a node that runs its body again and again, while `condition` is not zero.
+    pub fn add_while(&self, after: &[Node], condition: Condition) -> Result<(Node, Self)> {
+        self.add_conditional(after, condition, WHILE, 1)
+            .map(|(node, mut bodies)| (node, bodies.remove(0)))
+    }
+
+    /// Adds a node with `cases` bodies, which runs the one that `condition` numbers, or none if there
+    /// is no such. It needs a driver for CUDA 12.8.
+    pub fn add_switch(
+        &self,
+        after: &[Node],
+        condition: Condition,
+        cases: u32,
+    ) -> Result<(Node, Vec<Self>)> {
+        self.add_conditional(after, condition, SWITCH, cases)
+    }
+
+    fn add_conditional(
+        &self,
+        after: &[Node],
+        condition: Condition,
+        kind: CUgraphConditionalNodeType,
+        size: u32,
+    ) -> Result<(Node, Vec<Self>)> {
+        if condition.graph != self.subgraph.id {
+            return Err(error!(InvalidInput, "the condition belongs to another graph"));
+        }
+        if kind == SWITCH || size > 1 {
+            driver::require(Version::new(12, 8), "an else or a switch")?;
+        }
+        let mut params = CUgraphNodeParams {
+            type_: CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL,
+            ..Default::default()
+        };
+        let (handle, ctx) = (condition.raw, self.context.as_raw());
+        params.__bindgen_anon_1.conditional =
+            CUDA_CONDITIONAL_NODE_PARAMS { handle, type_: kind, size, ctx, ..Default::default() };
+
+        let mut subgraphs = Vec::new();
+        let node = self.add_raw(after, |cu, after| {
+            let mut node = std::ptr::null_mut();
+            // SAFETY: the parameters are zero where not set. On success the driver has pointed them
+            // to `size` graphs, which live as long as this one.
+            let bodies = unsafe {
+                call!(
+                    cu,
+                    cuGraphAddNode(
+                        &mut node,
+                        self.as_raw(),
+                        first_of(after),
+                        after.len(),
+                        &mut params
+                    )
+                )?;
+                std::slice::from_raw_parts(
+                    params.__bindgen_anon_1.conditional.phGraph_out,
+                    size as usize,
+                )
+            };
+            subgraphs.extend(
+                bodies
+                    .iter()
+                    .map(|raw| Subgraph { id: GraphId::fresh(), raw: raw.expose_provenance() }),
+            );
+            Ok(node)
+        });
+        let (mut guard, node) = node.map_err(|error| {
+            error.prefix("cannot add the node, which needs a body and a condition of its own")
+        })?;
+        guard.state.bodies.insert(node, subgraphs.clone());
+        Ok((node, subgraphs.into_iter().map(|subgraph| self.handle_to(subgraph)).collect()))
+    }
+}

@@ -1,0 +1,92 @@
+//! A graph as a Graphviz picture.
+
+use std::collections::HashMap;
+
+use super::inspect::kind_of;
+use super::{Graph, GraphGuard, Node, NodeKind};
+use crate::{ErrorKind, Result};
+
+impl Graph {
+    /// Describes it in Graphviz's language, for `dot -Tsvg`. Conditional bodies appear as boxes.
+    #[doc(alias = "cuGraphDebugDotPrint")]
+    pub fn to_dot(&self) -> Result<String> {
+        let mut lines = vec![
+            "digraph {".to_owned(),
+            "node [shape=box, style=rounded, fontname=Helvetica]".to_owned(),
+        ];
+        self.draw(&self.lock()?, "n", &mut lines)?;
+        Ok(lines.join("\n") + "\n}\n")
+    }
+
+    /// Names its nodes by `prefix` and their position, so that the text does not depend on addresses.
+    fn draw(&self, guard: &GraphGuard<'_>, prefix: &str, lines: &mut Vec<String>) -> Result<usize> {
+        let nodes = self.read_nodes(guard)?;
+        let positions: HashMap<Node, usize> = nodes.iter().copied().zip(0..).collect();
+        for (position, &node) in nodes.iter().enumerate() {
+            let name = format!("{prefix}{position}");
+            lines.push(format!("{name} [label={}]", quoted(&self.label(guard, node)?)));
+            for (index, &subgraph) in
+                guard.state.bodies.get(&node).into_iter().flatten().enumerate()
+            {
+                let inner = format!("{name}_{index}_");
+                lines.push(format!(
+                    "subgraph cluster_{inner} {{\nlabel=\"body {index}\"\nfontname=Helvetica"
+                ));
+                let count = self.handle_to(subgraph).draw(guard, &inner, lines)?;
+                lines.push("}".to_owned());
+                lines.extend((count > 0).then(|| format!("{name} -> {inner}0 [style=dashed]")));
+            }
+        }
+        for edge in self.read_edges(guard, &nodes)? {
+            lines.push(format!(
+                "{prefix}{} -> {prefix}{}",
+                positions[&edge.earlier], positions[&edge.later]
+            ));
+        }
+        Ok(nodes.len())
+    }
+
+    /// The lines of text in a node's box.
+    fn label(&self, guard: &GraphGuard<'_>, node: Node) -> Result<Vec<String>> {
+        let kind = kind_of(guard, node)?;
+        let bytes = self
+            .resources
+            .lock()
+            .nodes
+            .get(&node.key())
+            .and_then(|resources| resources.accesses().next().map(|a| a.bytes()));
+        Ok(match (kind, bytes) {
+            (NodeKind::Kernel, _) => match self.read_kernel(guard, node) {
+                Ok(kernel) => vec![
+                    kernel.name,
+                    format!("{} x {}", kernel.config.grid(), kernel.config.block()),
+                ],
+                Err(error) if error.kind() == ErrorKind::DriverTooOld => vec!["Kernel".to_owned()],
+                Err(error) => return Err(error),
+            },
+            (_, Some(bytes)) => vec![format!("{kind:?}"), format!("{bytes} bytes")],
+            _ => vec![format!("{kind:?}")],
+        })
+    }
+}
+
+/// A string in which Graphviz sees no escape, entity or end but those put there for it.
+fn quoted(lines: &[String]) -> String {
+    let plain = |line: &String| {
+        let visible: String = line
+            .chars()
+            .map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c })
+            .collect();
+        visible.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+    };
+    format!("\"{}\"", lines.iter().map(plain).collect::<Vec<_>>().join("\\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn any_name_stays_text() {
+        let lines = ["a\"] b -> c [x=\"\\".to_owned(), "\\N &lt; <b>\n\x1b".to_owned()];
+        assert_eq!(super::quoted(&lines), r#""a\"] b -> c [x=\"\\\n\\N &amp;lt; <b>��""#);
+    }
+}

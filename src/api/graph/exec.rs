@@ -1,0 +1,210 @@
+//! A graph that is ready to run.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::outline::Outline;
+use super::{Graph, GraphGuard, Root};
+use crate::alloc::Buffer;
+use crate::base::{GraphId, Mutex, Rank, Retained};
+use crate::driver::{Owned, Raw, call, process};
+use crate::op::{GraphResources, Preload, Replay, ReplaySummary};
+use crate::sync::SyncPoint;
+use crate::sys::{CUgraphExec, CUgraphExec_st, CUgraphInstantiate_flags};
+use crate::{Context, ErrorKind, Result, Stream};
+
+pub(super) type OwnedExec = Owned<Raw<CUgraphExec_st>>;
+
+/// A graph that is ready to run. It needs no [`Graph`] handle, and can be dropped while it runs.
+#[doc(alias = "CUgraphExec", alias = "CudaGraph")]
+pub struct GraphExec {
+    pub(super) raw: Arc<OwnedExec>,
+    /// What the next launch uses.
+    pub(super) resources: GraphResources,
+    pub(super) summary: ReplaySummary,
+    /// The nodes that were changed since the last launch.
+    pub(super) unlaunched: HashSet<usize>,
+    /// Updates name nodes by their handles in this graph, so it must stay. None if other code instantiated it.
+    pub(super) root: Option<Arc<Root>>,
+    /// That graph and its conditional bodies.
+    pub(super) subgraphs: HashSet<GraphId>,
+    /// Of the graph that the driver's executable was made from.
+    pub(super) outline: Outline,
+    /// Where each node of the first graph is in `outline`.
+    pub(super) positions: HashMap<usize, usize>,
+    /// The positions of the nodes that are switched off.
+    pub(super) disabled: HashSet<usize>,
+    /// Those of them that a change may have switched on again in the driver.
+    pub(super) pending_switches: Vec<usize>,
+    /// What a fill writes while it is switched off, by its position.
+    pub(super) sinks: HashMap<usize, Buffer>,
+    /// Other code has the handle, which therefore can't be replaced.
+    pub(super) is_raw_handle_shared: AtomicBool,
+    /// The last launch of a handle that an update has replaced, which the next launch must follow.
+    pub(super) predecessor: Option<SyncPoint>,
+    /// The driver runs one executable's launches in order, so this follows them all.
+    pub(super) last_launch: Option<SyncPoint>,
+    pub(super) context: Context,
+}
+
+impl Graph {
+    /// Makes an executable of it as it is now. A graph can have several, which share its buffers,
+    /// unless it has conditional nodes.
+    ///
+    /// If any kernel has a [priority](crate::LaunchConfig::priority), its own or that of the stream that it was
+    /// captured on, each kernel replays with the priority that it has. Otherwise all take that of the
+    /// replay's stream.
+    #[doc(alias = "cuGraphInstantiate")]
+    pub fn instantiate(&self) -> Result<GraphExec> {
+        let guard = self.lock_root("instantiate")?;
+        let mut outline = Outline::of_nodes(self, &guard)?;
+        outline.read_edges(&guard)?;
+        let mut exec = GraphExec::new(&self.context, self.instantiate_raw(&guard, &outline)?);
+        let bodies = guard.state.bodies.values().flatten();
+        exec.subgraphs = bodies.map(|subgraph| subgraph.id).chain([self.subgraph.id]).collect();
+        exec.adopt(self.resources.lock().clone());
+        exec.root = Some(self.root.clone());
+        exec.positions = outline.positions();
+        exec.outline = outline;
+        Ok(exec)
+    }
+
+    pub(super) fn instantiate_raw(
+        &self,
+        guard: &GraphGuard<'_>,
+        outline: &Outline,
+    ) -> Result<OwnedExec> {
+        // With this flag, the priority of the replay's stream no longer counts.
+        let flags = match outline.has_priorities {
+            true => CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0,
+            false => 0,
+        };
+        // SAFETY: the graph is live and locked, and the call stores a new executable.
+        let raw = unsafe {
+            Owned::create(self.context.raw_context(), |raw| {
+                call!(guard, cuGraphInstantiateWithFlags(raw, self.as_raw(), flags.into()))
+            })
+        };
+        raw.map_err(|error| match error.kind() {
+            ErrorKind::InvalidInput | ErrorKind::Unsupported => error.prefix(
+                "cannot instantiate the graph: look for a cycle, a condition that no node uses, a host or \
+                 event node in a conditional body, or another executable of a graph with conditional nodes",
+            ),
+            _ => error,
+        })
+    }
+}
+
+impl GraphExec {
+    /// An executable that cudrive knows nothing about yet.
+    pub(super) fn new(context: &Context, raw: OwnedExec) -> Self {
+        Self {
+            raw: Arc::new(raw),
+            resources: GraphResources::default(),
+            summary: ReplaySummary::default(),
+            unlaunched: HashSet::new(),
+            pending_switches: Vec::new(),
+            root: None,
+            subgraphs: HashSet::new(),
+            outline: Outline::default(),
+            positions: HashMap::new(),
+            disabled: HashSet::new(),
+            sinks: HashMap::new(),
+            is_raw_handle_shared: AtomicBool::new(false),
+            predecessor: None,
+            last_launch: None,
+            context: context.clone(),
+        }
+    }
+
+    /// The context that it runs in.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Sends it to the device ahead of time, so that the first launch is as quick as the later ones.
+    #[doc(alias = "cuGraphUpload")]
+    pub fn preload(&mut self, stream: &Stream) -> Result<()> {
+        self.context.raw_context().check_same(stream.raw_context(), "the graph")?;
+        // SAFETY: it is live, and `&mut self` keeps other calls off it.
+        stream.0.submit(unsafe { Preload::new(self.raw.raw()) })
+    }
+
+    /// Queues one replay on `stream`, in order with all other uses of its buffers.
+    ///
+    /// # Safety
+    /// What each launch in it needs of its arguments must hold for the data that it meets now.
+    #[doc(alias = "cuGraphLaunch", alias = "replay")]
+    pub unsafe fn launch(&mut self, stream: &Stream) -> Result<()> {
+        self.context.raw_context().check_same(stream.raw_context(), "the graph")?;
+        process::check_usable()?;
+        self.context.raw_context().collect_deferred();
+        self.apply_pending_switches()?;
+        if let Some(predecessor) = &self.predecessor {
+            stream.0.follow(Replay::INFO, std::slice::from_ref(predecessor))?;
+        }
+        let mut launched = None;
+        // SAFETY: it is live, `&mut self` keeps other calls off it, and what it touches is owned until
+        // `last_launch` ends. The caller vouches for the kernels.
+        let outcome =
+            stream.0.submit(unsafe { Replay::new(self.raw.raw(), &self.summary, &mut launched) });
+        if launched.is_some() {
+            (self.last_launch, self.predecessor) = (launched, None);
+            self.unlaunched.clear();
+        }
+        outcome
+    }
+
+    /// The driver's handle, valid while this executable lives. Launches through it are not tracked.
+    ///
+    /// From now on, an [`update`](Self::update) that needs a new handle is refused.
+    pub fn as_raw(&self) -> CUgraphExec {
+        self.is_raw_handle_shared.store(true, Ordering::Relaxed);
+        self.raw.raw()
+    }
+
+    pub(super) fn adopt(&mut self, added: GraphResources) {
+        added.all().for_each(|resources| self.summary.add(resources));
+        self.resources.nodes.extend(added.nodes);
+        self.resources.unattributed.extend(added.unattributed);
+    }
+
+    pub(super) fn take_resources(&mut self) -> GraphResources {
+        self.summary = ReplaySummary::default();
+        std::mem::take(&mut self.resources)
+    }
+
+    /// Drops `objects` once the launches queued so far have finished.
+    pub(super) fn retire(&self, objects: impl Send + Sync + 'static) {
+        if let Some(last_launch) = &self.last_launch {
+            let objects: Retained = match self.outline.has_foreign_host_nodes {
+                true => Arc::new(LeakedAfterFault(Arc::new(objects))),
+                false => Arc::new(objects),
+            };
+            self.context.raw_context().drop_after(vec![last_launch.clone()], objects);
+        }
+    }
+}
+
+/// After a fault the driver goes on calling a running graph's host nodes, and no call waits for that.
+struct LeakedAfterFault(Retained);
+
+impl Drop for LeakedAfterFault {
+    fn drop(&mut self) {
+        static LEAKED: Mutex<Vec<Retained>> = Mutex::new(Rank::Table, Vec::new());
+        if process::has_faulted() && !process::is_forked() {
+            LEAKED.lock().push(self.0.clone());
+        }
+    }
+}
+
+impl Drop for GraphExec {
+    fn drop(&mut self) {
+        let resources = self.take_resources();
+        // The driver can destroy one that is running, but `compute-sanitizer` loses track of it.
+        self.retire((self.raw.clone(), resources, self.root.clone(), self.sinks.clone()));
+    }
+}
+
+debug_fields!(GraphExec, |it| { raw: it.raw.raw(), context: it.context });

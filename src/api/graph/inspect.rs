@@ -1,0 +1,187 @@
+//! Looking inside a graph.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use super::outline::NodeAttributes;
+use super::{Graph, GraphGuard, Node, NodeKind};
+use crate::base::error;
+use crate::driver::{call, out};
+use crate::op::{KernelUse, Signature};
+use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphEdgeData, CUgraphNode, Function};
+use crate::{LaunchConfig, Param, Result};
+
+/// What a kernel node launches.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelNode {
+    /// The kernel's name.
+    pub name: String,
+    /// Its grid, block, shared memory and cluster, and whether it is cooperative. A priority or a
+    /// programmatic dependency is not reported.
+    pub config: LaunchConfig,
+    /// The bytes of each argument, unless the kernel's parameters are not known. An argument from
+    /// [`Arg::padded`](crate::Arg::padded) is given as no bytes, since some of them are uninitialised.
+    pub args: Option<Vec<Vec<u8>>>,
+}
+
+pub(super) struct Edge {
+    pub earlier: Node,
+    pub later: Node,
+    /// It is more than a plain "after", as for a programmatic dependent launch.
+    pub has_data: bool,
+}
+
+impl Graph {
+    /// Its nodes, less those inside child graphs and conditional bodies.
+    #[doc(alias = "cuGraphGetNodes")]
+    pub fn nodes(&self) -> Result<Vec<Node>> {
+        self.read_nodes(&self.lock()?)
+    }
+
+    /// The number of its [`nodes`](Self::nodes).
+    pub fn node_count(&self) -> Result<usize> {
+        self.nodes().map(|nodes| nodes.len())
+    }
+
+    /// Its edges, each as the earlier node and the later one.
+    #[doc(alias = "cuGraphGetEdges")]
+    pub fn edges(&self) -> Result<Vec<(Node, Node)>> {
+        let guard = self.lock()?;
+        let edges = self.read_edges(&guard, &self.read_nodes(&guard)?)?;
+        Ok(edges.into_iter().map(|edge| (edge.earlier, edge.later)).collect())
+    }
+
+    /// What `node` does.
+    #[doc(alias = "cuGraphNodeGetType")]
+    pub fn node_kind(&self, node: Node) -> Result<NodeKind> {
+        self.check_owns(node)?;
+        kind_of(&self.lock()?, node)
+    }
+
+    /// What the kernel node `node` launches. For another library's kernel, it needs a driver for
+    /// CUDA 12.3.
+    #[doc(alias = "cuGraphKernelNodeGetParams")]
+    pub fn kernel_node(&self, node: Node) -> Result<KernelNode> {
+        self.check_owns(node)?;
+        self.read_kernel(&self.lock()?, node)
+    }
+
+    pub(super) fn read_nodes(&self, guard: &GraphGuard<'_>) -> Result<Vec<Node>> {
+        Ok(raw_nodes(guard, self.as_raw())?.into_iter().map(|raw| self.node(raw)).collect())
+    }
+
+    /// The edges into `nodes`, which are this graph's. `cuGraphGetEdges` would take time that grows with the
+    /// square of the graph.
+    pub(super) fn read_edges(&self, guard: &GraphGuard<'_>, nodes: &[Node]) -> Result<Vec<Edge>> {
+        let mut edges = Vec::new();
+        for &later in nodes {
+            let edge = |(from, has_data)| Edge { earlier: self.node(from), later, has_data };
+            edges.extend(dependencies(guard, later.as_raw())?.into_iter().map(edge));
+        }
+        Ok(edges)
+    }
+
+    /// `node` is this graph's.
+    pub(super) fn read_kernel(&self, guard: &GraphGuard<'_>, node: Node) -> Result<KernelNode> {
+        match kind_of(guard, node)? {
+            NodeKind::Kernel => {}
+            other => return Err(error!(InvalidInput, "this is a {other:?} node, not a kernel's")),
+        }
+        let launch = launch_of(guard, node.as_raw())?;
+        let is_same = |kernel: &&KernelUse| kernel.function == launch.func.addr();
+        let resources = self.resources.lock();
+        // A launch whose node was not found may be this one.
+        let known: Vec<KernelUse> = match resources.nodes.get(&node.key()) {
+            Some(own) => own.kernel.iter().filter(is_same).cloned().collect(),
+            None => resources
+                .unattributed
+                .iter()
+                .flat_map(|any| &any.kernel)
+                .filter(is_same)
+                .cloned()
+                .collect(),
+        };
+        drop(resources);
+        let signature = match known.first() {
+            Some(known) => known.signature.clone(),
+            // SAFETY: whoever added the node keeps its function live.
+            None => Arc::new(unsafe { Signature::of_function(guard, launch.func) }?),
+        };
+        let (name, params) = (signature.name.clone(), signature.params.as_ref().ok());
+        let read = |(index, param): (usize, &Param)| {
+            if known.iter().any(|known| known.padded.contains(&index)) {
+                return Vec::new();
+            }
+            // SAFETY: the node holds a pointer to its own copy of each argument, which is initialised.
+            unsafe {
+                std::slice::from_raw_parts((*launch.kernelParams.add(index)).cast(), param.size())
+            }
+            .to_vec()
+        };
+        let params = params.filter(|params| params.is_empty() || !launch.kernelParams.is_null());
+        let grid = (launch.gridDimX, launch.gridDimY, launch.gridDimZ);
+        let mut config =
+            LaunchConfig::new(grid, (launch.blockDimX, launch.blockDimY, launch.blockDimZ));
+        let attributes = NodeAttributes::read(guard, node.as_raw())?;
+        config.attributes.cluster = attributes.cluster;
+        config.attributes.is_cooperative = attributes.is_cooperative;
+        let args = params.map(|params| params.iter().enumerate().map(read).collect());
+        Ok(KernelNode { name, config: config.shared_memory(launch.sharedMemBytes as usize), args })
+    }
+}
+
+/// `node` belongs to the locked graph.
+pub(super) fn kind_of(guard: &GraphGuard<'_>, node: Node) -> Result<NodeKind> {
+    raw_kind(guard, node.as_raw())
+}
+
+// Each of the handles below belongs to the locked graph, or to a graph inside it.
+
+pub(super) fn raw_kind(guard: &GraphGuard<'_>, node: CUgraphNode) -> Result<NodeKind> {
+    // SAFETY: the node is live and its graph locked, and the pointer is to a live integer.
+    out(|kind| unsafe { call!(guard, cuGraphNodeGetType(node, kind)) }).map(NodeKind::from_raw)
+}
+
+pub(super) fn raw_nodes(guard: &GraphGuard<'_>, graph: CUgraph) -> Result<Vec<CUgraphNode>> {
+    // SAFETY: the graph is live and locked, and the array is null or has room for `count`.
+    let read =
+        |nodes, count: &mut usize| unsafe { call!(guard, cuGraphGetNodes(graph, nodes, count)) };
+    let mut count = out(|count| read(null_mut(), count))?;
+    let mut nodes = vec![CUgraphNode::default(); count];
+    if count > 0 {
+        read(nodes.as_mut_ptr(), &mut count)?;
+    }
+    Ok(nodes)
+}
+
+/// The nodes that `node` follows, in the driver's order, each with whether its edge has data.
+pub(super) fn dependencies(
+    guard: &GraphGuard<'_>,
+    node: CUgraphNode,
+) -> Result<Vec<(CUgraphNode, bool)>> {
+    // SAFETY: the node is live and its graph locked, and the arrays are null or have room for `count`.
+    let read = |from, data, count: &mut usize| unsafe {
+        // The older function fails on an edge that has data.
+        match guard.has(Function::cuGraphNodeGetDependencies_v2) {
+            true => call!(guard, cuGraphNodeGetDependencies_v2(node, from, data, count)),
+            false => call!(guard, cuGraphNodeGetDependencies(node, from, count)),
+        }
+    };
+    let mut count = out(|count| read(null_mut(), null_mut(), count))?;
+    let mut from = vec![CUgraphNode::default(); count];
+    let mut data = vec![CUgraphEdgeData::default(); count];
+    if count > 0 {
+        read(from.as_mut_ptr(), data.as_mut_ptr(), &mut count)?;
+    }
+    let has_data = |data: CUgraphEdgeData| [data.from_port, data.to_port, data.type_] != [0; 3];
+    Ok(from.into_iter().zip(data.into_iter().map(has_data)).collect())
+}
+
+pub(super) fn launch_of(
+    guard: &GraphGuard<'_>,
+    kernel_node: CUgraphNode,
+) -> Result<CUDA_KERNEL_NODE_PARAMS> {
+    // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
+    out(|launch| unsafe { call!(guard, cuGraphKernelNodeGetParams_v2(kernel_node, launch)) })
+}

@@ -1,0 +1,296 @@
+//! A graph's nodes, edges and launch attributes as the driver has them.
+//!
+//! `cuGraphExecUpdate` reports success for a node whose cluster changes, and may go on running the old
+//! cluster. An executable therefore keeps the outline of its graph, to compare a new graph with.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::inspect::{dependencies, launch_of, raw_kind, raw_nodes};
+use super::{Graph, GraphGuard, NodeKind, Subgraph};
+use crate::driver::{call, out};
+use crate::sys::{
+    CUDA_MEMSET_NODE_PARAMS, CUfunction, CUfunction_attribute, CUgraphExecUpdateResult as Why,
+    CUgraphExecUpdateResultInfo, CUgraphNode, CUlaunchAttributeID as Id, CUlaunchAttributeValue,
+};
+use crate::{Dim3, ErrorKind, Result};
+
+/// The attributes of a kernel node that can change its results.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct NodeAttributes {
+    pub cluster: Option<Dim3>,
+    pub is_cooperative: bool,
+    preferred_cluster: Option<Dim3>,
+    sync_domain: u32,
+}
+
+impl NodeAttributes {
+    pub fn read(guard: &GraphGuard<'_>, node: CUgraphNode) -> Result<Self> {
+        let size = |id| {
+            // SAFETY: both kinds of cluster are three integers.
+            let size = unsafe { attribute(guard, node, id)?.clusterDim };
+            Result::<_>::Ok((size.x > 0).then(|| Dim3::new(size.x, size.y, size.z)))
+        };
+        let cluster = size(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)?;
+        let preferred = cluster.map(|_| size(Id::CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION));
+        let cooperative = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE)?;
+        let domain = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN)?;
+        Ok(Self {
+            cluster,
+            preferred_cluster: preferred.transpose()?.flatten(),
+            // SAFETY: each is read as its attribute's type.
+            is_cooperative: unsafe { cooperative.cooperative } != 0,
+            // SAFETY: as above.
+            sync_domain: unsafe { domain.memSyncDomain.0 },
+        })
+    }
+}
+
+/// The cluster that a live function's code fixes.
+pub(super) fn fixed_cluster(guard: &GraphGuard<'_>, function: CUfunction) -> Result<Option<Dim3>> {
+    let size = |attribute| {
+        // SAFETY: the function is live, and the pointer is to a live integer.
+        out(|size| unsafe { call!(guard, cuFuncGetAttribute(size, attribute, function)) })
+            .map(i32::unsigned_abs)
+    };
+    if function.is_null() {
+        return Ok(None);
+    }
+    Ok(match size(CUfunction_attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)? {
+        0 => None,
+        x => Some(Dim3::new(
+            x,
+            size(CUfunction_attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT)?,
+            size(CUfunction_attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)?,
+        )),
+    })
+}
+
+/// All zeros if this driver or device has no such attribute.
+fn attribute(guard: &GraphGuard<'_>, node: CUgraphNode, id: Id) -> Result<CUlaunchAttributeValue> {
+    // SAFETY: the node is live and its graph locked, and the pointer is to a live value.
+    out(|value| unsafe { call!(guard, cuGraphKernelNodeGetAttribute(node, id, value)) }).or_else(
+        |error| match error.kind() {
+            ErrorKind::InvalidInput | ErrorKind::Unsupported => Ok(Default::default()),
+            _ => Err(error),
+        },
+    )
+}
+
+/// The nodes of a graph and of the graphs inside it, each after the node that contains it.
+#[derive(Default)]
+pub(super) struct Outline {
+    pub nodes: Vec<NodeOutline>,
+    pub has_priorities: bool,
+    /// Other code's host function, whose data a user's kept value may be.
+    pub has_foreign_host_nodes: bool,
+}
+
+pub(super) struct NodeOutline {
+    pub handle: usize,
+    pub kind: NodeKind,
+    pub attributes: NodeAttributes,
+    /// What a fill does now, unless an update has left that unknown.
+    pub fill: Option<CUDA_MEMSET_NODE_PARAMS>,
+    /// The function that was captured with a programmatic dependency, if the node has one.
+    pub starts_early: Option<usize>,
+    /// The position of the child or conditional node that contains it, and which body it is in.
+    parent: Option<(usize, usize)>,
+    /// The positions of its dependencies, each with whether its edge has data.
+    after: Vec<(usize, bool)>,
+}
+
+impl NodeOutline {
+    pub fn as_raw(&self) -> CUgraphNode {
+        std::ptr::with_exposed_provenance_mut(self.handle)
+    }
+}
+
+impl Outline {
+    /// Reads all but the edges.
+    pub fn of_nodes(graph: &Graph, guard: &GraphGuard<'_>) -> Result<Self> {
+        let mut outline = Self::default();
+        let mut graphs = vec![(graph.subgraph, None)];
+        while let Some((subgraph, parent)) = graphs.pop() {
+            for node in raw_nodes(guard, subgraph.as_raw())? {
+                let (kind, position) = (raw_kind(guard, node)?, outline.nodes.len());
+                let mut attributes = NodeAttributes::default();
+                let mut fill = None;
+                match kind {
+                    NodeKind::Kernel => {
+                        attributes = NodeAttributes::read(guard, node)?;
+                        // Only a captured node has the cluster of its code as an attribute.
+                        if attributes.cluster.is_none() {
+                            attributes.cluster =
+                                fixed_cluster(guard, launch_of(guard, node)?.func)?;
+                        }
+                        let value = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_PRIORITY)?;
+                        // SAFETY: it is read as its attribute's type.
+                        outline.has_priorities |= unsafe { value.priority } != 0;
+                    }
+                    NodeKind::Fill => {
+                        // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
+                        fill = Some(out(|to| unsafe {
+                            call!(guard, cuGraphMemsetNodeGetParams(node, to))
+                        })?);
+                    }
+                    NodeKind::Child => {
+                        // SAFETY: the node is live and its graph locked. The child lives as long as its node.
+                        let child = out(|to| unsafe {
+                            call!(guard, cuGraphChildGraphNodeGetGraph(node, to))
+                        })?;
+                        graphs.push((
+                            Subgraph { raw: child.expose_provenance(), ..subgraph },
+                            Some((position, 0)),
+                        ));
+                    }
+                    NodeKind::Conditional => {
+                        let bodies =
+                            guard.state.bodies.get(&subgraph.node(node)).into_iter().flatten();
+                        graphs.extend(
+                            bodies.zip(0..).map(|(&body, index)| (body, Some((position, index)))),
+                        );
+                    }
+                    _ => {}
+                }
+                let handle = node.expose_provenance();
+                outline.nodes.push(NodeOutline {
+                    handle,
+                    kind,
+                    attributes,
+                    fill,
+                    starts_early: None,
+                    parent,
+                    after: Vec::new(),
+                });
+            }
+        }
+        let host_nodes = outline.nodes.iter().filter(|node| node.kind == NodeKind::HostFn).count();
+        outline.has_foreign_host_nodes = host_nodes > 0
+            && host_nodes
+                > graph.resources.lock().all().filter(|resources| resources.is_host_fn).count();
+        Ok(outline)
+    }
+
+    pub fn read_edges(&mut self, guard: &GraphGuard<'_>) -> Result<()> {
+        let positions = self.positions();
+        for node in &mut self.nodes {
+            let after = dependencies(guard, node.as_raw())?.into_iter();
+            node.after =
+                after.map(|(earlier, has_data)| (positions[&earlier.addr()], has_data)).collect();
+            if node.kind == NodeKind::Kernel && node.after.iter().any(|&(_, has_data)| has_data) {
+                node.starts_early = Some(launch_of(guard, node.as_raw())?.func.addr());
+            }
+        }
+        Ok(())
+    }
+
+    /// By the node's handle.
+    pub fn positions(&self) -> HashMap<usize, usize> {
+        self.nodes.iter().map(|node| node.handle).zip(0..).collect()
+    }
+
+    pub fn has_attributes(&self) -> bool {
+        self.nodes.iter().any(|node| node.attributes != NodeAttributes::default())
+    }
+
+    /// Whether both have the same nodes and edges in the same order, with the same nodes cooperative.
+    pub fn has_shape_of(&self, other: &Self) -> bool {
+        let shape = |node: &NodeOutline| (node.kind, node.parent, node.attributes.is_cooperative);
+        let same =
+            |(a, b): (&NodeOutline, &NodeOutline)| shape(a) == shape(b) && a.after == b.after;
+        self.nodes.len() == other.nodes.len() && self.nodes.iter().zip(&other.nodes).all(same)
+    }
+
+    /// What the driver would say of an update from `old` to this graph, if it compared attributes.
+    pub fn first_difference(&self, old: &Self) -> CUgraphExecUpdateResultInfo {
+        let pairs = || self.nodes.iter().zip(&old.nodes);
+        let first = |differ: fn(&NodeOutline, &NodeOutline) -> bool| {
+            pairs().find(|(new, old)| differ(new, old)).map(|(new, _)| new.as_raw())
+        };
+        let (result, node) = if self.nodes.len() != old.nodes.len() {
+            (Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, None)
+        } else if let Some(node) = first(|new, old| new.after != old.after) {
+            (Why::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, Some(node))
+        } else if let Some(node) = first(|new, old| new.kind != old.kind) {
+            (Why::CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, Some(node))
+        } else {
+            (
+                Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED,
+                first(|new, old| new.attributes != old.attributes),
+            )
+        };
+        CUgraphExecUpdateResultInfo {
+            result,
+            errorNode: node.unwrap_or_default(),
+            ..Default::default()
+        }
+    }
+
+    /// Whether every node keeps its attributes, however the driver pairs the two graphs' nodes.
+    ///
+    /// The driver pairs the nodes that nothing follows, in an order that it does not tell, and then
+    /// their dependencies in order. So it can pair any two such nodes whose ancestors have one shape.
+    pub fn keeps_attributes_of(&self, other: &Self) -> bool {
+        let mut attributes_by_shape = HashMap::new();
+        let mut ends = self.end_digests().into_iter().chain(other.end_digests());
+        ends.all(|(_, [shape, attributes])| {
+            *attributes_by_shape.entry(shape).or_insert(attributes) == attributes
+        })
+    }
+
+    /// For each node, the fill that an update from `new` gives it, where the pairing is certain.
+    pub fn fills_after_update(&self, new: &Self) -> Vec<Option<CUDA_MEMSET_NODE_PARAMS>> {
+        let mut ends_by_shape: HashMap<u64, [Vec<usize>; 2]> = HashMap::new();
+        for (side, outline) in [self, new].into_iter().enumerate() {
+            for (end, [shape, _]) in outline.end_digests() {
+                ends_by_shape.entry(shape).or_default()[side].push(end);
+            }
+        }
+        let certain = ends_by_shape.values().filter(|ends| ends.iter().all(|side| side.len() == 1));
+        let mut pairs = Vec::from_iter(certain.map(|[own, other]| (own[0], other[0])));
+        let mut partners = vec![None; self.nodes.len()];
+        while let Some((own, other)) = pairs.pop() {
+            if partners[own].replace(other).is_none() {
+                let after = self.nodes[own].after.iter().zip(&new.nodes[other].after);
+                pairs.extend(after.map(|(own, other)| (own.0, other.0)));
+            }
+        }
+        partners.into_iter().map(|partner| new.nodes[partner?].fill).collect()
+    }
+
+    /// For each node that nothing follows, digests of its ancestors' shape and of their attributes.
+    fn end_digests(&self) -> Vec<(usize, [u64; 2])> {
+        let mut followers = vec![Vec::new(); self.nodes.len()];
+        for (position, node) in self.nodes.iter().enumerate() {
+            node.after.iter().for_each(|&(earlier, _)| followers[earlier].push(position));
+        }
+        let ends = Vec::from_iter((0..self.nodes.len()).filter(|&node| followers[node].is_empty()));
+        // The shape of a node inside another includes that of the outer one.
+        for (position, node) in self.nodes.iter().enumerate() {
+            node.parent.iter().for_each(|&(parent, _)| followers[parent].push(position));
+        }
+        let mut missing = Vec::from_iter(
+            self.nodes.iter().map(|node| node.after.len() + usize::from(node.parent.is_some())),
+        );
+        let mut ready = Vec::from_iter((0..missing.len()).filter(|&node| missing[node] == 0));
+        let mut digests = vec![[0u64; 2]; self.nodes.len()];
+        while let Some(position) = ready.pop() {
+            let node = &self.nodes[position];
+            let [mut shape, mut attributes] = [DefaultHasher::new(), DefaultHasher::new()];
+            (node.kind, node.parent.map(|(parent, body)| (digests[parent][0], body)))
+                .hash(&mut shape);
+            node.attributes.hash(&mut attributes);
+            for &(earlier, _) in &node.after {
+                shape.write_u64(digests[earlier][0]);
+                attributes.write_u64(digests[earlier][1]);
+            }
+            digests[position] = [shape.finish(), attributes.finish()];
+            for &later in &followers[position] {
+                missing[later] -= 1;
+                ready.extend((missing[later] == 0).then_some(later));
+            }
+        }
+        ends.into_iter().map(|node| (node, digests[node])).collect()
+    }
+}

@@ -1,0 +1,70 @@
+//! Which earlier nodes an access must follow.
+
+use super::plan::{Plan, distinct};
+use crate::base::{AccessKind, ByteRange, RangeMap};
+
+/// An access to more pieces than this gets them joined, or many such accesses to many pieces would
+/// need an edge for each pair.
+const MOST_PIECES: usize = 16;
+/// Likewise for readers, before a piece is split and each half inherits them.
+const MOST_READERS: usize = 16;
+
+/// The last nodes to touch each piece of memory.
+#[derive(Default)]
+pub(super) struct History(RangeMap<Piece>);
+
+#[derive(Clone, Default, PartialEq)]
+struct Piece {
+    writer: Option<usize>,
+    /// Since the write, and so after it.
+    readers: Vec<usize>,
+}
+
+impl History {
+    /// Adds what an access to `range` must follow to `earlier`.
+    pub fn conflicts(
+        &mut self,
+        range: ByteRange,
+        kind: AccessKind,
+        plan: &mut Plan,
+        earlier: &mut Vec<usize>,
+    ) {
+        let splits_many = |(at, piece): &(ByteRange, &Piece)| {
+            !range.contains(*at) && piece.readers.len() > MOST_READERS
+        };
+        for at in Vec::from_iter(self.0.overlapping(range).filter(splits_many).map(|(at, _)| at)) {
+            self.0.update(at, |piece| {
+                piece.iter_mut().for_each(|piece| {
+                    piece.readers = vec![plan.join(std::mem::take(&mut piece.readers))]
+                })
+            });
+        }
+        let pieces = || self.0.overlapping(range).map(|(_, piece)| piece);
+        if kind == AccessKind::Read && pieces().nth(MOST_PIECES).is_some() {
+            let writers = Vec::from_iter(pieces().filter_map(|piece| piece.writer));
+            let writer = (!writers.is_empty()).then(|| plan.join(writers));
+            // These readers need not follow the join, but the one that comes now does.
+            let readers = distinct(pieces().flat_map(|piece| &piece.readers).copied().collect());
+            self.0.set(range, None);
+            self.0.set(range, Some(Piece { writer, readers }));
+        }
+        for (_, piece) in self.0.overlapping(range) {
+            match kind == AccessKind::Write && !piece.readers.is_empty() {
+                true => earlier.extend(&piece.readers),
+                false => earlier.extend(piece.writer),
+            }
+        }
+    }
+
+    /// Notes an access whose conflicts have been asked for.
+    pub fn add(&mut self, range: ByteRange, kind: AccessKind, node: usize) {
+        match kind {
+            AccessKind::Write => {
+                self.0.set(range, Some(Piece { writer: Some(node), readers: Vec::new() }))
+            }
+            AccessKind::Read => {
+                self.0.update(range, |piece| piece.get_or_insert_default().readers.push(node))
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Rewriting a graph's edges to the dependencies that its memory accesses call for.
+
+mod conflicts;
+mod plan;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use self::plan::Step;
+use super::{Graph, GraphGuard, Node};
+use crate::Result;
+use crate::base::error;
+use crate::driver::call;
+use crate::op::{OwnedOp, Resources};
+use crate::sys::{CUgraphNode, CUpointer_attribute};
+
+impl Graph {
+    /// Replaces its edges with the true dependencies, so that independent work runs side by side.
+    ///
+    /// Two nodes stay in order if they touch the same bytes and one writes. A node that cudrive can't
+    /// see into stays after all that came before it and before all that came after: that is other
+    /// libraries' work, a launch inside `with_ptrs` or with a raw address, a padded struct or a condition among its arguments, a node
+    /// on an edge that carries data, and any host, event, child or conditional node. Call it on a
+    /// conditional body to rewrite that. It may add empty nodes, to save edges.
+    ///
+    /// # Safety
+    /// Each launch must have declared all that it touches, and all that it writes as mutable. A kernel
+    /// that uses a `__device__` variable, or a pointer that it reads from memory, has not, unless it
+    /// was launched inside `with_ptrs`.
+    pub unsafe fn parallelize(&self) -> Result<()> {
+        let guard = self.lock()?;
+        let mut nodes = self.read_nodes(&guard)?;
+        let edges = self.read_edges(&guard, &nodes)?;
+        let positions: HashMap<Node, usize> = nodes.iter().copied().zip(0..).collect();
+        let step = |&node| {
+            Ok(Step { after: Vec::new(), resources: self.movable_resources(&guard, node)? })
+        };
+        let mut steps = nodes.iter().map(step).collect::<Result<Vec<_>>>()?;
+        let (mut present, mut fixed) = (HashSet::new(), HashSet::new());
+        for edge in &edges {
+            let (earlier, later) = (positions[&edge.earlier], positions[&edge.later]);
+            steps[later].after.push(earlier);
+            present.insert((earlier, later));
+            if edge.has_data {
+                fixed.insert((earlier, later));
+                (steps[earlier].resources, steps[later].resources) = (None, None);
+            }
+        }
+        let plan =
+            plan::make(&steps).ok_or_else(|| error!(InvalidInput, "the graph has a cycle"))?;
+
+        // Edges are added before any goes, so a failure leaves the graph correct.
+        for _ in 0..plan.joins {
+            // SAFETY: the graph is live and locked.
+            let join = self.new_node(|node| unsafe {
+                call!(guard, cuGraphAddEmptyNode(node, self.as_raw(), std::ptr::null(), 0))
+            })?;
+            self.resources.lock().nodes.insert(join.key(), Arc::new(OwnedOp::empty().resources));
+            nodes.push(join);
+        }
+        let wanted: HashSet<(usize, usize)> = plan.edges.iter().copied().chain(fixed).collect();
+        let handles =
+            |(earlier, later): (usize, usize)| (nodes[earlier].as_raw(), nodes[later].as_raw());
+        let added = plan.edges.iter().copied().filter(|edge| !present.contains(edge));
+        let old = edges.iter().map(|edge| (positions[&edge.earlier], positions[&edge.later]));
+        let (from, to): (Vec<CUgraphNode>, Vec<CUgraphNode>) = added.map(handles).unzip();
+        if !from.is_empty() {
+            // SAFETY: the graph is live and locked, and both arrays hold that many of its nodes.
+            unsafe {
+                call!(
+                    guard,
+                    cuGraphAddDependencies(self.as_raw(), from.as_ptr(), to.as_ptr(), from.len())
+                )
+            }?;
+        }
+        let (from, to): (Vec<CUgraphNode>, Vec<CUgraphNode>) =
+            old.filter(|edge| !wanted.contains(edge)).map(handles).unzip();
+        if !from.is_empty() {
+            // SAFETY: as above. The caller vouches that the remaining edges are enough.
+            unsafe {
+                call!(
+                    guard,
+                    cuGraphRemoveDependencies(
+                        self.as_raw(),
+                        from.as_ptr(),
+                        to.as_ptr(),
+                        from.len()
+                    )
+                )
+            }?;
+        }
+        Ok(())
+    }
+
+    /// All that `node` touches, unless cudrive can't see into it.
+    fn movable_resources(
+        &self,
+        guard: &GraphGuard<'_>,
+        node: Node,
+    ) -> Result<Option<Arc<Resources>>> {
+        let resources = self
+            .resources
+            .lock()
+            .nodes
+            .get(&node.key())
+            .filter(|resources| resources.is_movable)
+            .cloned();
+        let Some(launch) = resources.as_ref().filter(|resources| resources.kernel.is_some()) else {
+            return Ok(resources);
+        };
+        // An argument with padding can't be read.
+        let args =
+            self.read_kernel(guard, node)?.args.filter(|args| !args.iter().any(Vec::is_empty));
+        let Some(args) = args else { return Ok(None) };
+        // An address may hide in any argument, so each word that no buffer accounts for is asked about.
+        let mut declared: Vec<u64> = launch.accesses().map(|access| access.address()).collect();
+        for word in
+            args.iter().flat_map(|bytes| bytes.as_chunks().0).map(|&word| u64::from_ne_bytes(word))
+        {
+            match declared.iter().position(|&address| address == word) {
+                Some(position) => _ = declared.swap_remove(position),
+                None if guard.state.conditions.contains(&word) => return Ok(None),
+                None if word != 0 && is_driver_memory(guard, word)? => return Ok(None),
+                None => {}
+            }
+        }
+        Ok(resources)
+    }
+}
+
+fn is_driver_memory(guard: &GraphGuard<'_>, address: u64) -> Result<bool> {
+    let (mut attribute, mut kind) = (CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0u32);
+    // SAFETY: there is one attribute, and its value is a 32-bit integer. Any address may be asked about.
+    unsafe {
+        call!(
+            guard,
+            cuPointerGetAttributes(1, &mut attribute, &mut (&raw mut kind).cast(), address)
+        )
+    }?;
+    Ok(kind != 0)
+}

@@ -1,0 +1,100 @@
+//! Contexts that other code made, or gets.
+
+use crate::base::{error, not_owned};
+use crate::driver::{self, Ownership, RawContext, Relaxed, call, out, report, retry_once};
+use crate::queue::ContextState;
+use crate::sys::CUcontext;
+use crate::{Context, Device, Result};
+
+impl Context {
+    /// A handle to another library's context, which it never destroys. If that is a primary context,
+    /// as the CUDA runtime's is, this is the same as [`new`](Self::new).
+    ///
+    /// # Safety
+    /// `raw` is a live context. Unless it is a primary one, it stays so until this handle, its clones,
+    /// all that was made with them, and any other context's memory that their streams have used are gone.
+    pub unsafe fn borrow_raw(raw: CUcontext) -> Result<Self> {
+        if let Some(known) = ContextState::find(|own| own.raw() == raw)? {
+            return Ok(Self(known));
+        }
+        // SAFETY: as the caller promises.
+        let device = unsafe { device_of(raw) }?;
+        let primary =
+            has_primary_context(device)?.then(|| Self::new(device.ordinal())).transpose()?;
+        match primary.filter(|primary| primary.as_raw() == raw) {
+            Some(primary) => Ok(primary),
+            // SAFETY: as the caller promises.
+            None => Self::share(unsafe { RawContext::new(device, raw, Ownership::Borrowed) }?),
+        }
+    }
+
+    /// As [`borrow_raw`](Self::borrow_raw), for the context that is current on this thread, if any is.
+    ///
+    /// # Safety
+    /// As for `borrow_raw`.
+    #[doc(alias = "cuCtxGetCurrent")]
+    pub unsafe fn borrow_current() -> Result<Option<Self>> {
+        let driver = driver::get()?;
+        // SAFETY: the pointer is to a live handle, and the caller vouches for the context.
+        unsafe {
+            let raw: CUcontext = out(|raw| call!(driver, cuCtxGetCurrent(raw)))?;
+            (!raw.is_null()).then(|| Self::borrow_raw(raw)).transpose()
+        }
+    }
+
+    /// Takes over a created context, or one retain of a primary one. After an error it is still the caller's.
+    ///
+    /// # Safety
+    /// `raw` is a live context, and the caller gives up its right to destroy or release it.
+    pub unsafe fn from_raw(raw: CUcontext) -> Result<Self> {
+        // SAFETY: the context is live, and from now on lasts as long as the handle.
+        let context = unsafe { Self::borrow_raw(raw) }?;
+        let (own, _relaxed) = (context.raw_context(), Relaxed::new(context.raw_context().driver)?);
+        if !own.change_ownership(Ownership::Borrowed, Ownership::Created) {
+            // SAFETY: this is the caller's retain. The handle has one of its own.
+            unsafe { call!(own.driver, cuDevicePrimaryCtxRelease_v2(own.device.as_raw())) }?;
+        }
+        Ok(context)
+    }
+
+    /// Hands over one retain of a primary context, or the duty to destroy a created one, which other
+    /// handles then only borrow: see [`borrow_raw`](Self::borrow_raw) for when it may be destroyed.
+    pub fn into_raw(self) -> Result<CUcontext> {
+        let (own, _relaxed) = (self.raw_context(), Relaxed::new(driver::get()?)?);
+        if own.is_primary() {
+            // SAFETY: the pointer is to a live handle.
+            return out(|raw| unsafe {
+                call!(own.driver, cuDevicePrimaryCtxRetain(raw, own.device.as_raw()))
+            });
+        }
+        own.change_ownership(Ownership::Created, Ownership::Borrowed)
+            .then(|| own.raw())
+            .ok_or_else(|| not_owned("context"))
+    }
+}
+
+/// # Safety
+/// `raw` is null or a live context.
+unsafe fn device_of(raw: CUcontext) -> Result<Device> {
+    if raw.is_null() {
+        return Err(error!(InvalidInput, "the context is null"));
+    }
+    let driver = driver::get()?;
+    // SAFETY: the context is live, the pop undoes the push, and the pointers are to live values.
+    let device = unsafe {
+        call!(driver, cuCtxPushCurrent_v2(raw))?;
+        let device = out(|device| call!(driver, cuCtxGetDevice(device)));
+        report(retry_once(|| call!(driver, cuCtxPopCurrent_v2(&mut CUcontext::default()))));
+        device?
+    };
+    Device::from_raw(device)
+}
+
+fn has_primary_context(device: Device) -> Result<bool> {
+    let driver = driver::get()?;
+    // SAFETY: both pointers are to live integers.
+    out(|active| unsafe {
+        call!(driver, cuDevicePrimaryCtxGetState(device.as_raw(), &mut 0, active))
+    })
+    .map(|active| active != 0)
+}

@@ -1,0 +1,172 @@
+//! Buffers over memory that other code allocated, and giving memory away.
+
+use std::ffi::c_int;
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::alloc::{Buffer, Region, byte_count};
+use crate::base::{AccessKind, Retained, error};
+use crate::driver::{UserValue, call};
+use crate::sys::{CUmemoryPool, CUmemorytype, CUpointer_attribute as Attribute};
+use crate::{DeviceSlice, DeviceSpan, Result, Stream};
+
+/// Calls a function when it is dropped: an owner for [`Stream::import`] that frees by a callback.
+pub struct Deleter(Option<Box<dyn FnOnce() + Send>>);
+
+impl Deleter {
+    /// `delete` runs once, on the thread of some later cudrive call.
+    pub fn new(delete: impl FnOnce() + Send + 'static) -> Self {
+        Self(Some(Box::new(delete)))
+    }
+}
+
+impl Drop for Deleter {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|delete| delete());
+    }
+}
+
+impl fmt::Debug for Deleter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Deleter").finish_non_exhaustive()
+    }
+}
+
+impl Stream {
+    /// A buffer over memory that `owner` keeps alive. Its uses on any stream follow the work that is
+    /// queued on this one now.
+    ///
+    /// `owner` is dropped once, after the buffer and the graphs that touch it are gone and their queued
+    /// work has finished: by that drop, or by a later allocation, replay or wait. After an error it is
+    /// dropped at once.
+    ///
+    /// # Safety
+    /// While `owner` lives, the elements are memory that this context can read and write. Other code's
+    /// uses of them, and those through another buffer, are kept in order by the caller, for example by
+    /// queueing them on this stream inside [`with_ptrs`](Self::with_ptrs).
+    pub unsafe fn import<T: Pod>(
+        &self,
+        span: DeviceSpan<T>,
+        owner: impl Send + 'static,
+    ) -> Result<DeviceSlice<T>> {
+        // SAFETY: as the caller promises.
+        unsafe { self.wrap(span, Some(Arc::new(UserValue::new(owner))), false) }
+    }
+
+    /// As [`import`](Self::import), but any work that would write the buffer is an error.
+    ///
+    /// # Safety
+    /// As for `import`, except that the memory need not be writable.
+    pub unsafe fn import_read_only<T: Pod>(
+        &self,
+        span: DeviceSpan<T>,
+        owner: impl Send + 'static,
+    ) -> Result<DeviceSlice<T>> {
+        // SAFETY: as the caller promises.
+        unsafe { self.wrap(span, Some(Arc::new(UserValue::new(owner))), true) }
+    }
+
+    /// # Safety
+    /// As for `import`. With no owner, the memory outlasts its uses.
+    unsafe fn wrap<T: Pod>(
+        &self,
+        span: DeviceSpan<T>,
+        owner: Option<Retained>,
+        is_read_only: bool,
+    ) -> Result<DeviceSlice<T>> {
+        let (address, bytes, _) = self.examine(span)?;
+        // SAFETY: as the caller promises.
+        let mut region = unsafe {
+            Region::foreign(self.raw_context(), address, bytes, Some(self.clock()), owner)
+        };
+        region.is_read_only = is_read_only;
+        Ok(self.adopt(region, span.len()))
+    }
+
+    fn adopt<T: Pod>(&self, region: Region, len: usize) -> DeviceSlice<T> {
+        let buffer = Buffer::from(region);
+        self.0.note_foreign_work(buffer.access(AccessKind::Write));
+        DeviceSlice::new(buffer, self.clone(), len)
+    }
+
+    /// The span's address and bytes, if the driver knows them as this device's, and whether a pool has them.
+    fn examine<T: Pod>(&self, span: DeviceSpan<T>) -> Result<(u64, usize, bool)> {
+        let (cu, address) = (self.raw_context().enter()?, span.ptr().as_raw());
+        let bytes = byte_count::<T>(span.len())?;
+        if bytes == 0 {
+            return Ok((0, 0, false));
+        } else if !address.is_multiple_of(align_of::<T>() as u64) {
+            return Err(error!(
+                InvalidInput,
+                "{address:#x} is not aligned for {}",
+                std::any::type_name::<T>()
+            ));
+        }
+        let (mut kind, mut ordinal, mut pool) =
+            (CUmemorytype(0), 0 as c_int, CUmemoryPool::default());
+        for end in [address.saturating_add(bytes as u64 - 1), address] {
+            let mut asked = [
+                Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                Attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+            ];
+            let mut answers =
+                [(&raw mut kind).cast(), (&raw mut ordinal).cast(), (&raw mut pool).cast()];
+            // SAFETY: each answer has its attribute's type. Any address may be asked about.
+            unsafe {
+                call!(cu, cuPointerGetAttributes(3, asked.as_mut_ptr(), answers.as_mut_ptr(), end))
+            }?;
+            if kind == CUmemorytype(0) {
+                return Err(error!(
+                    InvalidInput,
+                    "{bytes} bytes at {address:#x} are not all memory that the driver knows"
+                ));
+            }
+        }
+        let own = self.context().device().ordinal();
+        if kind == CUmemorytype::CU_MEMORYTYPE_DEVICE && ordinal as usize != own {
+            return Err(error!(
+                WrongContext,
+                "the memory belongs to GPU {ordinal}, and the stream to GPU {own}"
+            ));
+        }
+        Ok((address, bytes, !pool.is_null()))
+    }
+}
+
+impl<T: Pod> DeviceSlice<T> {
+    /// A buffer over a raw address, which it never frees. Its uses on any stream follow the work that
+    /// is queued on `stream` now.
+    ///
+    /// # Safety
+    /// As for [`Stream::import`], for as long as the buffer, a graph that touches it, or work that
+    /// was queued with them is there.
+    pub unsafe fn borrow_raw(stream: &Stream, span: DeviceSpan<T>) -> Result<Self> {
+        // SAFETY: as the caller promises.
+        unsafe { stream.wrap(span, None, false) }
+    }
+
+    /// Takes over an allocation of the driver's, from a pool or not, to be freed on `stream`. After an
+    /// error it is still the caller's.
+    ///
+    /// # Safety
+    /// `span` starts where a live allocation of the stream's context does and lies within it. Nothing
+    /// else frees that, or uses it but the work that is queued on `stream` now. A pool that it is from, other
+    /// than the context's own, lasts until its free has finished.
+    #[doc(alias = "upgrade_device_ptr", alias = "from_raw_parts")]
+    pub unsafe fn from_raw(stream: &Stream, span: DeviceSpan<T>) -> Result<Self> {
+        let region = match stream.examine(span)? {
+            (_, 0, _) if span.ptr().is_null() => Region::empty(),
+            (_, 0, _) => {
+                return Err(error!(InvalidInput, "an allocation cannot be taken over as no bytes"));
+            }
+            // SAFETY: as the caller promises.
+            (address, bytes, is_pooled) => unsafe {
+                Region::from_raw(address, bytes, is_pooled, stream.clock())
+            },
+        };
+        Ok(stream.adopt(region, span.len()))
+    }
+}

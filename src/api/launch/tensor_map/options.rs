@@ -1,0 +1,186 @@
+//! What a tensor map describes, and the copy engine's rules for that.
+
+use crate::Result;
+use crate::sys::CUtensorMapDataType;
+
+open_enum! {
+    /// What the copy engine takes a tensor's elements for.
+    #[doc(alias = "CUtensorMapDataType")]
+    TensorElement(CUtensorMapDataType) {
+        /// Any one byte.
+        U8 = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        /// `u16`.
+        U16 = CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        /// `u32`.
+        U32 = CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        /// `i32`.
+        I32 = CU_TENSOR_MAP_DATA_TYPE_INT32,
+        /// `u64`.
+        U64 = CU_TENSOR_MAP_DATA_TYPE_UINT64,
+        /// `i64`.
+        I64 = CU_TENSOR_MAP_DATA_TYPE_INT64,
+        /// A half-precision float.
+        F16 = CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+        /// A `bfloat16`.
+        BF16 = CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+        /// `f32`.
+        F32 = CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+        /// `f32`, rounded for tensor cores.
+        TF32 = CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
+        /// `f64`.
+        F64 = CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
+    }
+}
+
+impl TensorElement {
+    /// Its bytes and whether it is a float, unless it is a packed type.
+    fn traits(self) -> Option<(usize, bool)> {
+        let bytes = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4].get(self.as_raw() as usize)?;
+        Some((*bytes, self.as_raw() >= Self::F16.as_raw()))
+    }
+}
+
+/// Settings for [`Context::create_tensor_map`](crate::Context::create_tensor_map). Dimensions are listed innermost first, as kernels give them.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct TensorMapOptions {
+    pub(super) element: TensorElement,
+    pub(super) shape: Vec<usize>,
+    pub(super) tile: Vec<u32>,
+    strides: Option<Vec<usize>>,
+    pub(super) steps: Option<Vec<u32>>,
+    pub(super) swizzle_bytes: usize,
+    pub(super) promotion_bytes: usize,
+    pub(super) fills_with_nan: bool,
+}
+
+/// Returns the broken rule, which is put into words only then.
+macro_rules! ensure {
+    ($holds:expr, $($rule:tt)+) => {
+        if !$holds {
+            return Err(format!($($rule)+));
+        }
+    };
+}
+
+impl TensorMapOptions {
+    /// A contiguous tensor of `shape` that is moved in boxes of `tile`, with zeros beyond its edges.
+    pub fn new(element: TensorElement, shape: &[usize], tile: &[u32]) -> Self {
+        let (shape, tile) = (shape.to_vec(), tile.to_vec());
+        Self {
+            element,
+            shape,
+            tile,
+            strides: None,
+            steps: None,
+            swizzle_bytes: 0,
+            promotion_bytes: 0,
+            fills_with_nan: false,
+        }
+    }
+
+    /// The elements between neighbours in each dimension but the innermost.
+    pub fn strides(mut self, strides: &[usize]) -> Self {
+        self.strides = Some(strides.to_vec());
+        self
+    }
+
+    /// Moves only every so many elements of each dimension, from 1 to 8.
+    pub fn steps(mut self, steps: &[u32]) -> Self {
+        self.steps = Some(steps.to_vec());
+        self
+    }
+
+    /// Spreads rows of up to 32, 64 or 128 bytes over the banks of shared memory, or for 0 does not.
+    pub fn swizzle(mut self, bytes: usize) -> Self {
+        self.swizzle_bytes = bytes;
+        self
+    }
+
+    /// Fetches 64, 128 or 256 bytes into the L2 cache at once, or for 0 as needed.
+    pub fn l2_promotion(mut self, bytes: usize) -> Self {
+        self.promotion_bytes = bytes;
+        self
+    }
+
+    /// Fills what lies beyond the edges with NaN in place of zero.
+    pub fn fill_with_nan(mut self, on: bool) -> Self {
+        self.fills_with_nan = on;
+        self
+    }
+
+    /// Checks the engine's rules for elements of `size` bytes. Gives the strides in bytes, and the elements reached.
+    pub(super) fn check(&self, size: usize) -> Result<(Vec<u64>, usize), String> {
+        let Self { element, shape, tile, swizzle_bytes, promotion_bytes, .. } = self;
+        let (rank, traits) = (shape.len(), element.traits());
+        ensure!(
+            traits.is_some_and(|traits| traits.0 == size),
+            "{element:?} is not of {size} bytes, as the buffer's elements are"
+        );
+        ensure!(
+            traits.is_some_and(|traits| traits.1) || !self.fills_with_nan,
+            "{element:?} has no NaN"
+        );
+        ensure!((1..=5).contains(&rank), "it has {rank} dimensions, and may have 1 to 5");
+        ensure!(
+            shape.iter().all(|len| (1..=1 << 31).contains(len)),
+            "each size in {shape:?} must be from 1 to 2^31"
+        );
+        ensure!(
+            tile.len() == rank && tile.iter().all(|len| (1..=256).contains(len)),
+            "the tile {tile:?} needs {rank} sizes from 1 to 256"
+        );
+        let steps_are_sound = self
+            .steps
+            .iter()
+            .all(|steps| steps.len() == rank && steps.iter().all(|step| (1..=8).contains(step)));
+        ensure!(steps_are_sound, "it needs {rank} steps from 1 to 8");
+        let row = tile[0] as usize * size;
+        ensure!(
+            row.is_multiple_of(16),
+            "a row of the tile has {row} bytes, and needs a multiple of 16"
+        );
+        ensure!(
+            SWIZZLES.contains(swizzle_bytes),
+            "the swizzle is {swizzle_bytes} bytes, and must be one of {SWIZZLES:?}"
+        );
+        ensure!(
+            *swizzle_bytes == 0 || row <= *swizzle_bytes,
+            "a row of the tile has {row} bytes, more than the swizzle's {swizzle_bytes}"
+        );
+        ensure!(
+            PROMOTIONS.contains(promotion_bytes),
+            "the promotion is {promotion_bytes} bytes, and must be one of {PROMOTIONS:?}"
+        );
+
+        let dense = || {
+            (1..rank)
+                .map(|outer| {
+                    shape[..outer].iter().fold(1usize, |all, &len| all.saturating_mul(len))
+                })
+                .collect()
+        };
+        let strides: Vec<usize> = self.strides.clone().unwrap_or_else(dense);
+        ensure!(
+            strides.len() == rank - 1,
+            "it needs {} strides, one for each outer dimension",
+            rank - 1
+        );
+        let bytes: Vec<u64> =
+            strides.iter().map(|stride| stride.saturating_mul(size) as u64).collect();
+        ensure!(
+            bytes.iter().all(|&stride| stride.is_multiple_of(16) && stride < 1 << 40),
+            "the strides are {bytes:?} bytes, and must be multiples of 16 below 2^40"
+        );
+        // A store may write on to the end of a row's last 16 bytes.
+        let padded_row = shape[0].next_multiple_of(16 / size);
+        let reached = strides.iter().zip(&shape[1..]).fold(padded_row, |end, (stride, len)| {
+            end.saturating_add(stride.saturating_mul(len - 1))
+        });
+        Ok((bytes, reached))
+    }
+}
+
+/// In the order of the driver's numbers.
+pub(super) const SWIZZLES: [usize; 4] = [0, 32, 64, 128];
+pub(super) const PROMOTIONS: [usize; 4] = [0, 64, 128, 256];

@@ -1,0 +1,104 @@
+//! A library's variables.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::{Library, suggest};
+use crate::alloc::{Buffer, Region};
+use crate::driver::{call, process};
+use crate::{DeviceView, ErrorKind, Result};
+
+/// A `__device__`, `__constant__` or `__managed__` variable, as elements of `T`. It is a buffer like
+/// any other, and keeps its library loaded.
+///
+/// A kernel that names the variable in its code does not declare it. Keep such launches and the
+/// variable's other uses on one stream, or launch inside [`with_ptrs`](crate::Stream::with_ptrs).
+#[doc(alias = "get_global")]
+pub struct Global<T> {
+    buffer: Buffer,
+    library: Library,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl Library {
+    /// The variable with this name, in the library's context. Its size must be a whole number of `T`s:
+    /// ask for `[f32; 4]` to be sure of four floats. [`image`](Self::image) lists the variables.
+    #[doc(alias = "cuLibraryGetGlobal", alias = "cuLibraryGetManaged")]
+    pub fn global<T: Pod>(&self, name: &str) -> Result<Global<T>> {
+        process::check_usable()?;
+        let cached = self.shared.globals.lock().get(self.resolve(name)).cloned();
+        let buffer = match cached {
+            Some(buffer) => buffer,
+            None => {
+                let found = Buffer::from(self.find_global(name)?);
+                self.shared
+                    .globals
+                    .lock()
+                    .entry(self.resolve(name).to_owned())
+                    .or_insert_with(|| found.clone())
+                    .clone()
+            }
+        };
+        let elements = DeviceView::<u8>::whole(&buffer, buffer.range().len()).cast::<T>();
+        let len = elements
+            .map_err(|error| error.prefix(format_args!("cannot use the variable {name:?}")))?
+            .len();
+        Ok(Global { buffer, library: self.clone(), len, element: PhantomData })
+    }
+
+    fn find_global(&self, name: &str) -> Result<Region> {
+        let (cu, mut address, mut bytes) = (self.context.raw_context().enter()?, 0, 0);
+        let is_missing = |kind| {
+            matches!(kind, ErrorKind::NotFound | ErrorKind::InvalidInput | ErrorKind::Unsupported)
+        };
+        // SAFETY: the library is live, the name is terminated, and both pointers are to live integers.
+        let found = self.symbol(name).and_then(|symbol| unsafe {
+            match call!(
+                cu,
+                cuLibraryGetManaged(&mut address, &mut bytes, self.as_raw(), symbol.as_ptr())
+            ) {
+                Err(error) if is_missing(error.kind()) => call!(
+                    cu,
+                    cuLibraryGetGlobal(&mut address, &mut bytes, self.as_raw(), symbol.as_ptr())
+                ),
+                result => result,
+            }
+        });
+        found.map_err(|error| match is_missing(error.kind()) {
+            true => {
+                let names: Vec<_> = self
+                    .image()
+                    .and_then(|image| image.globals().ok())
+                    .iter()
+                    .flatten()
+                    .map(|global| global.name().to_owned())
+                    .collect();
+                let advice = suggest::advice(name, &names);
+                self.explain_missing(error.with_kind(ErrorKind::NotFound))
+                    .prefix(format_args!("the library has no variable {name:?}: {advice}"))
+            }
+            false => error,
+        })?;
+        // SAFETY: the variable is this context's memory for as long as the library is loaded.
+        Ok(unsafe {
+            Region::foreign(
+                self.context.raw_context(),
+                address,
+                bytes,
+                None,
+                Some(self.shared.loaded.clone()),
+            )
+        })
+    }
+}
+
+impl<T> Global<T> {
+    /// The library that it is part of.
+    pub fn library(&self) -> &Library {
+        &self.library
+    }
+}
+
+buffer_type!(Global);

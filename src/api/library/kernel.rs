@@ -1,0 +1,200 @@
+//! One entry point of a library.
+
+use std::sync::{Arc, OnceLock};
+
+use super::{Library, Param, suggest};
+use crate::driver::{Raw, call, out, process};
+use crate::image::LaunchBounds;
+use crate::op::{self, Signature, probe_params};
+use crate::sys::{CUfunction, CUkernel, Function};
+use crate::{Context, ErrorKind, Result};
+
+/// A function that can be launched. It is cheap to clone, and keeps its library loaded.
+#[derive(Clone)]
+#[doc(alias = "CUkernel", alias = "CUfunction", alias = "CudaFunction")]
+pub struct Kernel {
+    signature: Arc<Signature>,
+    owner: Owner,
+}
+
+#[derive(Clone)]
+enum Owner {
+    Library(Library),
+    /// Other code, in this context.
+    Foreign(Context),
+}
+
+impl Library {
+    /// The kernel with this name: the mangled one, unless it was declared `extern "C"`. A library that
+    /// was compiled at run time also knows its name expressions.
+    ///
+    /// The first request may wait for the device. Later ones are answered from a cache.
+    #[doc(alias = "cuLibraryGetKernel", alias = "load_function")]
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        process::check_usable()?;
+        let name = self.resolve(name);
+        let cached = self.shared.kernels.lock().get(name).cloned();
+        let signature = match cached {
+            Some(signature) => signature,
+            None => {
+                let found = Arc::new(self.look_up(name)?);
+                self.shared.kernels.lock().entry(name.to_owned()).or_insert(found).clone()
+            }
+        };
+        Ok(Kernel { signature, owner: Owner::Library(self.clone()) })
+    }
+
+    fn look_up(&self, name: &str) -> Result<Signature> {
+        let cu = self.context.raw_context().enter()?;
+        let found = self.symbol(name).and_then(|name| {
+            // SAFETY: the library is live, the name is terminated, and the pointer is to a live handle.
+            out(|raw| unsafe { call!(cu, cuLibraryGetKernel(raw, self.as_raw(), name.as_ptr())) })
+        });
+        let raw = found.map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::InvalidInput => {
+                let advice = suggest::advice(name, &self.kernel_names().unwrap_or_default());
+                let error = self.explain_missing(error.with_kind(ErrorKind::NotFound));
+                error.prefix(format_args!("the library has no kernel {name:?}: {advice}"))
+            }
+            _ => error,
+        })?;
+        // SAFETY: the kernel is live, and the pointer is to a live handle.
+        let function = out(|function| unsafe { call!(cu, cuKernelGetFunction(function, raw)) })
+            .map_err(|error| error.prefix(format_args!("cannot load kernel {name:?}")))?;
+
+        let in_image = self.shared.declared.get(name).and_then(Option::as_ref);
+        let asked = probe_params(Function::cuKernelGetParamInfo, |index, offset, size| {
+            // SAFETY: the kernel is live, and both pointers are to live integers.
+            unsafe { cu.cuKernelGetParamInfo(raw, index, offset, size) }
+        });
+        let params = match (asked, in_image) {
+            (Ok(mut params), typed) => {
+                let typed = typed.filter(|typed| typed.iter().map(Param::size).eq(params.iter().map(Param::size)));
+                params.iter_mut().zip(typed.into_iter().flatten()).for_each(|(own, typed)| own.learn_kind(typed));
+                Ok(params)
+            }
+            (Err(error), _) if error.kind() != ErrorKind::DriverTooOld => return Err(error),
+            (Err(_), Some(params)) => Ok(params.clone()),
+            (Err(error), None) => Err(error.prefix(format_args!(
+                "the parameters of {name:?} cannot be read from its image, so its launches are unchecked"
+            ))),
+        };
+        Ok(Signature {
+            name: name.to_owned(),
+            raw: Raw(raw),
+            function: Raw(function),
+            params,
+            required_block: OnceLock::new(),
+        })
+    }
+}
+
+impl Kernel {
+    /// A handle to a function that another library loaded, in a module for example. Its launches are
+    /// checked by size, from CUDA 12.4 on. It needs a driver for CUDA 12.3.
+    ///
+    /// # Safety
+    /// `function` is of `context`, and stays loaded until this handle, its clones, the graphs that launch
+    /// them and their queued work are gone.
+    pub unsafe fn borrow_raw_function(context: &Context, function: CUfunction) -> Result<Self> {
+        let cu = context.raw_context().enter()?;
+        // SAFETY: as the caller promises.
+        let signature = Arc::new(unsafe { Signature::of_function(&cu, function) }?);
+        Ok(Self { signature, owner: Owner::Foreign(context.clone()) })
+    }
+
+    /// Its name in the library.
+    pub fn name(&self) -> &str {
+        &self.signature.name
+    }
+
+    /// Its C++ signature, or its name if that is not mangled.
+    #[cfg(feature = "demangle")]
+    pub fn demangled_name(&self) -> String {
+        crate::image::demangle(self.name())
+    }
+
+    /// The library that it is part of, unless it is [borrowed](Self::borrow_raw_function).
+    pub fn library(&self) -> Option<&Library> {
+        if let Owner::Library(library) = &self.owner { Some(library) } else { None }
+    }
+
+    /// The context that loaded it. Other contexts' streams can launch it too, a little more slowly.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        match &self.owner {
+            Owner::Library(Library { context, .. }) | Owner::Foreign(context) => context,
+        }
+    }
+
+    /// Its parameters, in order.
+    ///
+    /// Drivers before CUDA 12.4 don't tell, so the list is read from the image. There, a compressed
+    /// fatbin needs the feature `decompress`, and an offset from PTX may not be [exact](Param::is_offset_exact).
+    #[doc(alias = "cuKernelGetParamInfo")]
+    pub fn params(&self) -> Result<&[Param]> {
+        self.signature.params.as_deref().map_err(Clone::clone)
+    }
+
+    /// The driver's handle, valid while the library lives. It is null for a borrowed function.
+    pub fn as_raw(&self) -> CUkernel {
+        self.signature.raw.0
+    }
+
+    /// The driver's handle to its form in its own context, valid while the library lives.
+    #[inline]
+    pub fn as_raw_function(&self) -> CUfunction {
+        self.signature.function.0
+    }
+
+    #[inline]
+    pub(crate) fn known_params(&self) -> Option<&[Param]> {
+        self.signature.params.as_deref().ok()
+    }
+
+    /// Its form in `context`.
+    #[inline(always)]
+    pub(crate) fn function_in(&self, context: &Context) -> Result<CUfunction> {
+        if context == self.context() {
+            Ok(self.as_raw_function())
+        } else {
+            self.function_elsewhere(context)
+        }
+    }
+
+    #[cold]
+    fn function_elsewhere(&self, context: &Context) -> Result<CUfunction> {
+        if self.library().is_none() {
+            self.context()
+                .raw_context()
+                .check_same(context.raw_context(), "the borrowed function")?;
+        }
+        let cu = context.raw_context().enter()?;
+        // SAFETY: the kernel is live, and the pointer is to a live handle.
+        out(|function| unsafe { call!(cu, cuKernelGetFunction(function, self.as_raw())) })
+    }
+
+    /// What its code for the GPU of `context` declares, or None if the image does not tell.
+    pub(crate) fn launch_bounds(&self, context: &Context) -> Result<Option<LaunchBounds>> {
+        let gpu = context.device().compute_capability()?;
+        let image = self.library().and_then(Library::image);
+        Ok(image.and_then(|image| image.launch_bounds(self.name(), 10 * gpu.major() + gpu.minor())))
+    }
+
+    pub(super) fn required_block(&self) -> Option<[u32; 3]> {
+        let find = || self.launch_bounds(self.context()).ok()??.required_block;
+        *self.signature.required_block.get_or_init(find)
+    }
+
+    /// What a launch in `context` runs.
+    #[inline(always)]
+    pub(crate) fn function_for<'a>(&'a self, context: &'a Context) -> Result<op::Function<'a>> {
+        let library = self.library().map(|Library { shared, context: own }| match own == context {
+            true => (&shared.retained, &shared.loaded.launches),
+            false => (&shared.retained, shared.loaded.launches_in(context)),
+        });
+        Ok(op::Function { raw: self.function_in(context)?, signature: &self.signature, library })
+    }
+}
+
+debug_fields!(Kernel, |it| { name: it.name(), params: it.known_params() });

@@ -1,0 +1,136 @@
+//! Linking several images into one library.
+
+use std::ffi::{CString, c_void};
+
+use super::jit::JitArrays;
+use super::load::Origin;
+use crate::base::error;
+use crate::driver::{Destroy, Owned, Raw, RawContext, call, out};
+use crate::image::{Loadable, Padded};
+use crate::sys::{CUjitInputType, CUlinkState_st};
+use crate::{
+    Context, Error, ErrorKind, ImageFormat, ImageInfo, JitOptions, Library, Result, driver_version,
+};
+
+struct Linker {
+    raw: Raw<CUlinkState_st>,
+    jit: JitArrays,
+}
+
+impl Destroy for Linker {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
+        // SAFETY: the linker is live, and its output has been copied.
+        unsafe { call!(context.driver, cuLinkDestroy(self.raw.0)) }
+    }
+}
+
+impl Context {
+    /// Links `inputs` and loads the result. Each is PTX, a cubin or a fatbin that was compiled as
+    /// relocatable (`nvcc -rdc=true`), or a static library such as `libcudadevrt.a`.
+    ///
+    /// The linker's log is [`Library::jit_log`], or else [`Error::jit_log`].
+    #[doc(alias = "cuLinkCreate", alias = "cuLinkAddData", alias = "cuLinkComplete")]
+    pub fn link_library(&self, inputs: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Library> {
+        self.link_library_with(&JitOptions::new(), inputs)
+    }
+
+    /// As [`link_library`](Self::link_library), with these settings.
+    pub fn link_library_with(
+        &self,
+        options: &JitOptions,
+        inputs: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Result<Library> {
+        let inputs: Vec<_> = inputs.into_iter().collect();
+        let inputs: Vec<&[u8]> = inputs.iter().map(AsRef::as_ref).collect();
+        self.link(options, &inputs).map_err(|error| error.prefix("cannot link the library"))
+    }
+
+    fn link(&self, options: &JitOptions, inputs: &[&[u8]]) -> Result<Library> {
+        if inputs.is_empty() {
+            return Err(error!(InvalidInput, "there are no inputs"));
+        }
+        let (cu, jit) = (self.raw_context().enter()?, JitArrays::new(options)?);
+        let (keys, values, count) = jit.as_raw();
+        // SAFETY: the arrays have `count` entries and outlive the linker, which the call stores.
+        let linker = unsafe {
+            let raw = Raw(out(|raw| call!(cu, cuLinkCreate_v2(count, keys, values, raw)))?);
+            Owned::new(self.raw_context(), Linker { raw, jit })
+        };
+        let mut origin = Origin::default();
+        for (index, input) in inputs.iter().enumerate() {
+            let added = linker.add(self.raw_context(), index, input);
+            origin.inputs.extend(
+                added.map_err(|error| {
+                    error.prefix(format_args!("input {index} (counted from 0)"))
+                })?,
+            );
+        }
+        let (mut start, mut len) = (std::ptr::null_mut::<c_void>(), 0);
+        // SAFETY: the pointers are to live values. The output has that length, and lives as long as the linker.
+        let output = unsafe {
+            call!(cu, cuLinkComplete(linker.raw.0, &mut start, &mut len)).map_err(|error| {
+                let inputs = origin.inputs.iter();
+                inputs.fold(linker.explain(error), |error, input| input.explain_left_out(error))
+            })?;
+            std::slice::from_raw_parts(start.cast::<u8>(), len)
+        };
+        origin.log = linker.log();
+        self.load(options, output, origin)
+    }
+}
+
+impl Linker {
+    /// Gives what could be read of the input.
+    fn add(&self, context: &RawContext, index: usize, input: &[u8]) -> Result<Option<ImageInfo>> {
+        let (kind, bytes, info) = match Padded::static_library(input)? {
+            Some(bytes) => (CUjitInputType::CU_JIT_INPUT_LIBRARY, bytes, None),
+            None => {
+                let Loadable { bytes, info } = Loadable::new(input, driver_version()?)?;
+                let kind = match info.format() {
+                    ImageFormat::Ptx => CUjitInputType::CU_JIT_INPUT_PTX,
+                    ImageFormat::Cubin => CUjitInputType::CU_JIT_INPUT_CUBIN,
+                    _ => CUjitInputType::CU_JIT_INPUT_FATBINARY,
+                };
+                (kind, bytes, Some(info))
+            }
+        };
+        // The length of PTX includes its NUL.
+        let len = bytes.len() + usize::from(kind == CUjitInputType::CU_JIT_INPUT_PTX);
+        let name = CString::new(format!("input {index}")).expect("it has no NUL");
+        let (no_keys, no_values) = (std::ptr::null_mut(), std::ptr::null_mut());
+        // SAFETY: the data has that length, and its offsets were checked to stay within it. The driver
+        // only reads it, and keeps no reference to it.
+        unsafe {
+            call!(
+                context.driver,
+                cuLinkAddData_v2(
+                    self.raw.0,
+                    kind,
+                    bytes.as_ptr().cast_mut(),
+                    len,
+                    name.as_ptr(),
+                    0,
+                    no_keys,
+                    no_values
+                )
+            )
+        }
+        .map_err(|error| self.explain(error))?;
+        Ok(info)
+    }
+
+    fn log(&self) -> String {
+        // SAFETY: only this thread knows of the linker, and the driver has returned.
+        unsafe { self.jit.log() }
+    }
+
+    /// The driver gives an unresolved symbol no code of its own.
+    fn explain(&self, error: Error) -> Error {
+        let log = self.log();
+        let is_the_inputs_fault =
+            !log.is_empty() && matches!(error.kind(), ErrorKind::Driver | ErrorKind::NotFound);
+        let error =
+            if is_the_inputs_fault { error.with_kind(ErrorKind::InvalidImage) } else { error };
+        error.with_jit_log(log)
+    }
+}

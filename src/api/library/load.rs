@@ -1,0 +1,247 @@
+//! Loading an image, and saying what is wrong with one that does not load.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use super::jit::JitArrays;
+use super::{JitOptions, Library, Shared};
+use crate::base::{Mutex, Rank, not_owned};
+use crate::driver::{Destroy, Owned, PendingWork, Raw, RawContext, call, out, process};
+use crate::image::{Loadable, read_file};
+use crate::sync::HazardTracker;
+use crate::sys::{CUlib_st, CUlibrary, CUmodule, CUresult};
+use crate::{Context, Error, ErrorKind, ImageInfo, Result, driver_version};
+
+/// What is known of an image from the step that made it.
+#[derive(Default)]
+pub(crate) struct Origin {
+    pub log: String,
+    /// What it was linked from.
+    pub inputs: Vec<ImageInfo>,
+    pub aliases: HashMap<String, String>,
+}
+
+pub(super) struct Loaded {
+    pub raw: Raw<CUlib_st>,
+    /// None if other code loaded it.
+    jit: Option<Arc<JitArrays>>,
+    /// Each launch counts as a read.
+    pub launches: HazardTracker,
+    /// Those in other contexts, which it must not keep alive.
+    pub foreign_launches: Mutex<Vec<Weak<HazardTracker>>>,
+}
+
+impl Loaded {
+    fn new(raw: CUlibrary, jit: Option<JitArrays>) -> Self {
+        Self {
+            raw: Raw(raw),
+            jit: jit.map(Arc::new),
+            launches: HazardTracker::new(1),
+            foreign_launches: Mutex::default(),
+        }
+    }
+
+    /// Where to note a launch in a context that is not the library's.
+    #[cold]
+    pub fn launches_in<'a>(&self, context: &'a Context) -> &'a HazardTracker {
+        let (launches, mut known) = (&context.0.foreign_launches, self.foreign_launches.lock());
+        if !known.iter().any(|known| known.as_ptr() == Arc::as_ptr(launches)) {
+            known.push(Arc::downgrade(launches));
+        }
+        launches
+    }
+}
+
+impl Destroy for Loaded {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
+        // The driver waits too, but its header does not promise to.
+        let foreign = Vec::from_iter(self.foreign_launches.lock().iter().filter_map(Weak::upgrade));
+        let launches =
+            foreign.iter().flat_map(|launches| launches.pending()).chain(self.launches.pending());
+        launches.for_each(|launch| _ = launch.wait_in_drop());
+        // SAFETY: the library is live, no graph refers to it, and its kernels have finished.
+        unsafe { call!(context.driver, cuLibraryUnload(self.raw.0)) }
+    }
+}
+
+impl Context {
+    /// Loads PTX, a cubin or a fatbin. Code that can't run on this GPU fails here, not later.
+    ///
+    /// The image is copied. It needs no alignment or closing NUL, and PTX may be UTF-8 or UTF-16.
+    /// Of several fatbins that are joined end to end, the driver loads only the first.
+    #[doc(alias = "cuLibraryLoadData", alias = "load_module")]
+    pub fn load_library(&self, image: impl AsRef<[u8]>) -> Result<Library> {
+        self.load_library_with(&JitOptions::new(), image)
+    }
+
+    /// As [`load_library`](Self::load_library), with these settings for PTX.
+    pub fn load_library_with(
+        &self,
+        options: &JitOptions,
+        image: impl AsRef<[u8]>,
+    ) -> Result<Library> {
+        self.load(options, image.as_ref(), Origin::default())
+            .map_err(|error| error.prefix("cannot load the library"))
+    }
+
+    /// As [`load_library`](Self::load_library), from a file.
+    #[doc(alias = "cuLibraryLoadFromFile")]
+    pub fn load_library_file(&self, path: impl AsRef<Path>) -> Result<Library> {
+        self.load_library_file_with(&JitOptions::new(), path)
+    }
+
+    /// As [`load_library_with`](Self::load_library_with), from a file.
+    pub fn load_library_file_with(
+        &self,
+        options: &JitOptions,
+        path: impl AsRef<Path>,
+    ) -> Result<Library> {
+        let path = path.as_ref();
+        read_file(path)
+            .and_then(|image| self.load(options, &image, Origin::default()))
+            .map_err(|error| error.prefix(format_args!("cannot load {path:?}")))
+    }
+
+    pub(crate) fn load(
+        &self,
+        options: &JitOptions,
+        image: &[u8],
+        origin: Origin,
+    ) -> Result<Library> {
+        let (image, jit) = (Loadable::new(image, driver_version()?)?, JitArrays::new(options)?);
+        let cu = self.raw_context().enter()?;
+        let (keys, values, count) = jit.as_raw();
+        let (no_keys, no_values) = (std::ptr::null_mut(), std::ptr::null_mut());
+        // SAFETY: the image was checked to end within its buffer, and the driver copies it. The
+        // arrays have `count` entries, and outlive the library.
+        let raw = out(|raw| unsafe {
+            call!(
+                cu,
+                cuLibraryLoadData(
+                    raw,
+                    image.bytes.as_ptr(),
+                    keys,
+                    values,
+                    count,
+                    no_keys,
+                    no_values,
+                    0
+                )
+            )
+        });
+        let explain = |error, jit: &JitArrays| {
+            // SAFETY: the driver has returned, and no other thread knows of the library.
+            self.explain_bad_image(error, &image.info).with_jit_log(unsafe { jit.log() })
+        };
+        let raw = raw.map_err(|error| explain(error, &jit))?;
+        // SAFETY: it was just loaded.
+        let loaded = unsafe { Owned::new(self.raw_context(), Loaded::new(raw, Some(jit))) };
+        let jit = loaded.jit.as_ref().expect("it was just put there");
+        let module = module_of(&loaded).map_err(|error| explain(error, jit))?;
+        // SAFETY: as in `explain`.
+        let log = [origin.log, unsafe { jit.log() }].join("\n").trim().to_owned();
+        let image = ImageInfo::linked(origin.inputs, image.info);
+        Ok(Library::new(
+            self,
+            loaded,
+            module,
+            Some(image),
+            Origin { log, inputs: Vec::new(), ..origin },
+        ))
+    }
+
+    #[cold]
+    fn explain_bad_image(&self, error: Error, image: &ImageInfo) -> Error {
+        let (ErrorKind::InvalidImage, Ok(gpu), Ok(driver)) =
+            (error.kind(), self.device().compute_capability(), driver_version())
+        else {
+            return error;
+        };
+        let gpu = format!("sm_{}{}", gpu.major(), gpu.minor());
+        let remedy = if error.has_code(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+            format!("update the driver, or compile with CUDA {driver} or older")
+        } else if error.has_code(CUresult::CUDA_ERROR_INVALID_PTX) {
+            format!("mend what the compiler names; PTX must target {gpu} or older")
+        } else {
+            format!("compile for {gpu} with CUDA {driver} or older, or include PTX")
+        };
+        let holds = image.variants().iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        image.explain_left_out(error).prefix(format_args!(
+            "it holds {holds}, for a GPU that is {gpu} with a CUDA {driver} driver: {remedy}"
+        ))
+    }
+}
+
+/// A load succeeds even for garbage. This call tells.
+fn module_of(loaded: &Owned<Loaded>) -> Result<CUmodule> {
+    let cu = loaded.context().enter()?;
+    // SAFETY: the library is live, and the pointer is to a live handle.
+    out(|module| unsafe { call!(cu, cuLibraryGetModule(module, loaded.raw.0)) })
+}
+
+impl Library {
+    fn new(
+        context: &Context,
+        loaded: Owned<Loaded>,
+        module: CUmodule,
+        image: Option<ImageInfo>,
+        origin: Origin,
+    ) -> Self {
+        let mut declared = HashMap::new();
+        for kernel in image.iter().flat_map(ImageInfo::readable_kernels) {
+            let params = kernel.params().map(<[_]>::to_vec);
+            declared
+                .entry(kernel.name().to_owned())
+                .and_modify(|other| *other = None)
+                .or_insert(params);
+        }
+        let loaded = Arc::new(loaded);
+        let shared = Shared {
+            retained: loaded.clone(),
+            loaded,
+            module: Raw(module),
+            image,
+            declared,
+            aliases: origin.aliases,
+            jit_log: origin.log,
+            kernels: Mutex::default(),
+            globals: Mutex::default(),
+        };
+        Self { shared: Arc::new(shared), context: context.clone() }
+    }
+
+    /// A handle to another library's code, which it never unloads. With no image to read, its launches are
+    /// checked only by size, and only from CUDA 12.4 on.
+    ///
+    /// # Safety
+    /// `raw` stays loaded until this handle, its clones, kernels and variables, the graphs that use them
+    /// and their queued work are gone.
+    pub unsafe fn borrow_raw(context: &Context, raw: CUlibrary) -> Result<Self> {
+        // SAFETY: as the caller promises.
+        let loaded = unsafe { Owned::borrowed(context.raw_context(), Loaded::new(raw, None)) };
+        let module = module_of(&loaded)?;
+        Ok(Self::new(context, loaded, module, None, Origin::default()))
+    }
+
+    /// Takes over a library. After an error it is still the caller's.
+    ///
+    /// # Safety
+    /// `raw` is a loaded library that nothing else unloads.
+    pub unsafe fn from_raw(context: &Context, raw: CUlibrary) -> Result<Self> {
+        // SAFETY: as the caller promises.
+        unsafe { Self::borrow_raw(context, raw).inspect(|library| library.shared.loaded.own()) }
+    }
+
+    /// Hands over the duty to unload it. Whatever else has it [borrows](Self::borrow_raw) it from now on.
+    /// The 64 KiB of its compiler's logs are never freed, since the driver may still write to them.
+    pub fn into_raw(self) -> Result<CUlibrary> {
+        static GIVEN_AWAY: Mutex<Vec<Arc<JitArrays>>> = Mutex::new(Rank::Table, Vec::new());
+        process::check_usable()?;
+        if !self.shared.loaded.disown() {
+            return Err(not_owned("library"));
+        }
+        GIVEN_AWAY.lock().extend(self.shared.loaded.jit.clone());
+        Ok(self.as_raw())
+    }
+}

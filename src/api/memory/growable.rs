@@ -1,0 +1,84 @@
+//! A buffer that grows without moving.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::AddressRange;
+use crate::alloc::{Buffer, byte_count};
+use crate::base::error;
+use crate::{Context, Refused, Result};
+
+/// Elements in device memory that can grow in place, so that addresses and captured graphs stay valid.
+///
+/// ```no_run
+/// # let ctx = cudrive::Context::new(0)?;
+/// # let stream = ctx.create_stream()?;
+/// let mut cache = ctx.alloc_growable::<f32>(1 << 34)?; // only addresses so far
+/// cache.grow_to(1000)?;
+/// let start = cache.as_ptr();
+/// cache.grow_to(1 << 20)?;
+/// stream.zero(&mut cache)?;
+/// assert_eq!(cache.as_ptr(), start);
+/// # Ok::<(), cudrive::Error>(())
+/// ```
+pub struct GrowableSlice<T> {
+    buffer: Buffer,
+    range: AddressRange,
+    len: usize,
+    capacity: usize,
+    mapped_bytes: usize,
+    element: PhantomData<T>,
+}
+
+buffer_type!(GrowableSlice);
+
+impl Context {
+    /// A buffer with no elements yet, and addresses for `capacity`.
+    pub fn alloc_growable<T: Pod>(&self, capacity: usize) -> Result<GrowableSlice<T>> {
+        let range = self.reserve_addresses(byte_count::<T>(capacity)?)?;
+        Ok(GrowableSlice {
+            buffer: range.buffer.clone(),
+            range,
+            len: 0,
+            capacity,
+            mapped_bytes: 0,
+            element: PhantomData,
+        })
+    }
+}
+
+impl<T: Pod> GrowableSlice<T> {
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        self.range.context()
+    }
+
+    /// The most elements that it can have.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Makes it `len` elements long, unless it is longer. The new ones' values are unspecified.
+    pub fn grow_to(&mut self, len: usize) -> Result<()> {
+        if len > self.capacity {
+            return Err(error!(
+                InvalidInput,
+                "cannot grow to {len} elements: the capacity is {}", self.capacity
+            ));
+        }
+        if let Some(missing @ 1..) = (len * size_of::<T>()).checked_sub(self.mapped_bytes) {
+            let memory = self.context().alloc_physical(missing)?;
+            let added = memory.byte_len();
+            self.range.map(self.mapped_bytes, memory).map_err(Refused::into_error)?;
+            self.mapped_bytes += added;
+        }
+        self.len = self.len.max(len);
+        Ok(())
+    }
+
+    /// Lets `peer`'s work use it, from now on.
+    pub fn grant_access(&mut self, peer: &Context) -> Result<()> {
+        self.range.grant_access(peer)
+    }
+}

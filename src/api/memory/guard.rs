@@ -1,0 +1,150 @@
+//! The host's access to memory that the device uses too.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut, RangeBounds};
+use std::ptr::NonNull;
+
+use bytemuck::Pod;
+
+use super::{AsView, DeviceView, ManagedSlice, PinnedSlice};
+use crate::alloc::host_ptr;
+use crate::base::AccessKind;
+use crate::driver::process;
+use crate::queue::refuse_if_captured;
+use crate::stream::await_points;
+use crate::{Context, Result};
+
+/// Lets the host read pinned or managed memory. Meanwhile the device may read it, but not write.
+pub struct ReadGuard<'a, T: Pod>(Guard<'a, T>);
+
+/// Lets the host write pinned or managed memory. Meanwhile the device can't use it.
+pub struct WriteGuard<'a, T: Pod>(Guard<'a, T>);
+
+struct Guard<'a, T: Pod> {
+    view: DeviceView<'a, T>,
+    kind: AccessKind,
+}
+
+macro_rules! host_access {
+    ($($slice:ident)*) => {$(
+        impl<T: Pod> $slice<T> {
+            /// Waits for device work that writes it, and lets the host read.
+            pub fn read(&self) -> Result<ReadGuard<'_, T>> {
+                self.read_range(..)
+            }
+
+            /// As [`read`](Self::read), leaving the rest to the device.
+            pub fn read_range(&self, range: impl RangeBounds<usize>) -> Result<ReadGuard<'_, T>> {
+                Guard::new(self.try_slice(range)?, AccessKind::Read).map(ReadGuard)
+            }
+
+            /// As [`read`](Self::read), but awaits the device's work in place of blocking.
+            pub async fn read_async(&self) -> Result<ReadGuard<'_, T>> {
+                await_conflicts(self.context(), self.as_view(), AccessKind::Read).await?;
+                self.read()
+            }
+
+            /// Waits for device work that uses it, and lets the host write.
+            pub fn write(&mut self) -> Result<WriteGuard<'_, T>> {
+                self.write_range(..)
+            }
+
+            /// As [`write`](Self::write), leaving the rest to the device.
+            pub fn write_range(&mut self, range: impl RangeBounds<usize>) -> Result<WriteGuard<'_, T>> {
+                Guard::new(self.try_slice(range)?, AccessKind::Write).map(WriteGuard)
+            }
+
+            /// As [`write`](Self::write), but awaits the device's work in place of blocking.
+            pub async fn write_async(&mut self) -> Result<WriteGuard<'_, T>> {
+                await_conflicts(self.context(), self.as_view(), AccessKind::Write).await?;
+                self.write()
+            }
+        }
+    )*};
+}
+
+host_access!(ManagedSlice PinnedSlice);
+
+async fn await_conflicts<T: Pod>(
+    context: &Context,
+    view: DeviceView<'_, T>,
+    kind: AccessKind,
+) -> Result<()> {
+    process::check_usable()?;
+    await_points(context, view.access(kind).as_use().conflicts()).await
+}
+
+impl<'a, T: Pod> Guard<'a, T> {
+    fn new(view: DeviceView<'a, T>, kind: AccessKind) -> Result<Self> {
+        let access = view.access(kind);
+        process::check_usable()?;
+        refuse_if_captured("access memory from the host", [access].into_iter())?;
+        let guard = Self { view, kind };
+        access.as_use().add_host_guard()?;
+        // Nothing is released here: a free may wait for a stream that waits for this very write.
+        Ok(guard)
+    }
+
+    fn elements(&self) -> NonNull<[T]> {
+        let access = self.view.access(AccessKind::Read);
+        let start =
+            NonNull::new(host_ptr(access.region().host_address + access.range.start as u64).cast());
+        NonNull::slice_from_raw_parts(start.unwrap_or(NonNull::dangling()), self.view.len())
+    }
+
+    fn as_slice(&self) -> &[T] {
+        // SAFETY: the elements are aligned and initialised, and any bytes are a `T`. The device's
+        // writes have finished, and the tracker refuses new ones while this guard is registered.
+        unsafe { self.elements().as_ref() }
+    }
+}
+
+impl<T: Pod> Drop for Guard<'_, T> {
+    fn drop(&mut self) {
+        if !process::is_forked() {
+            self.view.access(self.kind).as_use().remove_host_guard();
+        }
+    }
+}
+
+impl<T: Pod> Deref for ReadGuard<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        self.0.as_slice()
+    }
+}
+
+impl<T: Pod> Deref for WriteGuard<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        self.0.as_slice()
+    }
+}
+
+impl<T: Pod> WriteGuard<'_, T> {
+    pub(super) fn elements(&self) -> NonNull<[T]> {
+        self.0.elements()
+    }
+}
+
+impl<T: Pod> DerefMut for WriteGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `as_slice`. This guard also keeps device reads off, and it borrows the
+        // slice mutably, so no other guard exists.
+        unsafe { self.0.elements().as_mut() }
+    }
+}
+
+impl<T: Pod + fmt::Debug> fmt::Debug for ReadGuard<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self[..].fmt(f)
+    }
+}
+
+impl<T: Pod + fmt::Debug> fmt::Debug for WriteGuard<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self[..].fmt(f)
+    }
+}

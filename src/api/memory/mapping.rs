@@ -1,0 +1,298 @@
+//! Virtual memory: addresses and physical memory apart, and mapping one to the other.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::alloc::{Buffer, Region, Visibility, full_access, handle_type, location};
+use crate::base::{Mutex, error};
+use crate::driver::{Destroy, Owned, PeerSet, RawContext, call, out, process, report, retry_once};
+use crate::sys::{
+    CUmemAllocationGranularity_flags, CUmemAllocationProp, CUmemAllocationType,
+    CUmemGenericAllocationHandle,
+};
+use crate::{
+    Context, Device, DeviceAttribute, DevicePtr, DeviceView, DeviceViewMut, Refused, Result,
+};
+
+/// Device memory that has no address until it is [mapped](AddressRange::map).
+#[doc(alias = "CUmemGenericAllocationHandle")]
+pub struct PhysicalMemory {
+    pub(crate) handle: Owned<Physical>,
+    bytes: usize,
+}
+
+pub(crate) struct Physical(pub CUmemGenericAllocationHandle);
+
+impl Destroy for Physical {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
+        // SAFETY: the handle is live. A mapping keeps the memory without it.
+        unsafe { call!(context.driver, cuMemRelease(self.0)) }
+    }
+}
+
+/// Device addresses, parts of which are mapped to memory. Nothing is unmapped until it, the graphs that
+/// touch it and their queued work are gone. [`GrowableSlice`](crate::GrowableSlice) is the easy way to use one.
+///
+/// ```no_run
+/// # let ctx = cudrive::Context::new(0)?;
+/// # let stream = ctx.create_stream()?;
+/// let page = ctx.mapping_granularity()?;
+/// let mut range = ctx.reserve_addresses(100 * page)?;
+/// range.map(99 * page, ctx.alloc_physical(page)?)?;
+/// stream.fill(&mut range.view_mut::<u8>(99 * page..100 * page)?, 1)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct AddressRange {
+    pub(super) buffer: Buffer,
+    reservation: Arc<Owned<Reservation>>,
+    grants: Arc<PeerSet>,
+    /// Those that can address it, which start with its own.
+    devices: Vec<Device>,
+    context: Context,
+}
+
+struct Reservation {
+    start: u64,
+    bytes: usize,
+    /// Each mapping's length, by its offset.
+    mappings: Mutex<BTreeMap<usize, usize>>,
+}
+
+impl Destroy for Reservation {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
+        // SAFETY: these are its mappings and its addresses, and its owner has outlasted their uses.
+        unsafe {
+            let unmap = |(&offset, &bytes)| {
+                call!(context.driver, cuMemUnmap(self.start + offset as u64, bytes))
+            };
+            self.mappings.lock().iter().map(unmap).fold(Ok(()), Result::and)?;
+            call!(context.driver, cuMemAddressFree(self.start, self.bytes))
+        }
+    }
+}
+
+impl Context {
+    /// The bytes that the sizes and offsets of mappings are a multiple of, usually 2 MiB.
+    #[doc(alias = "cuMemGetAllocationGranularity")]
+    pub fn mapping_granularity(&self) -> Result<usize> {
+        let (cu, properties) = (self.raw_context().enter()?, self.physical_properties(false)?);
+        let least = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
+        // SAFETY: both pointers are to live values.
+        out(|bytes| unsafe { call!(cu, cuMemGetAllocationGranularity(bytes, &properties, least)) })
+    }
+
+    /// Reserves at least `bytes` of addresses, which takes no memory.
+    #[doc(alias = "cuMemAddressReserve")]
+    pub fn reserve_addresses(&self, bytes: usize) -> Result<AddressRange> {
+        let (cu, bytes) = (self.raw_context().enter()?, self.whole_pages(bytes)?);
+        // SAFETY: the pointer is to a live integer.
+        let start = out(|start| unsafe { call!(cu, cuMemAddressReserve(start, bytes, 0, 0, 0)) })
+            .map_err(|error| {
+            error.prefix(format_args!("cannot reserve {bytes} bytes of addresses"))
+        })?;
+        // SAFETY: the addresses were just reserved, and views are given only of what is mapped.
+        let (reservation, region) = unsafe {
+            let reservation = Arc::new(Owned::new(
+                self.raw_context(),
+                Reservation { start, bytes, mappings: Mutex::default() },
+            ));
+            (
+                reservation.clone(),
+                Region::foreign(self.raw_context(), start, bytes, None, Some(reservation)),
+            )
+        };
+        let grants = Arc::<PeerSet>::default();
+        let buffer = region.visible_to(Visibility::Granted(grants.clone())).into();
+        Ok(AddressRange {
+            buffer,
+            reservation,
+            grants,
+            devices: vec![self.device()],
+            context: self.clone(),
+        })
+    }
+
+    /// Allocates at least `bytes`, whose values are unspecified.
+    #[doc(alias = "cuMemCreate")]
+    pub fn alloc_physical(&self, bytes: usize) -> Result<PhysicalMemory> {
+        self.create_physical(bytes, false)
+    }
+
+    pub(crate) fn create_physical(&self, bytes: usize, shareable: bool) -> Result<PhysicalMemory> {
+        let (bytes, properties) = (self.whole_pages(bytes)?, self.physical_properties(shareable)?);
+        self.0.make_room_for(bytes, "device", || {
+            let cu = self.raw_context().enter()?;
+            // SAFETY: both pointers are to live values, and the handle that the call stores is new.
+            unsafe {
+                let handle = out(|handle| call!(cu, cuMemCreate(handle, bytes, &properties, 0)))?;
+                Ok(PhysicalMemory::from_raw(self, handle, bytes))
+            }
+        })
+    }
+
+    fn whole_pages(&self, bytes: usize) -> Result<usize> {
+        let rounded = bytes.max(1).checked_next_multiple_of(self.mapping_granularity()?);
+        rounded
+            .filter(|&bytes| isize::try_from(bytes).is_ok())
+            .ok_or_else(|| error!(InvalidInput, "{bytes} bytes are more than can exist"))
+    }
+
+    fn physical_properties(&self, shareable: bool) -> Result<CUmemAllocationProp> {
+        if self.device().attribute(DeviceAttribute::VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? == 0 {
+            return Err(error!(Unsupported, "the device has no virtual memory management"));
+        }
+        Ok(CUmemAllocationProp {
+            type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            requestedHandleTypes: handle_type(shareable),
+            location: location(self.device()),
+            ..Default::default()
+        })
+    }
+}
+
+impl PhysicalMemory {
+    /// Its size, which is a multiple of the granularity.
+    pub fn byte_len(&self) -> usize {
+        self.bytes
+    }
+
+    /// The driver's handle, valid while this lives.
+    pub fn as_raw(&self) -> CUmemGenericAllocationHandle {
+        self.handle.0
+    }
+
+    /// Takes over a handle.
+    ///
+    /// # Safety
+    /// `raw` is live, is of `bytes`, and nothing else releases it. Uses through other mappings of it
+    /// are kept in order by the caller.
+    pub unsafe fn from_raw(
+        context: &Context,
+        raw: CUmemGenericAllocationHandle,
+        bytes: usize,
+    ) -> Self {
+        // SAFETY: as the caller promises.
+        Self { handle: unsafe { Owned::new(context.raw_context(), Physical(raw)) }, bytes }
+    }
+
+    /// Hands over the duty to release it.
+    pub fn into_raw(self) -> CUmemGenericAllocationHandle {
+        self.handle.disown();
+        self.as_raw()
+    }
+}
+
+impl AddressRange {
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Its size, mapped or not.
+    pub fn byte_len(&self) -> usize {
+        self.reservation.bytes
+    }
+
+    /// Its first address.
+    pub fn as_ptr(&self) -> DevicePtr<u8> {
+        DevicePtr::from_raw(self.reservation.start)
+    }
+
+    /// Maps all of `memory` at `offset`, for reading and writing. It takes the memory, so that no two
+    /// addresses share their bytes. That comes back with the error if this fails.
+    #[doc(alias = "cuMemMap")]
+    pub fn map(
+        &mut self,
+        offset: usize,
+        memory: PhysicalMemory,
+    ) -> Result<(), Refused<PhysicalMemory>> {
+        let bytes = memory.bytes;
+        self.try_map(offset, &memory).map_err(|error| {
+            Refused::new(
+                error.prefix(format_args!("cannot map {bytes} bytes at offset {offset}")),
+                memory,
+            )
+        })
+    }
+
+    fn try_map(&mut self, offset: usize, memory: &PhysicalMemory) -> Result<()> {
+        let (cu, page) = (self.context.raw_context().enter()?, self.context.mapping_granularity()?);
+        let end = offset.saturating_add(memory.bytes);
+        let mut mappings = self.reservation.mappings.lock();
+        if !offset.is_multiple_of(page) || end > self.byte_len() {
+            return Err(error!(
+                InvalidInput,
+                "that must be a multiple of {page}, and they must lie within {} bytes",
+                self.byte_len()
+            ));
+        } else if mappings
+            .range(..end)
+            .next_back()
+            .is_some_and(|(start, bytes)| start + bytes > offset)
+        {
+            return Err(error!(InvalidInput, "some of them are mapped already"));
+        }
+        let address = self.reservation.start + offset as u64;
+        let access = Vec::from_iter(self.devices.iter().copied().map(full_access));
+        // SAFETY: the addresses are reserved and free, the handle is live, and nothing uses the mapping yet.
+        unsafe {
+            call!(cu, cuMemMap(address, memory.bytes, 0, memory.as_raw(), 0))?;
+            call!(cu, cuMemSetAccess(address, memory.bytes, access.as_ptr(), access.len()))
+                .inspect_err(|_| {
+                    report(retry_once(|| call!(cu, cuMemUnmap(address, memory.bytes))))
+                })?;
+        }
+        mappings.insert(offset, memory.bytes);
+        Ok(())
+    }
+
+    /// Lets `peer`'s work use what is mapped, now or later.
+    #[doc(alias = "cuMemSetAccess")]
+    pub fn grant_access(&mut self, peer: &Context) -> Result<()> {
+        if !self.devices.contains(&peer.device()) {
+            let (cu, access) = (self.context.raw_context().enter()?, full_access(peer.device()));
+            for (&offset, &bytes) in &*self.reservation.mappings.lock() {
+                // SAFETY: this is a mapping, and there is one description.
+                unsafe {
+                    call!(
+                        cu,
+                        cuMemSetAccess(self.reservation.start + offset as u64, bytes, &access, 1)
+                    )
+                }?;
+            }
+            self.devices.push(peer.device());
+        }
+        self.grants.add(peer.raw_context());
+        Ok(())
+    }
+
+    /// These bytes as elements of `T`, if all of them are mapped.
+    pub fn view<T: Pod>(&self, bytes: Range<usize>) -> Result<DeviceView<'_, T>> {
+        process::check_usable()?;
+        let view =
+            DeviceView::<u8>::whole(&self.buffer, self.byte_len()).try_slice(bytes.clone())?;
+        let (mappings, mut covered) = (self.reservation.mappings.lock(), bytes.start);
+        while covered < bytes.end {
+            let end = mappings
+                .range(..=covered)
+                .next_back()
+                .map(|(start, len)| start + len)
+                .filter(|&end| end > covered);
+            covered = end
+                .ok_or_else(|| error!(InvalidInput, "byte {covered} of the range is not mapped"))?;
+        }
+        view.cast()
+    }
+
+    /// As [`view`](Self::view), for work that writes.
+    pub fn view_mut<T: Pod>(&mut self, bytes: Range<usize>) -> Result<DeviceViewMut<'_, T>> {
+        self.view(bytes).map(|view| view.shared_mut())
+    }
+}
+
+debug_fields!(PhysicalMemory, |it| { raw: it.as_raw(), bytes: it.bytes });
+
+debug_fields!(AddressRange, |it| { ptr: it.as_ptr(), bytes: it.byte_len() });

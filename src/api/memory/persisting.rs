@@ -1,0 +1,63 @@
+//! Keeping a buffer in the L2 cache.
+
+use bytemuck::Pod;
+
+use super::AsView;
+use crate::base::error;
+use crate::driver::call;
+use crate::op::SetCachePolicy;
+use crate::sys::{CUaccessPolicyWindow, CUaccessProperty};
+use crate::{Context, DeviceAttribute, Result, Stream};
+
+impl Stream {
+    /// Has this stream's later kernels keep a `share`, from 0 to 1, of `buffer` in the L2 cache. It takes
+    /// the place of the stream's earlier buffer, changes only the speed, and keeps nothing alive.
+    ///
+    /// ```no_run
+    /// # let ctx = cudrive::Context::new(0)?;
+    /// # let stream = ctx.create_stream()?;
+    /// let table = stream.zeros::<f32>(1 << 20)?;
+    /// ctx.set_limit(cudrive::Limit::PERSISTING_L2_CACHE_SIZE, table.byte_len())?;
+    /// stream.set_persisting(&table, 1.0)?;
+    /// # Ok::<(), cudrive::Error>(())
+    /// ```
+    #[doc(alias = "cuStreamSetAttribute", alias = "CUaccessPolicyWindow")]
+    pub fn set_persisting<T: Pod>(&self, buffer: &impl AsView<T>, share: f32) -> Result<()> {
+        let buffer = buffer.as_view();
+        let most =
+            self.context().device().attribute(DeviceAttribute::MAX_ACCESS_POLICY_WINDOW_SIZE)?;
+        if most == 0 {
+            return Err(error!(
+                Unsupported,
+                "only a GPU of compute capability 8.0 or later can keep a buffer in its cache"
+            ));
+        } else if buffer.byte_len() > most as usize || !(0.0..=1.0).contains(&share) {
+            return Err(error!(
+                InvalidInput,
+                "cannot keep {share} of {} bytes: the share is from 0 to 1, of at most {most}",
+                buffer.byte_len()
+            ));
+        }
+        self.0.submit(SetCachePolicy(CUaccessPolicyWindow {
+            base_ptr: buffer.as_ptr().as_raw() as _,
+            num_bytes: buffer.byte_len(),
+            hitRatio: share,
+            hitProp: CUaccessProperty::CU_ACCESS_PROPERTY_PERSISTING,
+            missProp: CUaccessProperty::CU_ACCESS_PROPERTY_STREAMING,
+        }))
+    }
+
+    /// Undoes [`set_persisting`](Self::set_persisting) for later kernels.
+    pub fn clear_persisting(&self) -> Result<()> {
+        self.0.submit(SetCachePolicy(CUaccessPolicyWindow::default()))
+    }
+}
+
+impl Context {
+    /// Lets what persists in the L2 cache be replaced again. It is refused while a stream is being captured.
+    #[doc(alias = "cuCtxResetPersistingL2Cache")]
+    pub fn reset_persisting(&self) -> Result<()> {
+        // SAFETY: the context is current.
+        self.0.while_none_captured(|cu| unsafe { call!(cu, cuCtxResetPersistingL2Cache()) })
+    }
+}

@@ -1,0 +1,102 @@
+//! Copies of rectangles and boxes.
+
+use bytemuck::Pod;
+
+use super::{AsView, AsViewMut, DeviceView};
+use crate::base::{AccessKind, error};
+use crate::op::BoxCopy;
+use crate::sys::{CUDA_MEMCPY3D, CUmemorytype};
+use crate::{Result, Stream};
+
+impl Stream {
+    /// Copies a rectangle of `[width, height]` elements, without blocking. On each side it starts at the
+    /// first element, and its rows lie that side's pitch of elements apart.
+    ///
+    /// ```
+    /// # cudrive_emulator::install_if_no_gpu()?;
+    /// # let stream = cudrive::Context::new(0)?.create_stream()?;
+    /// let (matrix, mut corner) = (stream.upload(&[1, 2, 3, 4, 5, 6])?, stream.alloc::<i32>(4)?);
+    /// stream.copy_2d(&matrix.slice(1..), 3, &mut corner, 2, [2, 2])?;
+    /// assert_eq!(stream.download(&corner)?, [2, 3, 5, 6]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "cuMemcpy2DAsync")]
+    pub fn copy_2d<T: Pod>(
+        &self,
+        source: &impl AsView<T>,
+        source_pitch: usize,
+        destination: &mut impl AsViewMut<T>,
+        destination_pitch: usize,
+        [width, height]: [usize; 2],
+    ) -> Result<()> {
+        self.copy_3d(
+            source,
+            [source_pitch, height],
+            destination,
+            [destination_pitch, height],
+            [width, height, 1],
+        )
+    }
+
+    /// Copies a box of `[width, height, depth]` elements, without blocking. Each side's layout is the
+    /// elements in one of its rows, and the rows in one of its layers.
+    ///
+    /// All elements from a box's first to its last count as used, and the two such spans may not overlap.
+    #[doc(alias = "cuMemcpy3DAsync")]
+    pub fn copy_3d<T: Pod>(
+        &self,
+        source: &impl AsView<T>,
+        source_layout: [usize; 2],
+        destination: &mut impl AsViewMut<T>,
+        destination_layout: [usize; 2],
+        size: [usize; 3],
+    ) -> Result<()> {
+        if size.contains(&0) || size_of::<T>() == 0 {
+            return self.0.skip();
+        }
+        let from =
+            spanned(source.as_view(), source_layout, size, "source")?.access(AccessKind::Read);
+        let to = spanned(destination.as_view(), destination_layout, size, "destination")?
+            .access(AccessKind::Write);
+        let params = CUDA_MEMCPY3D {
+            srcMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+            srcDevice: from.address(),
+            srcPitch: source_layout[0].saturating_mul(size_of::<T>()),
+            srcHeight: source_layout[1],
+            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+            dstDevice: to.address(),
+            dstPitch: destination_layout[0].saturating_mul(size_of::<T>()),
+            dstHeight: destination_layout[1],
+            WidthInBytes: size[0] * size_of::<T>(),
+            Height: size[1],
+            Depth: size[2],
+            ..Default::default()
+        };
+        // SAFETY: both boxes lie within their spans.
+        self.0.submit(unsafe { BoxCopy::new(from, to, &params) }?)
+    }
+}
+
+/// The elements of `view` from the box's first to its last. The box is not empty.
+fn spanned<'a, T: Pod>(
+    view: DeviceView<'a, T>,
+    [pitch, rows]: [usize; 2],
+    [width, height, depth]: [usize; 3],
+    side: &str,
+) -> Result<DeviceView<'a, T>> {
+    if width > pitch || height > rows {
+        return Err(error!(
+            InvalidInput,
+            "{width} by {height} elements do not fit the {side}'s layers of {pitch} by {rows}"
+        ));
+    }
+    let last_row = (depth - 1).saturating_mul(rows).saturating_add(height - 1);
+    let needed = last_row.saturating_mul(pitch).saturating_add(width);
+    view.try_slice(..needed).map_err(|_| {
+        error!(
+            InvalidInput,
+            "the copy needs {needed} elements of the {side}, which has {}",
+            view.len()
+        )
+    })
+}

@@ -1,0 +1,95 @@
+//! Copies from and to plain slices.
+
+use std::num::NonZeroUsize;
+
+use bytemuck::Pod;
+
+use super::{AsView, AsViewMut, DeviceSlice, check_lengths};
+use crate::base::{AccessKind, error};
+use crate::driver::process;
+use crate::op::prefer_huge_pages;
+use crate::{Context, Result, Stream};
+
+impl Stream {
+    /// Allocates a device copy of `source`, as [`upload_into`](Self::upload_into) fills one.
+    #[doc(alias = "clone_htod", alias = "memcpy_stod")]
+    pub fn upload<T: Pod>(&self, source: &[T]) -> Result<DeviceSlice<T>> {
+        let mut buffer = self.alloc(source.len())?;
+        self.upload_into(source, &mut buffer).map(|()| buffer)
+    }
+
+    /// Copies `source` to `destination`, which is as long. `source` is done with on return.
+    ///
+    /// Beyond 2 MiB it first waits for this stream. A captured upload replays the bytes that
+    /// `source` holds now; for fresh ones at each replay, [`copy`](Self::copy) from pinned memory.
+    #[doc(alias = "cuMemcpyHtoDAsync", alias = "memcpy_htod")]
+    pub fn upload_into<T: Pod>(
+        &self,
+        source: &[T],
+        destination: &mut impl AsViewMut<T>,
+    ) -> Result<()> {
+        let destination = destination.as_view();
+        check_lengths(source.len(), destination.len())?;
+        if size_of_val(source) == 0 {
+            return self.0.skip();
+        }
+        self.0.upload(bytemuck::cast_slice(source), destination.access(AccessKind::Write))
+    }
+
+    /// Waits for `source`, and returns its elements.
+    #[doc(alias = "clone_dtoh", alias = "memcpy_dtov")]
+    pub fn download<T: Pod>(&self, source: &impl AsView<T>) -> Result<Vec<T>> {
+        let (source, mut elements) = (source.as_view(), Vec::new());
+        elements.try_reserve_exact(source.len()).map_err(|_| {
+            error!(
+                OutOfMemory,
+                "cannot allocate {} bytes of host memory to download into",
+                source.byte_len()
+            )
+        })?;
+        // SAFETY: the vector has room for that many bytes, which need no initialisation as this type.
+        let room = unsafe {
+            std::slice::from_raw_parts_mut(elements.as_mut_ptr() as *mut _, source.byte_len())
+        };
+        prefer_huge_pages(room);
+        self.0.download(source.access(AccessKind::Read), room)?;
+        // SAFETY: every byte was just written, and any bytes are a `T`.
+        unsafe { elements.set_len(source.len()) };
+        Ok(elements)
+    }
+
+    /// Waits for `source`, and copies it to `destination`, which is as long.
+    #[doc(alias = "cuMemcpyDtoHAsync", alias = "memcpy_dtoh")]
+    pub fn download_into<T: Pod>(
+        &self,
+        source: &impl AsView<T>,
+        destination: &mut [T],
+    ) -> Result<()> {
+        let source = source.as_view();
+        check_lengths(source.len(), destination.len())?;
+        // SAFETY: these are the slice's own bytes. Only initialised ones are written, and any are a `T`.
+        let room = unsafe {
+            std::slice::from_raw_parts_mut(destination.as_mut_ptr().cast(), source.byte_len())
+        };
+        self.0.download(source.access(AccessKind::Read), room)
+    }
+}
+
+impl Context {
+    /// Caps the pinned memory that uploads and downloads of plain slices pass through.
+    ///
+    /// It is 64 MiB by default, made as needed in chunks of 2 MiB. With less than one chunk, those
+    /// copies still work, more slowly.
+    pub fn set_staging_limit(&self, bytes: usize) -> Result<()> {
+        process::check_usable()?;
+        self.0.staging.set_limit(bytes);
+        Ok(())
+    }
+
+    /// Caps the threads that one large upload or download uses, counting the caller's.
+    ///
+    /// By default it is the number of cores, up to 12. They end before the copy returns.
+    pub fn set_staging_threads(&self, threads: NonZeroUsize) {
+        self.0.staging.set_threads(threads);
+    }
+}

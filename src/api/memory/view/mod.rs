@@ -1,0 +1,182 @@
+//! Borrowed parts of a buffer.
+
+mod chunks;
+mod methods;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+
+use bytemuck::Pod;
+
+pub use self::chunks::{Chunks, ChunksMut};
+use crate::alloc::{Access, Buffer};
+use crate::api::sealed::{Sealed, Writable};
+use crate::base::{AccessKind, ByteRange, error};
+use crate::{DevicePtr, Result};
+
+/// Elements that device work may read, borrowed from a buffer: the device's `&[T]`.
+#[doc(alias = "CudaView")]
+pub struct DeviceView<'a, T> {
+    buffer: &'a Buffer,
+    /// In bytes, from the start of the region.
+    offset: usize,
+    len: usize,
+    element: PhantomData<&'a [T]>,
+}
+
+/// Elements that device work may write, borrowed from a buffer: the device's `&mut [T]`.
+#[doc(alias = "CudaViewMut")]
+pub struct DeviceViewMut<'a, T>(DeviceView<'a, T>);
+
+/// Memory that device work can read: any buffer, or a view of one.
+///
+/// It is sealed: give a type of your own a method that returns a [`DeviceView`].
+pub trait AsView<T: Pod>: Sealed<T> {
+    /// All of its elements.
+    fn as_view(&self) -> DeviceView<'_, T>;
+}
+
+/// Memory that device work can write: any buffer, or a mutable view of one.
+pub trait AsViewMut<T: Pod>: AsView<T> + Writable {
+    /// All of its elements.
+    #[inline]
+    fn as_view_mut(&mut self) -> DeviceViewMut<'_, T> {
+        DeviceViewMut(self.as_view())
+    }
+}
+
+impl<'a, T: Pod> DeviceView<'a, T> {
+    /// The first `len` elements of `buffer`, which has room for them.
+    #[inline]
+    pub(crate) fn whole(buffer: &'a Buffer, len: usize) -> Self {
+        Self { buffer, offset: buffer.range().start, len, element: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn access(self, kind: AccessKind) -> Access<'a> {
+        Access {
+            buffer: self.buffer,
+            range: ByteRange::new(self.offset, self.len * size_of::<T>()),
+            kind,
+        }
+    }
+
+    #[inline]
+    fn start(self) -> DevicePtr<T> {
+        DevicePtr::from_raw(self.buffer.region().address() + self.offset as u64)
+    }
+
+    pub(super) fn part(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let bounds = (range.start_bound().cloned(), range.end_bound().cloned());
+        let Some(Range { start, end }) = resolve(bounds, self.len) else {
+            let (start, end) = (describe(bounds.0, "", "1+"), describe(bounds.1, "=", ""));
+            return Err(error!(
+                InvalidInput,
+                "range {start}..{end} is not within {} elements", self.len
+            ));
+        };
+        Ok(Self { offset: self.offset + start * size_of::<T>(), len: end - start, ..self })
+    }
+
+    #[track_caller]
+    fn part_or_panic(self, range: impl RangeBounds<usize>) -> Self {
+        match self.part(range) {
+            Ok(part) => part,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    pub(super) fn reinterpret<U: Pod>(self) -> Result<DeviceView<'a, U>> {
+        let (bytes, size, name) =
+            (self.len * size_of::<T>(), size_of::<U>(), std::any::type_name::<U>());
+        if size == 0 || !bytes.is_multiple_of(size) {
+            return Err(error!(InvalidInput, "{bytes} bytes are not a whole number of {name}"));
+        }
+        if !self.start().as_raw().is_multiple_of(align_of::<U>() as u64) {
+            let (offset, align) = (self.offset, align_of::<U>());
+            return Err(error!(
+                InvalidInput,
+                "byte {offset} of a buffer is not {align}-aligned for {name}"
+            ));
+        }
+        let Self { buffer, offset, .. } = self;
+        Ok(DeviceView { buffer, offset, len: bytes / size, element: PhantomData })
+    }
+}
+
+impl<'a, T: Pod> DeviceViewMut<'a, T> {
+    pub(crate) fn into_view(self) -> DeviceView<'a, T> {
+        self.0
+    }
+}
+
+fn resolve((start, end): (Bound<usize>, Bound<usize>), len: usize) -> Option<Range<usize>> {
+    let start = match start {
+        Bound::Included(start) => start,
+        Bound::Excluded(before) => before.checked_add(1)?,
+        Bound::Unbounded => 0,
+    };
+    let end = match end {
+        Bound::Included(last) => last.checked_add(1)?,
+        Bound::Excluded(end) => end,
+        Bound::Unbounded => len,
+    };
+    (start <= end && end <= len).then_some(start..end)
+}
+
+fn describe(bound: Bound<usize>, if_included: &str, if_excluded: &str) -> String {
+    match bound {
+        Bound::Included(index) => format!("{if_included}{index}"),
+        Bound::Excluded(index) => format!("{if_excluded}{index}"),
+        Bound::Unbounded => String::new(),
+    }
+}
+
+impl<T> Clone for DeviceView<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for DeviceView<'_, T> {}
+
+impl<T> Sealed<T> for DeviceView<'_, T> {}
+
+impl<T: Pod> AsView<T> for DeviceView<'_, T> {
+    #[inline]
+    fn as_view(&self) -> DeviceView<'_, T> {
+        *self
+    }
+}
+
+impl<T> Sealed<T> for DeviceViewMut<'_, T> {}
+impl<T> Writable for DeviceViewMut<'_, T> {}
+
+impl<T: Pod> AsView<T> for DeviceViewMut<'_, T> {
+    #[inline]
+    fn as_view(&self) -> DeviceView<'_, T> {
+        self.0
+    }
+}
+
+impl<T: Pod> AsViewMut<T> for DeviceViewMut<'_, T> {}
+
+impl<T: Pod> DeviceView<'_, T> {
+    pub(crate) fn debug(self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = format!("{name}<{}>", std::any::type_name::<T>());
+        f.debug_struct(&name).field("ptr", &self.start()).field("len", &self.len).finish()
+    }
+}
+
+impl<T: Pod> fmt::Debug for DeviceView<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.debug("DeviceView", f)
+    }
+}
+
+impl<T: Pod> fmt::Debug for DeviceViewMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.debug("DeviceViewMut", f)
+    }
+}

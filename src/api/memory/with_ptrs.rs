@@ -1,0 +1,129 @@
+//! Declaring the buffers of work that the crate can't see into.
+
+use bytemuck::Pod;
+
+use super::AsView;
+use crate::alloc::Access;
+use crate::base::AccessKind;
+use crate::op::{self, CaptureSupport, Nodes, OpInfo};
+use crate::{DevicePtr, Result, Stream};
+
+impl Stream {
+    /// Declares that `work` queues device work on this stream that uses `buffers`, and gives it their
+    /// addresses. This is how cuBLAS, a C launcher or a pointer inside a struct is kept in order.
+    ///
+    /// `&buffer` is read, and `&mut buffer` or a mutable view is written. The work follows earlier
+    /// conflicting uses on any stream, later ones follow it, and a capture owns the buffers.
+    ///
+    /// A buffer may belong to another context, since `work` may have its own way to reach it.
+    ///
+    /// `work` runs with the context current, and may use cudrive. Until it returns, other threads'
+    /// conflicting uses of the buffers wait, as for a lock.
+    ///
+    /// ```
+    /// # fn c_launcher(_: u64, _: u64, _: cudrive::sys::CUstream) {}
+    /// # cudrive_emulator::install_if_no_gpu()?;
+    /// # let stream = cudrive::Context::new(0)?.create_stream()?;
+    /// let (x, mut y) = (stream.zeros::<f32>(8)?, stream.zeros::<f32>(8)?);
+    /// stream.with_ptrs((&x, &mut y), |(x, y)| c_launcher(x.as_raw(), y.as_raw(), stream.as_raw()))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "device_ptr", alias = "device_ptr_mut")]
+    pub fn with_ptrs<B: Buffers, R>(
+        &self,
+        buffers: B,
+        work: impl FnOnce(B::Ptrs) -> R,
+    ) -> Result<R> {
+        let accesses = buffers.declare().map(|declared| declared.0);
+        let info = OpInfo::new("declare buffers", CaptureSupport::AnyCapture, Nodes::Several);
+        self.0.submit_while(op::Declare::new(info, accesses), || work(buffers.ptrs()))
+    }
+}
+
+/// What [`Stream::with_ptrs`] takes: a reference to a buffer or view, a view, or an `Option`, array,
+/// `Vec` or tuple of those.
+pub trait Buffers: private::Declare {
+    /// A [`DevicePtr`] for each buffer, in the same shape.
+    type Ptrs;
+
+    #[doc(hidden)]
+    fn ptrs(&self) -> Self::Ptrs;
+}
+
+mod private {
+    #[allow(missing_debug_implementations, reason = "users cannot name it")]
+    #[derive(Clone, Copy)]
+    pub struct Declared<'a>(pub(super) super::Access<'a>);
+
+    pub trait Declare {
+        fn declare(&self) -> impl Iterator<Item = Declared<'_>> + Clone;
+    }
+}
+
+use private::{Declare, Declared};
+
+macro_rules! buffer {
+    ($($ty:ty: $kind:ident),* $(,)?) => {$(
+        impl<T: Pod> Declare for $ty {
+            fn declare(&self) -> impl Iterator<Item = Declared<'_>> + Clone {
+                std::iter::once(Declared(self.as_view().access(AccessKind::$kind)))
+            }
+        }
+
+        impl<T: Pod> Buffers for $ty {
+            type Ptrs = DevicePtr<T>;
+
+            fn ptrs(&self) -> DevicePtr<T> {
+                self.as_view().as_ptr()
+            }
+        }
+    )*};
+}
+
+for_each_buffer!(buffer);
+
+macro_rules! collection {
+    ($([$($generics:tt)*] $ty:ty => $ptrs:ty, $this:ident => $map:expr;)*) => {$(
+        impl<B: Buffers, $($generics)*> Declare for $ty {
+            fn declare(&self) -> impl Iterator<Item = Declared<'_>> + Clone {
+                self.iter().flat_map(B::declare)
+            }
+        }
+
+        impl<B: Buffers, $($generics)*> Buffers for $ty {
+            type Ptrs = $ptrs;
+
+            fn ptrs(&self) -> $ptrs {
+                let $this = self;
+                $map
+            }
+        }
+    )*};
+}
+
+collection! {
+    [] Option<B> => Option<B::Ptrs>, all => all.as_ref().map(B::ptrs);
+    [] Vec<B> => Vec<B::Ptrs>, all => all.iter().map(B::ptrs).collect();
+    [const N: usize] [B; N] => [B::Ptrs; N], all => all.each_ref().map(B::ptrs);
+}
+
+macro_rules! tuple {
+    ($($index:tt $name:ident $other:ident)*) => {
+        impl<$($name: Buffers),*> Declare for ($($name,)*) {
+            fn declare(&self) -> impl Iterator<Item = Declared<'_>> + Clone {
+                std::iter::empty()$(.chain(self.$index.declare()))*
+            }
+        }
+
+        impl<$($name: Buffers),*> Buffers for ($($name,)*) {
+            type Ptrs = ($($name::Ptrs,)*);
+
+            #[allow(clippy::unused_unit, reason = "the empty tuple")]
+            fn ptrs(&self) -> Self::Ptrs {
+                ($(self.$index.ptrs(),)*)
+            }
+        }
+    };
+}
+
+for_each_tuple!(tuple);

@@ -1,0 +1,220 @@
+//! Device memory in the GPU's own layout for neighbourhoods.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::{Texel, limits};
+use crate::alloc::{Access, Buffer, Region, byte_count};
+use crate::base::{AccessKind, error};
+use crate::driver::{Owned, Raw, call};
+use crate::memory::check_lengths;
+use crate::op::BoxCopy;
+use crate::sys::{
+    CUDA_ARRAY3D_DESCRIPTOR, CUDA_ARRAY3D_SURFACE_LDST, CUDA_MEMCPY3D, CUarray, CUarray_st,
+    CUmemorytype,
+};
+use crate::{AsView, AsViewMut, Context, ErrorKind, Result, Stream};
+
+/// Elements in one to three dimensions, which have no address. Kernels read them through a
+/// [`Texture`](crate::Texture), and write them through a [`Surface`](crate::Surface). Its uses are kept in
+/// order as a buffer's are.
+///
+/// ```no_run
+/// # let ctx = cudrive::Context::new(0)?;
+/// # let stream = ctx.create_stream()?;
+/// let mut image = ctx.alloc_array::<f32>(&[2, 2])?;
+/// stream.copy_to_array(&stream.upload(&[0.0, 1.0, 2.0, 3.0])?, &mut image)?;
+/// let texture = image.create_texture(&cudrive::TextureOptions::new().interpolate(true))?;
+/// # Ok::<(), cudrive::Error>(())
+/// ```
+#[doc(alias = "CUarray")]
+pub struct Array<T> {
+    pub(super) buffer: Buffer,
+    raw: Raw<CUarray_st>,
+    shape: Vec<usize>,
+    context: Context,
+    element: PhantomData<T>,
+}
+
+impl Context {
+    /// An array of `[width]`, `[width, height]` or `[width, height, depth]` elements, whose values are unspecified.
+    /// A shape beyond the device's limits is an error that gives the limits.
+    #[doc(alias = "cuArrayCreate", alias = "cuArray3DCreate")]
+    pub fn alloc_array<T: Texel>(&self, shape: &[usize]) -> Result<Array<T>> {
+        if !(1..=3).contains(&shape.len()) || shape.contains(&0) {
+            return Err(error!(
+                InvalidInput,
+                "an array has 1 to 3 sizes that are not zero, unlike {shape:?}"
+            ));
+        }
+        let bytes = byte_count::<T>(shape.iter().fold(1, |len, &size| size.saturating_mul(len)))?;
+        limits::check_array(self.device(), shape)?;
+        let size = |axis: usize| shape.get(axis).copied().unwrap_or(0);
+        let description = CUDA_ARRAY3D_DESCRIPTOR {
+            Width: size(0),
+            Height: size(1),
+            Depth: size(2),
+            Format: T::FORMAT,
+            NumChannels: T::CHANNELS,
+            Flags: CUDA_ARRAY3D_SURFACE_LDST,
+        };
+        let created = self.0.make_room_for(bytes, "device", || {
+            let cu = self.raw_context().enter()?;
+            // SAFETY: the call stores a new array.
+            unsafe {
+                Owned::create(self.raw_context(), |raw| {
+                    call!(cu, cuArray3DCreate_v2(raw, &description))
+                })
+            }
+        });
+        let owned = created.map_err(|error| match error.kind() {
+            ErrorKind::InvalidInput => {
+                error.prefix(format_args!("the device has no arrays as large as {shape:?}"))
+            }
+            _ => error,
+        })?;
+        // SAFETY: it was just made with that shape and format.
+        Ok(unsafe { Array::new(self, owned, shape) })
+    }
+}
+
+impl<T: Texel> Array<T> {
+    /// # Safety
+    /// `owned` has that shape, and elements of `T`.
+    unsafe fn new(context: &Context, owned: Owned<Raw<CUarray_st>>, shape: &[usize]) -> Self {
+        let (raw, bytes) = (Raw(owned.raw()), shape.iter().product::<usize>() * size_of::<T>());
+        // SAFETY: no view of it exists, so its null address is never used.
+        let region = unsafe {
+            Region::foreign(context.raw_context(), 0, bytes, None, Some(Arc::new(owned)))
+        };
+        Self {
+            buffer: region.into(),
+            raw,
+            shape: shape.to_vec(),
+            context: context.clone(),
+            element: PhantomData,
+        }
+    }
+
+    /// A handle to another library's array, which it never destroys.
+    ///
+    /// # Safety
+    /// As for [`from_raw`](Self::from_raw), except that other code destroys it, after this handle, its textures
+    /// and surfaces, and the graphs and queued work that use them are gone.
+    pub unsafe fn borrow_raw(context: &Context, raw: CUarray, shape: &[usize]) -> Self {
+        // SAFETY: as the caller promises.
+        unsafe { Self::new(context, Owned::borrowed(context.raw_context(), Raw(raw)), shape) }
+    }
+
+    /// Takes over an array.
+    ///
+    /// # Safety
+    /// `raw` is a live array of `context`, with that shape and elements of `T`, which nothing else destroys.
+    /// Other code's uses of it are kept in order by the caller.
+    pub unsafe fn from_raw(context: &Context, raw: CUarray, shape: &[usize]) -> Self {
+        // SAFETY: as the caller promises.
+        unsafe { Self::new(context, Owned::new(context.raw_context(), Raw(raw)), shape) }
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Its width, and its height and depth if it has them.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The driver's handle, valid while this array lives. Work that uses it is not tracked.
+    pub fn as_raw(&self) -> CUarray {
+        self.raw.0
+    }
+
+    pub(super) fn access(&self, kind: AccessKind) -> Access<'_> {
+        self.buffer.access(kind)
+    }
+
+    fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// A copy of all of it from or to as many dense elements, but for the two sides.
+    fn whole_copy(&self) -> CUDA_MEMCPY3D {
+        let size = |axis: usize| self.shape.get(axis).copied().unwrap_or(1);
+        let (row, rows) = (size(0) * size_of::<T>(), size(1));
+        CUDA_MEMCPY3D {
+            srcPitch: row,
+            dstPitch: row,
+            srcHeight: rows,
+            dstHeight: rows,
+            WidthInBytes: row,
+            Height: rows,
+            Depth: size(2),
+            ..Default::default()
+        }
+    }
+}
+
+impl Stream {
+    /// Fills `destination` from `source`, which has as many elements, row by row and without blocking.
+    #[doc(alias = "cuMemcpyHtoAAsync", alias = "cuMemcpyDtoA")]
+    pub fn copy_to_array<T: Texel>(
+        &self,
+        source: &impl AsView<T>,
+        destination: &mut Array<T>,
+    ) -> Result<()> {
+        let source = source.as_view();
+        check_lengths(source.len(), destination.len())?;
+        let params = CUDA_MEMCPY3D {
+            srcMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+            srcDevice: source.as_ptr().as_raw(),
+            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_ARRAY,
+            dstArray: destination.as_raw(),
+            ..destination.whole_copy()
+        };
+        // SAFETY: the box is all of each.
+        self.0.submit(unsafe {
+            BoxCopy::new(
+                source.access(AccessKind::Read),
+                destination.access(AccessKind::Write),
+                &params,
+            )
+        }?)
+    }
+
+    /// The reverse of [`copy_to_array`](Self::copy_to_array).
+    #[doc(alias = "cuMemcpyAtoHAsync", alias = "cuMemcpyAtoD")]
+    pub fn copy_from_array<T: Texel>(
+        &self,
+        source: &Array<T>,
+        destination: &mut impl AsViewMut<T>,
+    ) -> Result<()> {
+        let destination = destination.as_view();
+        check_lengths(source.len(), destination.len())?;
+        let params = CUDA_MEMCPY3D {
+            srcMemoryType: CUmemorytype::CU_MEMORYTYPE_ARRAY,
+            srcArray: source.as_raw(),
+            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+            dstDevice: destination.as_ptr().as_raw(),
+            ..source.whole_copy()
+        };
+        // SAFETY: the box is all of each.
+        self.0.submit(unsafe {
+            BoxCopy::new(
+                source.access(AccessKind::Read),
+                destination.access(AccessKind::Write),
+                &params,
+            )
+        }?)
+    }
+}
+
+impl<T> fmt::Debug for Array<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(&format!("Array<{}>", std::any::type_name::<T>()))
+            .field("shape", &self.shape)
+            .finish()
+    }
+}

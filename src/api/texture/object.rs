@@ -1,0 +1,202 @@
+//! Texture and surface objects.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Array, Texel, TextureOptions, limits};
+use crate::alloc::{Access, Buffer};
+use crate::base::{AccessKind, Retained, error};
+use crate::driver::{Destroy, Owned, RawContext, call, out, run_or_defer};
+use crate::sys::{CUDA_RESOURCE_DESC, CUresourcetype};
+use crate::{Arg, ArgFor, AsView, Context, DeviceAttribute, KernelArg, Result};
+
+/// A way for kernels to read an array or a buffer, which it keeps alive. It is cheap to clone.
+///
+/// Pass `&texture` for a `cudaTextureObject_t`. That counts as a read of the memory.
+#[derive(Clone)]
+#[doc(alias = "CUtexObject")]
+pub struct Texture(Object);
+
+/// A way for kernels to read and write an array, which it keeps alive. It is cheap to clone.
+///
+/// Pass `&surface` for a `cudaSurfaceObject_t` that is only read, and `&mut surface` for one that is written.
+#[derive(Clone)]
+#[doc(alias = "CUsurfObject")]
+pub struct Surface(Object);
+
+#[derive(Clone)]
+struct Object {
+    raw: u64,
+    buffer: Buffer,
+    /// A [`Lifetime`], which a graph that uses the object shares.
+    lifetime: Retained,
+    context: Context,
+}
+
+enum Handle {
+    Texture(u64),
+    Surface(u64),
+}
+
+impl Destroy for Handle {
+    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
+        // SAFETY: the object is live, and its owner has outlasted its uses.
+        unsafe {
+            match *self {
+                Self::Texture(raw) => call!(context.driver, cuTexObjectDestroy(raw)),
+                Self::Surface(raw) => call!(context.driver, cuSurfObjectDestroy(raw)),
+            }
+        }
+    }
+}
+
+/// Destroys an object after the queued uses of its memory, and before that is freed.
+struct Lifetime(Option<(Owned<Handle>, Buffer)>);
+
+impl Drop for Lifetime {
+    fn drop(&mut self) {
+        let Some((handle, buffer)) = self.0.take() else { return };
+        run_or_defer(move || {
+            handle
+                .context()
+                .clone()
+                .drop_after(buffer.region().hazards.pending(), Arc::new((handle, buffer)));
+            Ok(())
+        });
+    }
+}
+
+impl Object {
+    /// With no `sampling`, it is a surface.
+    ///
+    /// # Safety
+    /// `resource` describes `memory`, with elements of `T`.
+    unsafe fn new<T: Texel>(
+        context: &Context,
+        memory: Access<'_>,
+        resource: &CUDA_RESOURCE_DESC,
+        sampling: Option<&TextureOptions>,
+    ) -> Result<Self> {
+        let cu = context.raw_context().enter()?;
+        let sampling = sampling.map(TextureOptions::to_raw::<T>).transpose()?;
+        // SAFETY: as the caller promises. The pointers are null or to live values, and the call stores a new object.
+        let (raw, handle) = unsafe {
+            let raw = out(|raw| match &sampling {
+                Some(sampling) => {
+                    call!(cu, cuTexObjectCreate(raw, resource, sampling, std::ptr::null()))
+                }
+                None => call!(cu, cuSurfObjectCreate(raw, resource)),
+            })?;
+            (
+                raw,
+                Owned::new(
+                    context.raw_context(),
+                    if sampling.is_some() { Handle::Texture(raw) } else { Handle::Surface(raw) },
+                ),
+            )
+        };
+        let lifetime = Arc::new(Lifetime(Some((handle, memory.to_buffer()))));
+        Ok(Self { raw, buffer: memory.to_buffer(), lifetime, context: context.clone() })
+    }
+
+    fn arg(&self, kind: AccessKind) -> Arg<'_> {
+        Arg::describing(
+            &self.raw,
+            self.buffer.access(kind),
+            Some((&self.lifetime, self.context.raw_context())),
+        )
+    }
+}
+
+impl<T: Texel> Array<T> {
+    /// A texture that reads it.
+    #[doc(alias = "cuTexObjectCreate")]
+    pub fn create_texture(&self, options: &TextureOptions) -> Result<Texture> {
+        self.create_object(Some(options)).map(Texture)
+    }
+
+    /// A surface that reads and writes it.
+    #[doc(alias = "cuSurfObjectCreate")]
+    pub fn create_surface(&self) -> Result<Surface> {
+        self.create_object(None).map(Surface)
+    }
+
+    fn create_object(&self, sampling: Option<&TextureOptions>) -> Result<Object> {
+        let mut resource = CUDA_RESOURCE_DESC {
+            resType: CUresourcetype::CU_RESOURCE_TYPE_ARRAY,
+            ..Default::default()
+        };
+        resource.res.array.hArray = self.as_raw();
+        // SAFETY: the resource is this array.
+        unsafe {
+            Object::new::<T>(self.context(), self.access(AccessKind::Read), &resource, sampling)
+        }
+    }
+}
+
+impl Context {
+    /// A texture that reads `buffer` by index, through `tex1Dfetch`. A view must start at a multiple of
+    /// [`DeviceAttribute::TEXTURE_ALIGNMENT`] bytes. More elements than the device allows are an error
+    /// that gives the limit.
+    pub fn create_texture<T: Texel>(&self, buffer: &impl AsView<T>) -> Result<Texture> {
+        let memory = buffer.as_view().access(AccessKind::Read);
+        let alignment = self.device().attribute(DeviceAttribute::TEXTURE_ALIGNMENT)?;
+        if alignment == 0 {
+            return Err(error!(Unsupported, "the device has no textures"));
+        } else if !memory.has_bytes() || !memory.address().is_multiple_of(alignment as u64) {
+            return Err(error!(
+                InvalidInput,
+                "a texture needs some elements, at an address that is a multiple of {alignment}"
+            ));
+        }
+        limits::check_linear::<T>(self, memory.bytes() / size_of::<T>())?;
+        memory.region().check_visible(self.raw_context(), "the buffer")?;
+        let mut resource = CUDA_RESOURCE_DESC {
+            resType: CUresourcetype::CU_RESOURCE_TYPE_LINEAR,
+            ..Default::default()
+        };
+        (resource.res.linear.devPtr, resource.res.linear.sizeInBytes) =
+            (memory.address(), memory.bytes());
+        (resource.res.linear.format, resource.res.linear.numChannels) = (T::FORMAT, T::CHANNELS);
+        // SAFETY: the resource is these elements.
+        unsafe { Object::new::<T>(self, memory, &resource, Some(&TextureOptions::new())) }
+            .map(Texture)
+    }
+}
+
+macro_rules! objects {
+    ($($name:ident: $($reference:ty = $kind:ident),*;)*) => {$(
+        impl $name {
+            /// The context that it belongs to.
+            pub fn context(&self) -> &Context {
+                &self.0.context
+            }
+
+            /// The driver's handle, valid while this lives. Work that uses it is not tracked.
+            pub fn as_raw(&self) -> u64 {
+                self.0.raw
+            }
+        }
+
+        $(
+            impl KernelArg for $reference {
+                fn as_arg(&self) -> Arg<'_> {
+                    self.0.arg(AccessKind::$kind)
+                }
+            }
+
+            impl ArgFor<$name> for $reference {}
+        )*
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($name)).field("raw", &self.0.raw).field("context", &self.0.context).finish()
+            }
+        }
+    )*};
+}
+
+objects! {
+    Texture: &Texture = Read;
+    Surface: &Surface = Read, &mut Surface = Write;
+}

@@ -1,0 +1,102 @@
+//! How a texture turns coordinates into values.
+
+use super::Texel;
+use crate::Result;
+use crate::base::error;
+use crate::sys::{
+    CU_TRSF_NORMALIZED_COORDINATES, CU_TRSF_READ_AS_INTEGER, CUDA_TEXTURE_DESC, CUaddress_mode,
+    CUarray_format, CUfilter_mode,
+};
+
+/// What a texture gives beyond its edges.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+#[doc(alias = "CUaddress_mode")]
+pub enum AddressMode {
+    /// The nearest edge.
+    #[default]
+    Clamp,
+    /// This colour.
+    Border([f32; 4]),
+    /// The texture again. It needs normalised coordinates.
+    Wrap,
+    /// The texture mirrored. It needs normalised coordinates.
+    Mirror,
+}
+
+/// Settings for [`Array::create_texture`](crate::Array::create_texture).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct TextureOptions {
+    address_mode: AddressMode,
+    interpolates: bool,
+    has_normalized_coordinates: bool,
+    has_normalized_values: bool,
+}
+
+impl TextureOptions {
+    /// The defaults: coordinates count elements, and give the nearest one as it is.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What lies beyond the edges.
+    pub fn address_mode(mut self, mode: AddressMode) -> Self {
+        self.address_mode = mode;
+        self
+    }
+
+    /// Blends the nearest elements. The values must be floats, or be normalised.
+    pub fn interpolate(mut self, on: bool) -> Self {
+        self.interpolates = on;
+        self
+    }
+
+    /// Has coordinates run from 0 to 1.
+    pub fn normalized_coordinates(mut self, on: bool) -> Self {
+        self.has_normalized_coordinates = on;
+        self
+    }
+
+    /// Gives integers of 8 or 16 bits as floats from 0 or -1 to 1.
+    pub fn normalized_values(mut self, on: bool) -> Self {
+        self.has_normalized_values = on;
+        self
+    }
+
+    /// The driver would quietly do something else where these are refused.
+    pub(super) fn to_raw<T: Texel>(&self) -> Result<CUDA_TEXTURE_DESC> {
+        let is_float = T::FORMAT == CUarray_format::CU_AD_FORMAT_FLOAT;
+        let is_narrow = size_of::<T>() < 4 * T::CHANNELS as usize;
+        let (mode, border) = match self.address_mode {
+            AddressMode::Clamp => (CUaddress_mode::CU_TR_ADDRESS_MODE_CLAMP, [0.0; 4]),
+            AddressMode::Border(colour) => (CUaddress_mode::CU_TR_ADDRESS_MODE_BORDER, colour),
+            mode if !self.has_normalized_coordinates => {
+                return Err(error!(InvalidInput, "{mode:?} needs normalised coordinates"));
+            }
+            AddressMode::Wrap => (CUaddress_mode::CU_TR_ADDRESS_MODE_WRAP, [0.0; 4]),
+            AddressMode::Mirror => (CUaddress_mode::CU_TR_ADDRESS_MODE_MIRROR, [0.0; 4]),
+        };
+        if self.has_normalized_values && !is_narrow {
+            return Err(error!(InvalidInput, "only integers of 8 or 16 bits can be normalised"));
+        } else if self.interpolates && !is_float && !self.has_normalized_values {
+            return Err(error!(
+                InvalidInput,
+                "integers can be interpolated only if they are normalised"
+            ));
+        }
+        let flag = |on: bool, flag: u32| if on { flag } else { 0 };
+        Ok(CUDA_TEXTURE_DESC {
+            addressMode: [mode; 3],
+            filterMode: if self.interpolates {
+                CUfilter_mode::CU_TR_FILTER_MODE_LINEAR
+            } else {
+                CUfilter_mode::CU_TR_FILTER_MODE_POINT
+            },
+            flags: flag(self.has_normalized_coordinates, CU_TRSF_NORMALIZED_COORDINATES)
+                | flag(!is_float && !self.has_normalized_values, CU_TRSF_READ_AS_INTEGER),
+            borderColor: border,
+            ..Default::default()
+        })
+    }
+}

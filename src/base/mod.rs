@@ -1,0 +1,25 @@
+//! Plain data and containers, which never call the driver.
+
+#[macro_use]
+mod macros;
+
+mod error;
+mod inline_vec;
+mod mutex;
+mod node;
+mod range;
+mod range_map;
+mod version;
+
+pub use self::error::{Error, ErrorKind, Result};
+pub(crate) use self::error::{error, not_owned};
+pub(crate) use self::inline_vec::InlineVec;
+pub(crate) use self::mutex::{Mutex, MutexGuard, Rank, unranked};
+pub(crate) use self::node::GraphId;
+pub use self::node::Node;
+pub(crate) use self::range::{AccessKind, ByteRange};
+pub(crate) use self::range_map::RangeMap;
+pub use self::version::Version;
+
+/// Anything that is held only so that it stays alive.
+pub(crate) type Retained = std::sync::Arc<dyn Send + Sync>;

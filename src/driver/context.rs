@@ -1,0 +1,257 @@
+//! The part of a context that the crate's own objects hold on to.
+
+use std::mem::take;
+use std::sync::Condvar;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::deferred::DeferredFlags;
+use crate::base::{Mutex, Rank, Result, error};
+use crate::driver::{self, Device, Raw, Relaxed, call, out, report, retry_once, run_or_defer};
+use crate::sys::{
+    CUcontext, CUctx_st, CUevent_flags, CUevent_st, CUmemPoolHandle_st, CUmemoryPool, CUstream,
+    CUstream_flags, CUstream_st, Driver,
+};
+
+/// Keeps the driver's context alive.
+///
+/// The crate's deferred drops hold this, not a [`Context`](crate::Context). So the last `Context` can go
+/// while they wait, and it drains them. A user's kept value may hold a `Context`.
+pub(crate) struct RawContext {
+    pub driver: &'static Driver,
+    pub device: Device,
+    pub(super) deferred: DeferredFlags,
+    /// Never used twice, unlike the driver's handles.
+    pub id: u64,
+    /// The contexts that have peer access to this one.
+    pub peers: PeerSet,
+    raw: Raw<CUctx_st>,
+    ownership: Mutex<Ownership>,
+    free_stream: FreeStream,
+    /// The context's own pool, which is here since every block holds this.
+    pool: Mutex<Raw<CUmemPoolHandle_st>>,
+    activity: Mutex<Activity>,
+    waits_ended: Condvar,
+}
+
+/// What ends the crate's hold on a context.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Ownership {
+    /// Releasing one retain of the device's primary context.
+    Primary,
+    /// Destroying it.
+    Created,
+    Borrowed,
+}
+
+/// A stream that never has to wait, for freeing pool blocks that nothing uses any more, and an event
+/// for it. Either is null if it could not be made.
+#[derive(Default)]
+struct FreeStream {
+    stream: Raw<CUstream_st>,
+    event: Raw<CUevent_st>,
+}
+
+/// A wait for the whole context kills any capture in it, so the two never overlap.
+#[derive(Default)]
+struct Activity {
+    captures: usize,
+    waits: usize,
+}
+
+impl RawContext {
+    pub fn retain_primary(device: Device) -> Result<Self> {
+        let driver = driver::get()?;
+        let _relaxed = Relaxed::new(driver)?;
+        // SAFETY: the pointer is to a live handle, and `Drop` balances the retain.
+        let raw =
+            out(|raw| unsafe { call!(driver, cuDevicePrimaryCtxRetain(raw, device.as_raw())) })?;
+        // SAFETY: it was just retained.
+        unsafe { Self::new(device, raw, Ownership::Primary) }
+    }
+
+    /// # Safety
+    /// `raw` is a context on `device`, and lasts until `ownership` is ended, which this also does on failure.
+    pub unsafe fn new(device: Device, raw: CUcontext, ownership: Ownership) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let driver = crate::sys::driver().expect("there is a device");
+        let mut context = Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            peers: PeerSet::default(),
+            ownership: Mutex::new(Rank::Table, ownership),
+            driver,
+            device,
+            deferred: DeferredFlags::default(),
+            raw: Raw(raw),
+            free_stream: FreeStream::default(),
+            pool: Mutex::default(),
+            activity: Mutex::default(),
+            waits_ended: Condvar::new(),
+        };
+        let (cu, free_stream) = (context.enter()?, &mut context.free_stream);
+        // SAFETY: both pointers are to live handles, which `Drop` destroys.
+        unsafe {
+            call!(
+                cu,
+                cuStreamCreate(&mut free_stream.stream.0, CUstream_flags::CU_STREAM_NON_BLOCKING.0)
+            )?;
+            call!(
+                cu,
+                cuEventCreate(&mut free_stream.event.0, CUevent_flags::CU_EVENT_DISABLE_TIMING.0)
+            )?;
+        }
+        Ok(context)
+    }
+
+    #[inline]
+    pub fn raw(&self) -> CUcontext {
+        self.raw.0
+    }
+
+    pub fn is_primary(&self) -> bool {
+        *self.ownership.lock() == Ownership::Primary
+    }
+
+    /// Tells whether it was `from`.
+    pub fn change_ownership(&self, from: Ownership, to: Ownership) -> bool {
+        let mut ownership = self.ownership.lock();
+        let matches = *ownership == from;
+        if matches {
+            *ownership = to;
+        }
+        matches
+    }
+
+    /// # Safety
+    /// `pool` is live, nothing else destroys it, and this is the only call.
+    pub unsafe fn adopt_pool(&self, pool: CUmemoryPool) {
+        *self.pool.lock() = Raw(pool);
+    }
+
+    pub fn free_stream(&self) -> CUstream {
+        self.free_stream.stream.0
+    }
+
+    /// Makes a new stream follow all that the host has waited for, which it does anyway.
+    /// `compute-sanitizer` knows that only of older streams, and would report races.
+    ///
+    /// # Safety
+    /// `stream` is a live stream of this context, which is current.
+    pub unsafe fn sync_for_sanitizer(&self, stream: CUstream) -> Result<()> {
+        // SAFETY: the handles are live. Another thread's record of the event serves as well.
+        unsafe {
+            call!(self.driver, cuEventRecord(self.free_stream.event.0, self.free_stream.stream.0))?;
+            call!(self.driver, cuStreamWaitEvent(stream, self.free_stream.event.0, 0))
+        }
+    }
+
+    /// Refuses `what`, which belongs to `self`, for use in `user`.
+    #[inline]
+    pub fn check_same(&self, user: &Self, what: impl std::fmt::Display) -> Result<()> {
+        if self.raw() == user.raw() {
+            return Ok(());
+        }
+        let (own, other) = (self.device.ordinal(), user.device.ordinal());
+        Err(match own == other {
+            true => error!(WrongContext, "{what} belongs to another context on GPU {own}"),
+            false => {
+                error!(WrongContext, "{what} belongs to GPU {own}, and is used on GPU {other}")
+            }
+        })
+    }
+
+    /// Holds off later waits for the context, and sees out those under way.
+    pub fn capture_begins(&self) {
+        let mut activity = self.activity.lock();
+        activity.captures += 1;
+        drop(activity.wait_while(&self.waits_ended, |activity| activity.waits > 0));
+    }
+
+    pub fn capture_ended(&self) {
+        self.activity.lock().captures -= 1;
+    }
+
+    /// Runs a call that may wait for the whole context, in that context.
+    pub fn while_none_captured(&self, wait: impl FnOnce(&Driver) -> Result<()>) -> Result<()> {
+        let cu = self.enter()?;
+        let mut activity = self.activity.lock();
+        if activity.captures > 0 {
+            return Err(error!(
+                RefusedInCapture,
+                "cannot wait for a context while one of its streams is being captured: \
+                 wait for another stream or an event"
+            ));
+        }
+        activity.waits += 1;
+        drop(activity);
+        let result = wait(&cu);
+        self.activity.lock().waits -= 1;
+        self.waits_ended.notify_all();
+        result
+    }
+}
+
+impl Drop for RawContext {
+    fn drop(&mut self) {
+        let (driver, device, ownership) = (self.driver, self.device, *self.ownership.get_mut());
+        let (raw, free_stream) = (take(&mut self.raw), take(&mut self.free_stream));
+        let pool = take(self.pool.get_mut());
+        run_or_defer(move || {
+            let _relaxed = retry_once(|| Relaxed::new(driver))?;
+            let (raw, pool, FreeStream { stream, event }) = (raw, pool, free_stream);
+            // SAFETY: each is null or live, a pool is made after the stream, and nothing else has their handles.
+            unsafe {
+                if !pool.0.is_null() {
+                    report(destroy_pool(driver, pool.0, stream.0));
+                }
+                if !event.0.is_null() {
+                    report(call!(driver, cuEventDestroy_v2(event.0)));
+                }
+                if !stream.0.is_null() {
+                    report(call!(driver, cuStreamDestroy_v2(stream.0)));
+                }
+            }
+            // SAFETY: this is the crate's to end, and nothing of ours uses the context any more.
+            unsafe {
+                match ownership {
+                    Ownership::Primary => {
+                        call!(driver, cuDevicePrimaryCtxRelease_v2(device.as_raw()))
+                    }
+                    Ownership::Created => call!(driver, cuCtxDestroy_v2(raw.0)),
+                    Ownership::Borrowed => Ok(()),
+                }
+            }
+        });
+    }
+}
+
+/// Contexts that were given access. It is never taken back, since queued work and graphs may rely on it.
+#[derive(Default)]
+pub(crate) struct PeerSet(Mutex<Vec<u64>>);
+
+impl PeerSet {
+    pub fn add(&self, context: &RawContext) {
+        if !self.has(context) {
+            self.0.lock().push(context.id);
+        }
+    }
+
+    pub fn has(&self, context: &RawContext) -> bool {
+        self.0.lock().contains(&context.id)
+    }
+}
+
+/// Destroys a pool after the frees on its context's free stream, which have nothing to wait for.
+///
+/// # Safety
+/// Both handles are live, and `pool` is never used again.
+pub(crate) unsafe fn destroy_pool(
+    driver: &Driver,
+    pool: CUmemoryPool,
+    free_stream: CUstream,
+) -> Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let waited = call!(driver, cuStreamSynchronize(free_stream));
+        waited.and(call!(driver, cuMemPoolDestroy(pool)))
+    }
+}

@@ -1,0 +1,159 @@
+//! The GPUs of this machine.
+
+mod attribute;
+
+use std::ffi::c_int;
+use std::fmt;
+
+pub use self::attribute::DeviceAttribute;
+use crate::base::{ErrorKind, Result, Version, error};
+use crate::driver::{self, call, out, text_of};
+use crate::sys::{CUdevice, CUdevice_attribute, CUuuid};
+
+/// Whether there is a driver and at least one GPU. It never panics; [`Device::new`] tells why not.
+pub fn is_available() -> bool {
+    Device::count().is_ok_and(|count| count > 0)
+}
+
+/// One GPU. Asking about it needs no [`Context`](crate::Context).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias = "CUdevice")]
+pub struct Device {
+    ordinal: usize,
+    raw: CUdevice,
+}
+
+impl Device {
+    /// The number of GPUs, which is zero when a driver is installed but finds none.
+    #[doc(alias = "cuDeviceGetCount")]
+    pub fn count() -> Result<usize> {
+        let driver = match driver::get() {
+            Err(error) if error.kind() == ErrorKind::NoDevice => return Ok(0),
+            driver => driver?,
+        };
+        // SAFETY: the pointer is to a live integer.
+        let count: c_int = out(|count| unsafe { call!(driver, cuDeviceGetCount(count)) })?;
+        Ok(count as usize)
+    }
+
+    /// The GPU with this ordinal, counted from zero.
+    #[doc(alias = "cuDeviceGet")]
+    pub fn new(ordinal: usize) -> Result<Self> {
+        let count = Self::count()?;
+        if ordinal >= count {
+            return Err(error!(NoDevice, "there is no GPU {ordinal}: the driver sees {count}"));
+        }
+        let driver = driver::get()?;
+        // SAFETY: the pointer is to a live integer.
+        let raw = out(|raw| unsafe { call!(driver, cuDeviceGet(raw, ordinal as c_int)) })?;
+        Ok(Self { ordinal, raw })
+    }
+
+    /// Every GPU, in order.
+    pub fn all() -> Result<Vec<Self>> {
+        (0..Self::count()?).map(Self::new).collect()
+    }
+
+    /// Its position among the GPUs that this process sees.
+    pub fn ordinal(self) -> usize {
+        self.ordinal
+    }
+
+    /// The product's name, such as `NVIDIA H100 80GB HBM3`.
+    #[doc(alias = "cuDeviceGetName")]
+    pub fn name(self) -> Result<String> {
+        let (driver, mut text) = (driver::get()?, [0u8; 256]);
+        // SAFETY: the buffer is as long as stated.
+        unsafe { call!(driver, cuDeviceGetName(text.as_mut_ptr().cast(), 256, self.raw)) }?;
+        Ok(text_of(&text))
+    }
+
+    /// Its identity, which is the same in every process. A MIG instance has its own.
+    #[doc(alias = "cuDeviceGetUuid")]
+    pub fn uuid(self) -> Result<Uuid> {
+        let driver = driver::get()?;
+        // SAFETY: the pointer is to a live struct.
+        let uuid: CUuuid =
+            out(|uuid| unsafe { call!(driver, cuDeviceGetUuid_v2(uuid, self.raw)) })?;
+        Ok(Uuid(bytemuck::cast(uuid.bytes)))
+    }
+
+    /// Its PCI address, as `domain:bus:device.function`.
+    #[doc(alias = "cuDeviceGetPCIBusId")]
+    pub fn pci_bus_id(self) -> Result<String> {
+        let (driver, mut text) = (driver::get()?, [0u8; 32]);
+        // SAFETY: the buffer is as long as stated.
+        unsafe { call!(driver, cuDeviceGetPCIBusId(text.as_mut_ptr().cast(), 32, self.raw)) }?;
+        Ok(text_of(&text))
+    }
+
+    /// Its architecture, such as 9.0 for `sm_90`.
+    pub fn compute_capability(self) -> Result<Version> {
+        let major = self.attribute(DeviceAttribute::COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = self.attribute(DeviceAttribute::COMPUTE_CAPABILITY_MINOR)?;
+        Ok(Version::new(major.unsigned_abs(), minor.unsigned_abs()))
+    }
+
+    /// Its memory in bytes. [`Context::memory_info`](crate::Context::memory_info) tells what is free.
+    #[doc(alias = "cuDeviceTotalMem")]
+    pub fn total_memory(self) -> Result<usize> {
+        let driver = driver::get()?;
+        // SAFETY: the pointer is to a live integer.
+        out(|bytes| unsafe { call!(driver, cuDeviceTotalMem_v2(bytes, self.raw)) })
+    }
+
+    /// One of its limits or features. A feature is 1 if present and 0 if not.
+    #[doc(alias = "cuDeviceGetAttribute")]
+    pub fn attribute(self, attribute: DeviceAttribute) -> Result<i32> {
+        let (driver, raw) = (driver::get()?, CUdevice_attribute(attribute.as_raw()));
+        // SAFETY: the pointer is to a live integer, and the driver rejects an unknown attribute.
+        out(|value| unsafe { call!(driver, cuDeviceGetAttribute(value, raw, self.raw)) })
+            .map_err(|error| error.prefix(format_args!("cannot read {attribute:?}")))
+    }
+
+    /// Whether its kernels could address `peer`'s memory: see [`Context::enable_peer_access`](crate::Context::enable_peer_access).
+    #[doc(alias = "cuDeviceCanAccessPeer")]
+    pub fn can_access_peer(self, peer: Self) -> Result<bool> {
+        let driver = driver::get()?;
+        // SAFETY: the pointer is to a live integer.
+        Ok(self != peer
+            && out(|can| unsafe { call!(driver, cuDeviceCanAccessPeer(can, self.raw, peer.raw)) })?
+                != 0)
+    }
+
+    /// The GPU that has this handle.
+    pub fn from_raw(raw: CUdevice) -> Result<Self> {
+        let found = Self::all()?.into_iter().find(|device| device.raw == raw);
+        found.ok_or_else(|| error!(NoDevice, "no GPU has the handle {raw}"))
+    }
+
+    /// The driver's handle.
+    pub fn as_raw(self) -> CUdevice {
+        self.raw
+    }
+}
+
+/// A GPU's identity. It prints as `nvidia-smi` prints it, less the `GPU-` in front.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Uuid([u8; 16]);
+
+impl Uuid {
+    /// Its 16 bytes.
+    pub fn as_bytes(&self) -> &[u8; 16] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().enumerate().try_for_each(|(index, byte)| {
+            write!(f, "{}{byte:02x}", if matches!(index, 4 | 6 | 8 | 10) { "-" } else { "" })
+        })
+    }
+}
+
+impl fmt::Debug for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Uuid({self})")
+    }
+}

@@ -1,0 +1,226 @@
+//! Copies between buffers.
+
+use std::collections::HashMap;
+
+use super::{CaptureSupport, Mode, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources, Target};
+use crate::alloc::Access;
+use crate::base::{AccessKind, ErrorKind, RangeMap, Result, error};
+use crate::driver::{RawContext, call};
+use crate::sys::{CUDA_MEMCPY3D, CUcontext, CUmemcpyAttributes, CUmemcpySrcAccessOrder};
+
+const COPY: OpInfo = OpInfo::new("copy", CaptureSupport::AnyCapture, Nodes::One);
+
+pub(crate) struct LinearCopy<'a> {
+    from: Access<'a>,
+    to: Access<'a>,
+    /// The contexts of the two sides, if the stream can't address both.
+    between: Option<[CUcontext; 2]>,
+}
+
+impl<'a> LinearCopy<'a> {
+    /// `from` is read and `to` is written.
+    #[inline]
+    pub fn new(from: Access<'a>, to: Access<'a>) -> Result<Self> {
+        assert_eq!(from.bytes(), to.bytes());
+        check_apart(from, to).map(|()| Self { from, to, between: None })
+    }
+
+    /// Lets it copy between GPUs where `context` can't address both sides.
+    #[inline]
+    pub fn or_between_gpus(mut self, context: &RawContext) -> Self {
+        let [from, to] = [self.from.region(), self.to.region()];
+        if !(from.is_visible_to(context) && to.is_visible_to(context)) {
+            self.between = from
+                .device_context()
+                .zip(to.device_context())
+                .map(|(from, to)| [from.raw(), to.raw()]);
+        }
+        self
+    }
+}
+
+impl Op for LinearCopy<'_> {
+    fn info(&self) -> OpInfo {
+        match self.between {
+            None => COPY,
+            Some(_) => OpInfo::not_capturable(
+                "copy between GPUs",
+                "enable peer access, or copy before or after the capture",
+            ),
+        }
+    }
+
+    fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
+        [self.from, self.to].into_iter()
+    }
+
+    fn is_empty(&self) -> bool {
+        !self.from.has_bytes()
+    }
+
+    fn check(&self, context: &RawContext) -> Result<()> {
+        if self.between.is_some() { Ok(()) } else { check_visible(context, self.from, self.to) }
+    }
+
+    fn add_resources(&self, resources: &mut Resources) {
+        resources.is_movable = true;
+    }
+
+    fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
+        let (from, to, bytes) = (self.from.address(), self.to.address(), self.from.bytes());
+        // SAFETY: both ranges lie in live regions, of those contexts, and do not overlap.
+        unsafe {
+            match self.between {
+                None => call!(target.cu, cuMemcpyAsync(to, from, bytes, target.raw())),
+                Some([sender, receiver]) => {
+                    call!(
+                        target.cu,
+                        cuMemcpyPeerAsync(to, receiver, from, sender, bytes, target.raw())
+                    )
+                }
+            }
+        }
+    }
+}
+
+impl NodeOp for LinearCopy<'_> {
+    fn node_params(&self) -> Result<NodeParams> {
+        Ok(NodeParams::Copy {
+            to: self.to.address(),
+            from: self.from.address(),
+            bytes: self.from.bytes(),
+        })
+    }
+}
+
+/// A copy in two or three dimensions, or from or to an array.
+pub(crate) struct BoxCopy<'a> {
+    from: Access<'a>,
+    to: Access<'a>,
+    params: &'a CUDA_MEMCPY3D,
+}
+
+impl<'a> BoxCopy<'a> {
+    /// # Safety
+    /// `params` reads only within `from`, and writes only within `to`.
+    pub unsafe fn new(from: Access<'a>, to: Access<'a>, params: &'a CUDA_MEMCPY3D) -> Result<Self> {
+        check_apart(from, to).map(|()| Self { from, to, params })
+    }
+}
+
+impl Op for BoxCopy<'_> {
+    fn info(&self) -> OpInfo {
+        COPY
+    }
+
+    fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
+        [self.from, self.to].into_iter()
+    }
+
+    fn check(&self, context: &RawContext) -> Result<()> {
+        check_visible(context, self.from, self.to)
+    }
+
+    fn add_resources(&self, resources: &mut Resources) {
+        resources.is_movable = true;
+    }
+
+    fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
+        // SAFETY: the box lies within the accesses.
+        unsafe { call!(target.cu, cuMemcpy3DAsync_v2(self.params, target.raw())) }
+    }
+}
+
+/// Copies in no order, each a source and a destination.
+pub(crate) struct CopyBatch<'a>(Vec<[Access<'a>; 2]>);
+
+impl<'a> CopyBatch<'a> {
+    pub fn new(copies: Vec<LinearCopy<'a>>) -> Result<Self> {
+        let pairs = Vec::from_iter(
+            copies.iter().filter(|copy| !copy.is_empty()).map(|copy| [copy.from, copy.to]),
+        );
+        let mut written = HashMap::<usize, RangeMap<()>>::new();
+        // The destinations come first, so that each source meets them all.
+        for access in pairs.iter().map(|pair| pair[1]).chain(pairs.iter().map(|pair| pair[0])) {
+            let written = written.entry(access.region_key()).or_default();
+            if written.overlapping(access.range).next().is_some() {
+                return Err(error!(
+                    InvalidInput,
+                    "a destination of the batch overlaps another of its views"
+                ));
+            } else if access.kind == AccessKind::Write {
+                written.set(access.range, Some(()));
+            }
+        }
+        Ok(Self(pairs))
+    }
+}
+
+impl Op for CopyBatch<'_> {
+    fn info(&self) -> OpInfo {
+        OpInfo { nodes: Nodes::Several, ..COPY }
+    }
+
+    fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
+        self.0.as_flattened().iter().copied()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
+        if target.mode == Mode::Direct && !target.stream.clock.is_legacy() {
+            match copy_at_once(target, &self.0) {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::DriverTooOld | ErrorKind::Unsupported) => {
+                }
+                result => return result,
+            }
+        }
+        self.0
+            .iter()
+            .try_for_each(|&[from, to]| LinearCopy { from, to, between: None }.enqueue(target))
+    }
+}
+
+fn copy_at_once(target: &Target<'_>, pairs: &[[Access<'_>; 2]]) -> Result<()> {
+    let [mut from, mut to] =
+        [0, 1].map(|side| Vec::from_iter(pairs.iter().map(|pair| pair[side].address())));
+    let mut sizes: Vec<usize> = pairs.iter().map(|pair| pair[0].bytes()).collect();
+    let mut in_order = CUmemcpyAttributes {
+        srcAccessOrder: CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+        ..Default::default()
+    };
+    // SAFETY: each array has an entry for each pair, and the one set of attributes is for them all.
+    unsafe {
+        call!(
+            target.cu,
+            cuMemcpyBatchAsync(
+                to.as_mut_ptr(),
+                from.as_mut_ptr(),
+                sizes.as_mut_ptr(),
+                pairs.len(),
+                &mut in_order,
+                &mut 0,
+                1,
+                &mut 0,
+                target.raw()
+            )
+        )
+    }
+}
+
+#[inline]
+fn check_visible(context: &RawContext, from: Access<'_>, to: Access<'_>) -> Result<()> {
+    from.region().check_visible(context, "the source")?;
+    to.region().check_visible(context, "the destination")
+}
+
+#[inline]
+fn check_apart(from: Access<'_>, to: Access<'_>) -> Result<()> {
+    if from.region_key() == to.region_key() && from.range.overlaps(to.range) {
+        return Err(error!(InvalidInput, "the source and the destination of a copy overlap"));
+    }
+    Ok(())
+}

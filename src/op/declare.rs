@@ -1,0 +1,67 @@
+//! Operations that enqueue no work of their own.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::{Op, OpInfo, Target};
+use crate::alloc::{Access, Pool, RawMemory, Region};
+use crate::base::Result;
+use crate::driver::RawContext;
+use crate::sync::StreamClock;
+
+/// Orders the stream for some accesses, and does nothing else. Other code does the work, and may have its
+/// own way to reach another context's memory.
+pub(crate) struct Declare<'a, A>(OpInfo, A, PhantomData<Access<'a>>);
+
+impl<'a, A: Iterator<Item = Access<'a>> + Clone> Declare<'a, A> {
+    pub fn new(info: OpInfo, accesses: impl IntoIterator<IntoIter = A>) -> Self {
+        Self(info, accesses.into_iter(), PhantomData)
+    }
+}
+
+impl<'a, A: Iterator<Item = Access<'a>> + Clone> Op for Declare<'a, A> {
+    fn info(&self) -> OpInfo {
+        self.0
+    }
+
+    #[allow(clippy::map_identity, reason = "it shortens the lifetime")]
+    fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
+        // Shortens the lifetime.
+        self.1.clone().map(|access| -> Access<'_> { access })
+    }
+
+    fn check(&self, _: &RawContext) -> Result<()> {
+        Ok(())
+    }
+
+    fn enqueue(&mut self, _: &mut Target<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Allocates a region from `pool` in the stream's order, or with no pool by `cuMemAlloc`.
+pub(crate) struct Allocate<'a> {
+    pub pool: Option<&'a Arc<Pool>>,
+    pub bytes: usize,
+    pub free_stream: &'a Arc<StreamClock>,
+    pub region: &'a mut Option<Arc<Region>>,
+}
+
+impl Op for Allocate<'_> {
+    fn info(&self) -> OpInfo {
+        OpInfo::not_capturable("allocate", "a graph with allocation nodes can't be cloned")
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
+        target.cu.relax()?;
+        *self.region = Some(match self.pool {
+            Some(pool) => Region::allocate(pool, self.bytes, &target.stream, self.free_stream)?,
+            None => {
+                let memory = RawMemory::plain(&self.free_stream.context, self.bytes)?;
+                Arc::new(Region::owning(memory, self.bytes, Some(self.free_stream)))
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! A kernel's name, handles and parameters.
+
+use std::ffi::{CStr, c_char};
+use std::sync::OnceLock;
+
+use crate::base::Result;
+use crate::driver::{Raw, call, failure, out};
+use crate::image::{Param, ParamKind};
+use crate::sys::{CUfunc_st, CUfunction, CUkern_st, CUresult, Driver, Function};
+
+/// What was looked up once about a kernel. It does not keep the library loaded.
+pub(crate) struct Signature {
+    pub name: String,
+    /// Null for a borrowed function.
+    pub raw: Raw<CUkern_st>,
+    /// Launching through this, the kernel's form in its library's context, is faster.
+    pub function: Raw<CUfunc_st>,
+    pub params: Result<Vec<Param>>,
+    /// Its `.reqntid` in its own context. Finding that takes a search of the image, so it is kept.
+    pub required_block: OnceLock<Option<[u32; 3]>>,
+}
+
+impl Signature {
+    /// What the driver tells of another library's function, whose name needs CUDA 12.3.
+    ///
+    /// # Safety
+    /// `function` is live, and its context is current.
+    pub unsafe fn of_function(cu: &Driver, function: CUfunction) -> Result<Self> {
+        // SAFETY: as the caller promises. The pointers are to live values, and the name is terminated.
+        unsafe {
+            let name: *const c_char = out(|name| call!(cu, cuFuncGetName(name, function)))?;
+            let params = probe_params(Function::cuFuncGetParamInfo, |index, offset, size| {
+                cu.cuFuncGetParamInfo(function, index, offset, size)
+            });
+            Ok(Self {
+                name: CStr::from_ptr(name).to_string_lossy().into_owned(),
+                raw: Raw::default(),
+                function: Raw(function),
+                params,
+                required_block: OnceLock::new(),
+            })
+        }
+    }
+}
+
+/// Asks `function` for each parameter's offset and size, until the list ends.
+pub(crate) fn probe_params(
+    function: Function,
+    ask: impl Fn(usize, &mut usize, &mut usize) -> CUresult,
+) -> Result<Vec<Param>> {
+    let mut params = Vec::new();
+    loop {
+        let (mut offset, mut size) = (0, 0);
+        match ask(params.len(), &mut offset, &mut size) {
+            CUresult::CUDA_SUCCESS => {
+                params.push(Param::new(offset, size, ParamKind::Unknown, true))
+            }
+            CUresult::CUDA_ERROR_INVALID_VALUE => return Ok(params),
+            code => return Err(failure(code, function)),
+        }
+    }
+}

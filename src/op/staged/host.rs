@@ -1,0 +1,81 @@
+//! The host's part of a large copy, which memory bandwidth and page faults limit.
+
+use std::mem::MaybeUninit;
+
+/// If `uncached`, it goes around the cache where it can. That spares reading the destination first.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+pub(super) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize, uncached: bool) {
+    #[cfg(target_arch = "x86_64")]
+    if uncached && is_x86_feature_detected!("avx") {
+        // SAFETY: the processor has AVX, and the caller vouches for the rest.
+        return unsafe { copy_with_streaming_stores(from, to, bytes) };
+    }
+    _ = uncached;
+    // SAFETY: as the caller promises.
+    unsafe { to.copy_from_nonoverlapping(from, bytes) }
+}
+
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`], on a processor with AVX.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn copy_with_streaming_stores(from: *const u8, to: *mut u8, bytes: usize) {
+    use std::arch::x86_64::{
+        _MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256,
+    };
+    const LINE: usize = 64;
+    let head = (to.addr().wrapping_neg() % LINE).min(bytes);
+    let tail = bytes - (bytes - head) % LINE;
+    // SAFETY: the three parts lie within `bytes`, and the middle one is whole aligned lines of the
+    // destination. The fence makes those stores visible before anything else touches them.
+    unsafe {
+        to.copy_from_nonoverlapping(from, head);
+        for line in (head..tail).step_by(LINE) {
+            // The processor's own prefetching stops at the end of each page.
+            _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(line + 4096).cast());
+            for half in [line, line + LINE / 2] {
+                _mm256_stream_si256(to.add(half).cast(), _mm256_loadu_si256(from.add(half).cast()));
+            }
+        }
+        _mm_sfence();
+        to.add(tail).copy_from_nonoverlapping(from.add(tail), bytes - tail);
+    }
+}
+
+/// Asks for huge pages behind memory that is about to be written for the first time.
+pub(crate) fn prefer_huge_pages(memory: &mut [MaybeUninit<u8>]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = (memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE).min(memory.len());
+    let whole_pages = memory[skipped..].as_chunks_mut::<HUGE_PAGE>().0;
+    if !whole_pages.is_empty() {
+        #[cfg(target_os = "linux")]
+        {
+            use std::ffi::{c_int, c_void};
+            const MADV_HUGEPAGE: c_int = 14;
+            unsafe extern "C" {
+                fn madvise(start: *mut c_void, bytes: usize, advice: c_int) -> c_int;
+            }
+            // SAFETY: the pages are the caller's, and this advice changes none of their contents.
+            unsafe {
+                madvise(whole_pages.as_mut_ptr().cast(), size_of_val(whole_pages), MADV_HUGEPAGE)
+            };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_alignment_and_length_is_copied_exactly() {
+        let source: Vec<u8> = (1..=255).collect();
+        for (offset, bytes) in (0..70).flat_map(|offset| (0..200).map(move |n| (offset, n))) {
+            let (mut found, mut expected) = ([0; 300], [0; 300]);
+            expected[offset..][..bytes].copy_from_slice(&source[3..][..bytes]);
+            // SAFETY: both arrays have that many bytes from there on.
+            unsafe { super::copy(source[3..].as_ptr(), found[offset..].as_mut_ptr(), bytes, true) };
+            assert_eq!(found, expected);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Allocating device memory, now or for a capture.
+
+use std::sync::Arc;
+
+use super::{CaptureSession, ContextState, Queue};
+use crate::alloc::{Buffer, Pool, Region};
+use crate::base::{AccessKind, Error, ErrorKind, Result};
+use crate::driver::process;
+use crate::op::{Allocate, CaptureSupport, Declare, Nodes, OpInfo};
+
+impl Queue {
+    /// From `pool`, or with none by `cuMemAlloc`.
+    #[inline]
+    pub fn allocate(&self, pool: Option<&Arc<Pool>>, bytes: usize) -> Result<Buffer> {
+        if bytes == 0 {
+            return Ok(Region::empty().into());
+        }
+        self.context.make_room_for(bytes, "device", || match self.capture_on_this_thread() {
+            None => self.allocate_on(self, pool, bytes).map(Buffer::whole),
+            Some(capture) => self.allocate_scratch(&capture, pool, bytes),
+        })
+    }
+
+    /// Allocates in `queue`'s order a region that will be freed on this stream.
+    #[inline(always)]
+    fn allocate_on(
+        &self,
+        queue: &Self,
+        pool: Option<&Arc<Pool>>,
+        bytes: usize,
+    ) -> Result<Arc<Region>> {
+        let mut region = None;
+        queue.submit(Allocate { pool, bytes, free_stream: &self.clock, region: &mut region })?;
+        Ok(region.expect("a successful allocation gives a region"))
+    }
+
+    /// Ordinary memory, because a graph with allocation nodes can't be cloned or instantiated twice.
+    #[inline(never)]
+    fn allocate_scratch(
+        &self,
+        capture: &CaptureSession,
+        pool: Option<&Arc<Pool>>,
+        bytes: usize,
+    ) -> Result<Buffer> {
+        let fresh = || self.allocate_on(&*capture.side_queue(&self.context)?, pool, bytes);
+        // Memory that was asked for by kind is not swapped with the usual kind.
+        let buffer = if pool.map(Arc::as_ptr) == self.context.pool.as_ref().map(Arc::as_ptr) {
+            let scratch = capture.scratch_of(self);
+            Buffer::leased(scratch.take(bytes).map_or_else(fresh, Ok)?, bytes, &scratch)
+        } else {
+            Buffer::whole(fresh()?)
+        };
+        // The graph owns the buffer, and its next user follows the last, even if neither declares it.
+        let info = OpInfo::new("allocate", CaptureSupport::OwnCapture, Nodes::None);
+        self.submit(Declare::new(info, [buffer.access(AccessKind::Write)]))?;
+        Ok(buffer)
+    }
+}
+
+impl ContextState {
+    /// Runs `allocate`, after releasing what it can; if memory runs out, waits for more and retries.
+    #[inline]
+    pub fn make_room_for<R>(
+        &self,
+        bytes: usize,
+        memory: &str,
+        allocate: impl Fn() -> Result<R>,
+    ) -> Result<R> {
+        process::check_usable()?;
+        self.raw.collect_deferred();
+        allocate().or_else(|error| self.retry(error, bytes, memory, &allocate))
+    }
+
+    #[cold]
+    fn retry<R>(
+        &self,
+        error: Error,
+        bytes: usize,
+        memory: &str,
+        allocate: &dyn Fn() -> Result<R>,
+    ) -> Result<R> {
+        let ran_out = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
+        let result =
+            if ran_out(&error) && self.raw.drain_deferred() { allocate() } else { Err(error) };
+        result.map_err(|error| {
+            if !ran_out(&error) {
+                return error;
+            }
+            let info = self.memory_info().ok().filter(|_| memory == "device");
+            let free = info
+                .map_or_else(String::new, |(free, total)| format!(", with {free} of {total} free"));
+            error.prefix(format_args!("cannot allocate {bytes} bytes of {memory} memory{free}"))
+        })
+    }
+}

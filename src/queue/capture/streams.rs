@@ -1,0 +1,203 @@
+//! How streams enter and leave a capture.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{
+    CaptureSession, CapturedStream, ON_THIS_THREAD, OPEN_SUBMISSIONS, SessionState,
+    find_on_this_thread,
+};
+use crate::base::{GraphId, Mutex, Node, Rank, Result, error};
+use crate::driver::process::ThreadTag;
+use crate::driver::{call, first_of, out, process, retry_once, run_deferred_destructors};
+use crate::op::Op;
+use crate::op::{
+    CaptureSupport, CaptureView, Declare, EventState, GraphResources, Mode, Nodes, OpInfo,
+    Resources, Target, Wait,
+};
+use crate::queue::Queue;
+use crate::sync::Status;
+use crate::sys::{CUgraph, CUgraphNode, CUstreamCaptureMode};
+
+/// How a capture ended. The driver may give a graph even if the streams could not be joined.
+pub(crate) struct Captured {
+    pub joined: Result<()>,
+    pub graph: Result<CUgraph>,
+    pub resources: GraphResources,
+}
+
+impl Queue {
+    /// Begins a capture, which this thread must [end](CaptureSession::end). Its nodes will be named by `graph`.
+    ///
+    /// # Safety
+    /// `into` is a live graph of this context that no other call uses until then, and some of its nodes.
+    pub unsafe fn begin_capture(
+        self: &Arc<Self>,
+        graph: GraphId,
+        mode: CUstreamCaptureMode,
+        into: Option<(CUgraph, &[CUgraphNode])>,
+    ) -> Result<Arc<CaptureSession>> {
+        process::check_usable()?;
+        self.context.raw.capture_begins();
+        let session = Arc::new(CaptureSession {
+            graph,
+            thread: ThreadTag::current(),
+            is_live: Arc::new(AtomicBool::new(true)),
+            state: Mutex::new(Rank::Capture, SessionState::default()),
+        });
+        process::count_captures(1);
+        _ = ON_THIS_THREAD.try_with(|all| all.borrow_mut().push(session.clone()));
+        // SAFETY: the stream is live, and the caller vouches for the graph.
+        let begun = session.join(self, &mut |target| unsafe {
+            let Some((graph, after)) = into else {
+                return call!(target.cu, cuStreamBeginCapture_v2(target.raw(), mode));
+            };
+            let (first, no_data) = (first_of(after), std::ptr::null());
+            call!(
+                target.cu,
+                cuStreamBeginCaptureToGraph(target.raw(), graph, first, no_data, after.len(), mode)
+            )
+        });
+        if let Err(error) = begun {
+            session.close(self);
+            return Err(error.prefix("cannot begin a capture"));
+        }
+        Ok(session)
+    }
+
+    /// If this thread recorded `event` in a capture that the stream is not in, the stream joins that capture.
+    pub fn wait(self: &Arc<Self>, event: &EventState) -> Result<()> {
+        process::check_usable()?;
+        let session = event.capture().and_then(|is_live| {
+            find_on_this_thread(|session| {
+                Arc::ptr_eq(&session.is_live, &is_live) && session.state.lock().find(self).is_none()
+            })
+        });
+        let Some(session) = session else { return self.submit(Wait(event)) };
+        event.raw.context().check_same(&self.context.raw, "the capture")?;
+        let origin = session.state.lock().streams[0].queue.clock.raw();
+        session.join(self, &mut |target| {
+            Wait(event).enqueue(target)?;
+            let id_of = |stream| session.ask_driver(target, stream).map(|found| found.map(|(id, _)| id));
+            if !event.is_raw_handle_shared() || id_of(target.raw())?.is_some_and(|id| id_of(origin).is_ok_and(|own| own == Some(id))) {
+                return Ok(());
+            }
+            self.clock.share_raw_handle();
+            Err(error!(
+                RefusedInCapture,
+                "the stream cannot join the capture, since other code has recorded the event again: use another event"
+            ))
+        })
+    }
+
+    /// The nodes that the captured stream ends in, and whether one operation on it has just made them.
+    pub fn captured_ends(&self) -> Result<(bool, Vec<Node>)> {
+        let info = OpInfo::new("ask for a captured node", CaptureSupport::OwnCapture, Nodes::None);
+        let target = self.prepare(&Declare::new(info, []))?;
+        let session = self
+            .session()
+            .ok_or_else(|| error!(InvalidInput, "the stream is not being captured"))?;
+        let ends = session.ends(&target)?;
+        let is_named = session.state.lock().stream(self).unnamed_ends != ends;
+        Ok((is_named, ends))
+    }
+}
+
+impl CaptureSession {
+    /// Adds `queue` to the capture, by the driver call that `enter` makes.
+    fn join(
+        self: &Arc<Self>,
+        queue: &Arc<Queue>,
+        enter: &mut dyn FnMut(&mut Target<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let cu = queue.context.raw.enter_to_enqueue()?;
+        let mut stream = queue.clock.lock();
+        if OPEN_SUBMISSIONS.get() == 0 {
+            stream = stream
+                .sleep_while(|state| state.range_locks > 0 && state.status != Status::Capturing);
+        }
+        let obstacle = if queue.clock.is_legacy() {
+            Some("the legacy stream cannot be captured: create a stream")
+        } else if stream.status == Status::Capturing || stream.is_captured_by_others()? {
+            Some("the stream is being captured already")
+        } else {
+            (stream.range_locks > 0)
+                .then_some("a stream cannot enter a capture inside with_ptrs on it")
+        };
+        if let Some(obstacle) = obstacle {
+            return Err(error!(RefusedInCapture, "{obstacle}"));
+        }
+        // Others will need this to wait for the stream's earlier work.
+        stream.event_after(queue.clock.epoch())?;
+        stream.status = Status::Capturing;
+        *queue.capture.lock() = Some(self.clone());
+        let stream = stream.sleep_while(|state| state.host_waits > 0);
+
+        let view = Arc::new(CaptureView {
+            is_live: self.is_live.clone(),
+            clock: queue.clock.for_capture(),
+        });
+        let captured = CapturedStream {
+            queue: queue.clone(),
+            view,
+            scratch: Arc::default(),
+            unnamed_ends: Vec::new(),
+        };
+        self.state.lock().streams.push(captured);
+        let target = Target { stream, cu, mode: Mode::Captured, capture: None };
+        // Whatever the stream follows now was not captured on it, as if it were several nodes.
+        let resources = Resources::keeping(Vec::from_iter(queue.green.clone()));
+        self.add(queue, Nodes::Several, resources, target, enter).inspect_err(|_| {
+            leave(queue);
+            let left = self.state.lock().streams.pop();
+            drop(left);
+        })
+    }
+
+    /// Makes the first stream wait for all the others, as the driver demands.
+    pub fn join_streams(&self) -> Result<()> {
+        let state = self.state.lock();
+        let Some((origin, others)) = state.streams.split_first() else { return Ok(()) };
+        let _current = origin.queue.context.raw.enter_to_enqueue()?;
+        others.iter().map(|other| &other.view.clock).try_for_each(|other| {
+            origin.view.clock.lock().wait_for(&mut other.lock(), other.epoch())
+        })
+    }
+
+    /// Ends the capture that this thread began on `origin`.
+    pub fn end(&self, origin: &Queue) -> Captured {
+        let joined = self.join_streams();
+        let graph = retry_once(|| origin.context.raw.enter_to_enqueue()).and_then(|cu| {
+            // SAFETY: this thread began the capture, and the pointer is to a live handle.
+            let end =
+                || out(|graph| unsafe { call!(cu, cuStreamEndCapture(origin.clock.raw(), graph)) });
+            // Most failures end the capture too. One that did not must not leave the stream stuck.
+            end().or_else(|error| {
+                let is_captured = origin.clock.lock().ask_if_captured();
+                if matches!(is_captured, Ok(false)) { Err(error) } else { end().map_err(|_| error) }
+            })
+        });
+        let resources = self.close(origin);
+        run_deferred_destructors();
+        Captured { joined, graph, resources }
+    }
+
+    /// Frees the streams for ordinary work, once the driver's capture has ended.
+    fn close(&self, origin: &Queue) -> GraphResources {
+        _ = ON_THIS_THREAD
+            .try_with(|all| all.borrow_mut().retain(|other| !std::ptr::eq(&**other, self)));
+        process::count_captures(-1);
+        self.is_live.store(false, Ordering::Relaxed);
+        let state = std::mem::take(&mut *self.state.lock());
+        state.streams.iter().for_each(|stream| leave(&stream.queue));
+        origin.context.raw.capture_ended();
+        state.resources
+    }
+}
+
+fn leave(queue: &Queue) {
+    let mut stream = queue.clock.lock();
+    stream.status = Status::Live;
+    let session = queue.capture.lock().take();
+    drop((stream, session));
+}

@@ -1,0 +1,152 @@
+//! What all handles to one context share, and its streams.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use super::Queue;
+use crate::alloc::{Pool, Staging};
+use crate::base::{Mutex, Rank, Result, Retained, error};
+use crate::driver::{
+    Owned, RawContext, call, out, process, run_deferred_destructors, run_or_defer,
+};
+use crate::sync::{HazardTracker, StreamClock};
+use crate::sys::{CUstream, CUstream_flags, Driver};
+
+pub(crate) struct ContextState {
+    pub raw: Arc<RawContext>,
+    pub pool: Option<Arc<Pool>>,
+    pub staging: Staging,
+    /// The launches here of other contexts' libraries. A library that held them itself would keep this context alive.
+    pub foreign_launches: Arc<HazardTracker>,
+    /// By raw handle, so that two handles to one stream share their state.
+    streams: Mutex<HashMap<usize, KnownStream>>,
+}
+
+type KnownStream = (Weak<Queue>, Arc<StreamClock>);
+
+/// Every context that has a handle, with its raw one, so that two handles to one share their state.
+static KNOWN: Mutex<Vec<(Weak<ContextState>, usize)>> = Mutex::new(Rank::Table, Vec::new());
+
+impl ContextState {
+    pub fn find(is_wanted: impl Fn(&RawContext) -> bool) -> Result<Option<Arc<Self>>> {
+        process::check_usable()?;
+        // The others are dropped after the lock, since one may have lost its last handle meanwhile.
+        let all = Vec::from_iter(KNOWN.lock().iter().filter_map(|known| known.0.upgrade()));
+        Ok(all.into_iter().find(|context| is_wanted(&context.raw)))
+    }
+
+    /// Gives the state that another thread made meanwhile, if there is one.
+    pub fn share(raw: RawContext) -> Result<Arc<Self>> {
+        let (address, raw) = (raw.raw().addr(), Arc::new(raw));
+        let fresh = Arc::new(Self {
+            pool: Pool::create_if_supported(&raw)?.map(Arc::new),
+            raw,
+            staging: Staging::default(),
+            foreign_launches: Arc::new(HazardTracker::new(1)),
+            streams: Mutex::default(),
+        });
+        let mut all = KNOWN.lock();
+        let existing =
+            all.iter().filter(|known| known.1 == address).find_map(|known| known.0.upgrade());
+        Ok(existing.unwrap_or_else(|| {
+            all.push((Arc::downgrade(&fresh), address));
+            fresh.clone()
+        }))
+    }
+
+    pub fn create_queue(self: &Arc<Self>, priority: i32) -> Result<Arc<Queue>> {
+        // SAFETY: the call stores a new stream of the current context.
+        unsafe {
+            self.create_queue_by(None, |cu, raw, flags| {
+                call!(cu, cuStreamCreateWithPriority(raw, flags, priority))
+            })
+        }
+    }
+
+    /// # Safety
+    /// If `create` succeeds, it has stored a new stream with those flags, of this context or of `green`.
+    pub unsafe fn create_queue_by(
+        self: &Arc<Self>,
+        green: Option<Retained>,
+        create: impl FnOnce(&Driver, &mut CUstream, u32) -> Result<()>,
+    ) -> Result<Arc<Queue>> {
+        let cu = self.raw.enter()?;
+        // SAFETY: as the caller promises.
+        let owned = unsafe {
+            Owned::create(&self.raw, |raw| {
+                create(&cu, raw, CUstream_flags::CU_STREAM_NON_BLOCKING.0)
+            })
+        }?;
+        // SAFETY: it was just made, and the context is current.
+        unsafe { self.raw.sync_for_sanitizer(owned.raw()) }?;
+        Ok(self.queue_of(StreamClock::new(&self.raw, owned.raw(), Some(owned)), green))
+    }
+
+    /// The queue of a stream whose handle other code has.
+    pub fn borrow_queue(self: &Arc<Self>, raw: CUstream) -> Arc<Queue> {
+        let queue = self.queue_of(StreamClock::new(&self.raw, raw, None), None);
+        queue.clock.share_raw_handle();
+        queue
+    }
+
+    fn queue_of(self: &Arc<Self>, clock: Arc<StreamClock>, green: Option<Retained>) -> Arc<Queue> {
+        let mut all = self.streams.lock();
+        all.get(&clock.raw().addr()).and_then(|(queue, _)| queue.upgrade()).unwrap_or_else(|| {
+            let queue = Arc::new(Queue {
+                clock: clock.clone(),
+                context: self.clone(),
+                green,
+                capture: Mutex::default(),
+            });
+            all.insert(clock.raw().addr(), (Arc::downgrade(&queue), clock));
+            queue
+        })
+    }
+
+    pub fn has_stream(&self, raw: CUstream) -> bool {
+        self.streams.lock().contains_key(&raw.addr())
+    }
+
+    pub(super) fn forget_stream(&self, clock: &Arc<StreamClock>) {
+        let mut all = self.streams.lock();
+        if all.get(&clock.raw().addr()).is_some_and(|(_, known)| Arc::ptr_eq(known, clock)) {
+            all.remove(&clock.raw().addr());
+        }
+    }
+
+    /// Runs a call that may wait for the whole context, which would kill any capture in it.
+    pub fn while_none_captured(&self, wait: impl FnOnce(&Driver) -> Result<()>) -> Result<()> {
+        let _current = self.raw.enter_to_enqueue()?;
+        let all = Vec::from_iter(self.streams.lock().values().map(|(_, clock)| clock.clone()));
+        for clock in all {
+            if clock.lock().is_captured_by_others()? {
+                return Err(error!(
+                    RefusedInCapture,
+                    "cannot wait for a context while other code is capturing one of its streams"
+                ));
+            }
+        }
+        self.raw.while_none_captured(wait)
+    }
+
+    /// The device's free and total bytes.
+    pub fn memory_info(&self) -> Result<(usize, usize)> {
+        let cu = self.raw.enter()?;
+        // SAFETY: both pointers are to live integers.
+        out(|(free, total)| unsafe { call!(cu, cuMemGetInfo_v2(free, total)) })
+    }
+}
+
+impl Drop for ContextState {
+    fn drop(&mut self) {
+        if !process::is_forked() {
+            KNOWN.lock().retain(|known| !std::ptr::eq(known.0.as_ptr(), self));
+        }
+        let raw = self.raw.clone();
+        run_or_defer(move || {
+            raw.close_deferred();
+            run_deferred_destructors();
+            Ok(())
+        });
+    }
+}

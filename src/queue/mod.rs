@@ -1,0 +1,61 @@
+//! The one way in which work gets onto a stream. Only this layer knows whether a stream's work runs or is captured.
+
+mod allocate;
+mod capture;
+mod context;
+mod submit;
+mod transfer;
+
+use std::sync::Arc;
+
+pub(crate) use self::capture::{CaptureSession, Captured, refuse_if_captured};
+pub(crate) use self::context::ContextState;
+use crate::base::{Mutex, Retained};
+use crate::driver::{process, run_or_defer};
+use crate::sync::StreamClock;
+
+/// What all handles to one stream share.
+pub(crate) struct Queue {
+    pub clock: Arc<StreamClock>,
+    pub context: Arc<ContextState>,
+    /// The green context that the stream was made in.
+    pub green: Option<Retained>,
+    /// Set while the clock's status is `Capturing`. Both change under the clock's lock.
+    capture: Mutex<Option<Arc<CaptureSession>>>,
+}
+
+impl Queue {
+    /// The capture that this thread has the stream in. No other thread can change the answer.
+    #[inline]
+    pub fn capture_on_this_thread(&self) -> Option<Arc<CaptureSession>> {
+        if !(process::is_capturing() && process::may_call_driver()) {
+            return None;
+        }
+        self.session().filter(|session| session.is_on_this_thread())
+    }
+
+    fn session(&self) -> Option<Arc<CaptureSession>> {
+        self.capture.lock().clone()
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let (clock, context, green) = (self.clock.clone(), self.context.clone(), self.green.take());
+        run_or_defer(move || {
+            context.forget_stream(&clock);
+            let mut stream = clock.lock();
+            if let Some(pool) =
+                context.pool.as_ref().filter(|_| stream.last_free > clock.finished())
+            {
+                stream.note_need_of(&pool.frees);
+            }
+            let last_work = clock.sync_point();
+            let closed = stream.close();
+            if let Some(green) = green {
+                context.raw.drop_after(vec![last_work], green);
+            }
+            closed
+        });
+    }
+}

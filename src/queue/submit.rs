@@ -1,0 +1,183 @@
+//! Submitting an operation: checking it, ordering it, and enqueueing or capturing it.
+
+use std::cell::Cell;
+
+use super::{Queue, refuse_if_captured};
+use crate::alloc::Access;
+use crate::base::{Result, Retained, error};
+use crate::driver::process;
+use crate::op::{CaptureSupport, Declare, Mode, Nodes, Op, OpInfo, Resources, Target};
+use crate::sync::{LockedClock, Status, SyncPoint, Use};
+
+thread_local! {
+    /// The calls of [`Queue::submit_while`] that this thread is inside.
+    pub(super) static OPEN_SUBMISSIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+#[inline(always)]
+fn accesses(op: &impl Op) -> impl Iterator<Item = Access<'_>> + Clone {
+    op.accesses().filter(Access::has_bytes)
+}
+
+impl Queue {
+    #[inline(always)]
+    pub fn submit(&self, mut op: impl Op) -> Result<()> {
+        if op.is_empty() {
+            return self.skip();
+        }
+        let mut target = self.prepare(&op)?;
+        match target.mode {
+            Mode::Captured => self.capture_op(&mut op, target),
+            Mode::Direct | Mode::ForeignCapture => op.enqueue(&mut target),
+        }
+    }
+
+    /// Checks `op` and locks the stream. Unless the work is captured, the stream then follows all that `op` conflicts with.
+    #[inline(always)]
+    pub(super) fn prepare(&self, op: &impl Op) -> Result<Target<'_>> {
+        op.check(&self.clock.context)?;
+        let cu = self.clock.context.enter_to_enqueue()?;
+        accesses(op).try_for_each(Access::check_allowed)?;
+        let is_direct = |stream: &LockedClock<'_>| {
+            let is_direct =
+                stream.status != Status::Capturing && !stream.is_captured_by_others()?;
+            if is_direct {
+                refuse_if_captured(op.info().name, accesses(op))?;
+            }
+            Ok(is_direct)
+        };
+        let (stream, is_direct) =
+            self.clock.lock_in_order(accesses(op).map(Access::as_use), is_direct)?;
+        let mode = if is_direct { Mode::Direct } else { self.check_capturable(op, &stream)? };
+        Ok(Target { stream, cu, mode, capture: None })
+    }
+
+    #[inline(never)]
+    fn check_capturable(&self, op: &impl Op, stream: &LockedClock<'_>) -> Result<Mode> {
+        let OpInfo { name, capture, .. } = op.info();
+        if stream.status != Status::Capturing {
+            // No host guard could hold off the replays of a graph that is not ours.
+            if capture == CaptureSupport::AnyCapture
+                && !accesses(op).any(|access| access.region().is_on_host())
+            {
+                return Ok(Mode::ForeignCapture);
+            }
+            Err(error!(
+                RefusedInCapture,
+                "cannot {name} while other code is capturing the stream: only launches, copies and fills \
+                 on device memory can be part of its graph"
+            ))
+        } else if self.capture_on_this_thread().is_none() {
+            Err(error!(RefusedInCapture, "cannot {name}: another thread is capturing the stream"))
+        } else if let CaptureSupport::Refused(remedy) = capture {
+            Err(error!(RefusedInCapture, "cannot {name} during a capture: {remedy}"))
+        } else {
+            Ok(Mode::Captured)
+        }
+    }
+
+    #[inline(never)]
+    fn capture_op(&self, op: &mut impl Op, target: Target<'_>) -> Result<()> {
+        let session = self.session().expect("a stream that is being captured has a session");
+        session
+            .add(self, op.info().nodes, Resources::of(op), target, &mut |target| op.enqueue(target))
+    }
+
+    /// Called in place of an empty operation, so that no earlier node is taken for it.
+    #[cold]
+    pub fn skip(&self) -> Result<()> {
+        if self.capture_on_this_thread().is_some() {
+            _ = self.submit(Declare::new(
+                OpInfo::new("do nothing", CaptureSupport::OwnCapture, Nodes::Several),
+                [],
+            ));
+        }
+        Ok(())
+    }
+
+    /// Orders the stream for `op`'s accesses, and runs `work`, which enqueues by several calls or by user code.
+    ///
+    /// The context is current and the stream is unlocked meanwhile. Other threads' conflicting uses wait, and
+    /// so does a capture of the stream.
+    pub fn submit_while<R>(&self, op: impl Op, work: impl FnOnce() -> R) -> Result<R> {
+        struct AtEnd<F: FnMut()>(F);
+
+        impl<F: FnMut()> Drop for AtEnd<F> {
+            fn drop(&mut self) {
+                if !process::is_forked() {
+                    self.0();
+                }
+            }
+        }
+
+        let mut target = self.prepare(&op)?;
+        let mode = target.mode;
+        let session = if target.mode == Mode::Captured { self.session() } else { None };
+        let mut ends = None;
+        if let Some(session) = &session {
+            session.order_and_keep(self, Resources::of(&op))?;
+            ends = Some(session.ends(&target)?);
+        }
+        let for_each_use =
+            |stream: &LockedClock<'_>, action: fn(Use<'_>, &LockedClock<'_>)| match &session {
+                Some(session) => session.for_each_use(self, accesses(&op), action),
+                None if mode == Mode::Direct => {
+                    accesses(&op).for_each(|access| action(access.as_use(), stream))
+                }
+                None => {}
+            };
+        for_each_use(&target.stream, |one, stream| one.lock_range(stream));
+        target.stream.range_locks += 1;
+        OPEN_SUBMISSIONS.set(OPEN_SUBMISSIONS.get() + 1);
+        let Target { stream, cu: _current, .. } = target;
+        drop(stream);
+        let even_after_a_panic = AtEnd(|| {
+            let mut stream = self.clock.lock();
+            for_each_use(&stream, |one, stream| one.unlock_range(stream));
+            OPEN_SUBMISSIONS.set(OPEN_SUBMISSIONS.get() - 1);
+            stream.range_locks -= 1;
+            stream.wake_sleepers();
+        });
+        let output = work();
+        drop(even_after_a_panic);
+        if ends.is_some() && self.captured_ends().ok().map(|(_, ends)| ends) == ends {
+            self.skip()?;
+        }
+        Ok(output)
+    }
+
+    /// Makes later work follow `points`, if an operation with `info` may come next. A capture can't wait on
+    /// work outside it, so there the host waits.
+    pub fn follow(&self, info: OpInfo, points: &[SyncPoint]) -> Result<()> {
+        let mode = self.prepare(&Declare::new(info, []))?.mode;
+        match mode {
+            Mode::Direct => self.clock.follow(points),
+            Mode::Captured | Mode::ForeignCapture => points.iter().try_for_each(SyncPoint::wait),
+        }
+    }
+
+    /// Drops `value` after the work enqueued so far or, in a capture, with the graph.
+    pub fn keep_alive(&self, value: Retained) -> Result<()> {
+        if let Some(session) = self.capture_on_this_thread() {
+            return session.order_and_keep(self, Resources::keeping(vec![value]));
+        }
+        let allowed = self.submit(Declare::new(
+            OpInfo::new("keep a value alive", CaptureSupport::OwnCapture, Nodes::None),
+            [],
+        ));
+        // Even after a failure, enqueued work may need the value.
+        self.context.raw.drop_after(vec![self.clock.sync_point()], value);
+        allowed.map(|()| self.context.raw.collect_deferred())
+    }
+
+    /// Counts the work that other code has enqueued or captured here so far as `access`. Any thread may call this.
+    pub fn note_foreign_work(&self, access: Access<'_>) {
+        if access.has_bytes() {
+            let stream = self.clock.lock();
+            access.as_use().note_unordered(&stream);
+            if let Some(session) = self.session() {
+                session.note_foreign_work(self, access);
+            }
+        }
+    }
+}
