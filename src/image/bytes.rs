@@ -17,10 +17,9 @@ impl Bytes<'_> {
         let data =
             start.checked_add(len).and_then(|end| self.data.get(start as usize..end as usize));
         data.map(|data| Self { data, ..self }).ok_or_else(|| {
-            self.cut_short(format_args!(
-                "{what} needs {len} bytes at offset {start}, of {} in all",
-                self.data.len()
-            ))
+            let why =
+                format!("{what} needs {len} bytes at offset {start}, of {} in all", self.len());
+            self.cut_short(why)
         })
     }
 

@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use super::bytes::Bytes;
 use super::elf::{self, Allowance, Header, Section, SymbolTable};
 use super::symbols::{LaunchBounds, Symbols};
-use super::{GlobalInfo, GlobalKind, ImageFormat, ImageVariant, KernelInfo};
+use super::{GlobalInfo, GlobalKind, ImageFormat, ImageVariant, KernelInfo, Param, ParamKind};
 use crate::base::{Result, error};
-use crate::image::{Param, ParamKind};
 
 pub(super) fn read(data: &[u8]) -> Result<ImageVariant> {
     let file = Bytes { data, format: "cubin" };
@@ -30,26 +29,18 @@ pub(super) fn read(data: &[u8]) -> Result<ImageVariant> {
         Ok(Symbols { kernels, globals: globals.unwrap_or_default() })
     });
     let target = format!("sm_{architecture}");
-    Ok(ImageVariant {
-        format: ImageFormat::Cubin,
-        target,
-        ptx_version: None,
-        is_compressed: false,
-        symbols,
-    })
+    let format = ImageFormat::Cubin;
+    Ok(ImageVariant { format, target, ptx_version: None, is_compressed: false, symbols })
 }
 
 fn kernels(sections: &[Section<'_>], allowance: &mut Allowance<'_>) -> Result<Vec<KernelInfo>> {
     // Device functions have an info section too, but only kernels have a parameter bank.
-    let mut names: HashSet<&[u8]> = sections
-        .iter()
-        .filter_map(|section| section.name.strip_prefix(b".nv.constant0."))
-        .collect();
+    let banks = sections.iter().filter_map(|section| section.name.strip_prefix(b".nv.constant0."));
+    let mut names: HashSet<&[u8]> = banks.collect();
     let mut kernels = Vec::new();
     for section in sections {
-        if let Some(name) =
-            section.name.strip_prefix(b".nv.info.").filter(|name| names.remove(name))
-        {
+        let name = section.name.strip_prefix(b".nv.info.");
+        if let Some(name) = name.filter(|name| names.remove(name)) {
             allowance.spend(section.body.len())?;
             let name = String::from_utf8_lossy(name).into_owned();
             let (params, bounds) = kernel_records(section.body).ok_or_else(|| {

@@ -81,13 +81,11 @@ pub(super) struct SymbolTable<'a> {
 impl<'a> SymbolTable<'a> {
     /// Finds the symbol table, and checks that every name ends within the string table.
     pub fn among(sections: &[Section<'a>]) -> Result<Option<Self>> {
-        let is_table = |section: &&Section<'_>| {
-            section.header.number(4, 4).is_ok_and(|kind| kind == SYMBOL_TABLE)
-        };
+        let is_table =
+            |section: &&Section<'_>| section.header.number(4, 4).ok() == Some(SYMBOL_TABLE);
         let Some(table) = sections.iter().find(is_table) else { return Ok(None) };
-        let strings = sections
-            .get(table.header.number(40, 4)? as usize)
-            .ok_or_else(|| table.body.damaged("its symbols have no names"))?;
+        let strings = sections.get(table.header.number(40, 4)? as usize);
+        let strings = strings.ok_or_else(|| table.body.damaged("its symbols have no names"))?;
         let table = Self { records: table.body, strings: strings.body };
         let last_nul = table.strings.data.iter().rposition(|&byte| byte == 0);
         for symbol in table.symbols() {
@@ -119,10 +117,8 @@ pub(super) fn sections<'a>(
     let (start, stride) = (header.number(40, 8)?, header.number(58, 2)?);
     // Numbers too large for the header stand in the first section's.
     let first = file.part(start, SECTION_HEADER_BYTES, "a header table")?;
-    let count =
-        Some(header.number(60, 2)?).filter(|&count| count > 0).unwrap_or(first.number(32, 8)?);
-    let names =
-        Some(header.number(62, 2)?).filter(|&index| index < 0xffff).unwrap_or(first.number(40, 4)?);
+    let count = Some(header.number(60, 2)?).filter(|&n| n > 0).unwrap_or(first.number(32, 8)?);
+    let names = Some(header.number(62, 2)?).filter(|&n| n < 0xffff).unwrap_or(first.number(40, 4)?);
 
     let mut sections = Vec::new();
     for section in table(file, start, stride, count, SECTION_HEADER_BYTES)? {

@@ -69,10 +69,8 @@ pub(super) fn read_joined(data: &[u8], budget: &mut Budget) -> Result<Vec<ImageV
 
 fn read(fatbin: &[u8], budget: &mut Budget) -> Result<Vec<ImageVariant>> {
     let entries = entries(body(fatbin)?.0)?;
-    let total = entries
-        .iter()
-        .filter_map(|entry| entry.packing)
-        .fold(0usize, |sum, (_, len)| sum.saturating_add(len));
+    let packings = entries.iter().filter_map(|entry| entry.packing);
+    let total = packings.fold(0usize, |sum, (_, len)| sum.saturating_add(len));
     let may_unpack = budget.spend(total)?;
     let mut variants: Vec<_> =
         entries.iter().map(|entry| entry.read(may_unpack)).collect::<Result<_>>()?;
@@ -124,10 +122,7 @@ fn entries(body: Bytes<'_>) -> Result<Vec<Entry<'_>>> {
         let header = body.part(at, ENTRY_HEADER_BYTES, "an entry's header")?;
         let (header_bytes, packed_bytes) = (header.number(4, 4)?, header.number(16, 4)?);
         if header_bytes < ENTRY_HEADER_BYTES {
-            return Err(error!(
-                InvalidImage,
-                "the fatbin is damaged: an entry has a {header_bytes}-byte header"
-            ));
+            return Err(body.damaged(format_args!("an entry has a {header_bytes}-byte header")));
         }
         let payload = body.part(at + header_bytes, header.number(8, 8)?, "an entry")?;
         check_texts(body.part(at, body.len() - at, "")?)?;
@@ -190,9 +185,8 @@ impl Entry<'_> {
                     self.is_scrambled || (unpacked.is_err() && matches!(codec, Codec::Zstd));
                 match unpacked.and_then(|data| read_plain(&data)) {
                     Ok(variant) => return Ok(ImageVariant { is_compressed: true, ..variant }),
-                    Err(error) if is_left_to_driver || error.kind() == ErrorKind::Unsupported => {
-                        Err(error)
-                    }
+                    Err(error) if is_left_to_driver => Err(error),
+                    Err(error) if error.kind() == ErrorKind::Unsupported => Err(error),
                     Err(error) => return Err(error),
                 }
             }

@@ -1,16 +1,15 @@
 //! What an image holds.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
 use super::symbols::Symbols;
 use super::unpack::Budget;
-use super::{GlobalInfo, KernelInfo, LaunchBounds, archive, cubin, elf, fatbin, ptx, text};
+use super::{GlobalInfo, KernelInfo, LaunchBounds, Param, archive, cubin, elf, fatbin, ptx, text};
 use crate::base::{Error, ErrorKind, Result, Version, error};
-use crate::image::Param;
 
 /// The kernels and variables in PTX, a cubin or a fatbin, read with no driver and no GPU.
 ///
@@ -83,9 +82,8 @@ impl ImageInfo {
     /// [`ErrorKind::Io`] if the file cannot be read, and the errors of [`parse`](Self::parse).
     pub fn parse_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        read_file(path)
-            .and_then(Self::parse)
-            .map_err(|e| e.prefix(format_args!("cannot read {path:?}")))
+        let info = read_file(path).and_then(Self::parse);
+        info.map_err(|error| error.prefix(format_args!("cannot read {path:?}")))
     }
 
     /// Reads an image, and also returns the bytes to pass to the driver. Damage that cannot crash
@@ -193,10 +191,8 @@ impl ImageInfo {
 
     pub(crate) fn readable_kernels(&self) -> Vec<KernelInfo> {
         let (mut kernels, mut positions) = (Vec::<KernelInfo>::new(), HashMap::new());
-        for kernel in self.variants.iter().flat_map(|variant| variant.kernels().unwrap_or_default())
-        {
-            let sizes: Option<Vec<usize>> =
-                kernel.params().map(|all| all.iter().map(Param::size).collect());
+        for kernel in self.variants.iter().flat_map(ImageVariant::kernels).flatten() {
+            let sizes = kernel.params().map(|all| Vec::from_iter(all.iter().map(Param::size)));
             let position = *positions.entry((kernel.name(), sizes)).or_insert(kernels.len());
             match kernels.get_mut(position) {
                 Some(known) => known.merge(kernel),
@@ -215,7 +211,7 @@ impl ImageInfo {
     /// The same as for [`kernels`](Self::kernels).
     pub fn globals(&self) -> Result<Vec<GlobalInfo>> {
         let all = self.listed_variants().map(ImageVariant::globals).collect::<Result<Vec<_>>>()?;
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         Ok(all.into_iter().flatten().filter(|&global| seen.insert(global)).cloned().collect())
     }
 }

@@ -56,18 +56,13 @@ pub(crate) struct Loadable {
 
 impl Loadable {
     pub fn new(image: &[u8], driver: Version) -> Result<Self> {
-        let driver_tells_params = driver >= Version::new(12, 4);
-        let budget = if driver_tells_params {
-            WORTH_DECOMPRESSING
-        } else {
-            ImageInfo::MAX_DECOMPRESSED_BYTES
-        };
+        let tells_params = driver >= Version::new(12, 4);
+        let budget =
+            if tells_params { WORTH_DECOMPRESSING } else { ImageInfo::MAX_DECOMPRESSED_BYTES };
         // The driver reads only the first of several joined fatbins.
+        let mut fatbins = fatbin::split(image);
         let (image, fatbins_left_out) = match image.starts_with(fatbin::MAGIC) {
-            true => {
-                let mut fatbins = fatbin::split(image);
-                (fatbins.next().unwrap_or(Ok(image))?, fatbins.count())
-            }
+            true => (fatbins.next().unwrap_or(Ok(image))?, fatbins.count()),
             false => (image, 0),
         };
         let (mut info, checked) = ImageInfo::read(image, Budget::Skipping(budget))?;

@@ -3,9 +3,8 @@
 use super::ptx_variables::{Variables, scalar, vector_lanes};
 use super::symbols::{LaunchBounds, Symbols};
 use super::tokens::{Tokens, is_name, number};
-use super::{GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo};
+use super::{GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo, Param, ParamKind};
 use crate::base::{Error, Result, Version, error};
-use crate::image::{Param, ParamKind};
 
 /// The first parameter's address is a multiple of this on every GPU. With a larger alignment, a
 /// parameter's offset depends on the GPU.
@@ -14,6 +13,8 @@ const SURE_ALIGNMENT: usize = 16;
 /// The module-scope directives that start a statement, which must end in a `;` or a body.
 const STATEMENT_STARTS: [&str; 7] =
     [".visible", ".weak", ".extern", ".common", ".shared", ".alias", ".pragma"];
+
+const OPAQUE_TYPES: [&str; 3] = [".texref", ".samplerref", ".surfref"];
 
 struct Reader<'a> {
     text: &'a str,
@@ -112,11 +113,8 @@ impl<'a> Reader<'a> {
         }
         let params =
             if self.tokens.clone().next() == Some("(") { self.params()? } else { Some(Vec::new()) };
-        Ok(self.rest_of_function()?.map(|bounds| KernelInfo {
-            name: name.to_owned(),
-            params,
-            bounds,
-        }))
+        let bounds = self.rest_of_function()?;
+        Ok(bounds.map(|bounds| KernelInfo { name: name.to_owned(), params, bounds }))
     }
 
     fn params(&mut self) -> Result<Option<Vec<Param>>> {
@@ -125,10 +123,7 @@ impl<'a> Reader<'a> {
         while closer != ")" {
             let declaration;
             (declaration, closer) = self.take_until(&[",", ")", "{", "}", ";"])?;
-            if declaration
-                .iter()
-                .any(|token| [".texref", ".samplerref", ".surfref"].contains(token))
-            {
+            if declaration.iter().any(|token| OPAQUE_TYPES.contains(token)) {
                 is_opaque = true;
             } else if !(declaration.is_empty() && params.is_empty() && closer == ")") {
                 let end = params.last().map_or(0, |last| last.offset() + last.size());
@@ -177,9 +172,8 @@ impl<'a> Reader<'a> {
         while depth > 0 {
             match self.take()? {
                 "{" if depth == ImageInfo::MAX_NESTING => {
-                    return Err(
-                        self.damaged(format_args!("braces nest deeper than the limit of {depth}"))
-                    );
+                    let why = format!("braces nest deeper than the limit of {depth}");
+                    return Err(self.damaged(why));
                 }
                 "{" => depth += 1,
                 "}" => depth -= 1,

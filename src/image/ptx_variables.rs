@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::tokens::{Tokens, is_name, number};
-use super::{GlobalInfo, GlobalKind};
-use crate::image::ParamKind;
+use super::{GlobalInfo, GlobalKind, ParamKind};
 
 /// The variables that have been declared so far.
 #[derive(Default)]
@@ -51,12 +50,10 @@ impl<'a> Variables<'a> {
                 *outermost = Some(values);
             }
             let size = sizes.into_iter().try_fold(element, |bytes, len| bytes.checked_mul(len?));
-            match (size, count) {
-                (Some(size), Some(count)) => {
-                    self.numbered.insert(name, Numbered { count, size, kind });
-                }
-                (Some(size), None) => self.named.push(GlobalInfo { name: name.into(), size, kind }),
-                (None, _) => {}
+            let Some(size) = size else { continue };
+            match count {
+                Some(count) => _ = self.numbered.insert(name, Numbered { count, size, kind }),
+                None => self.named.push(GlobalInfo { name: name.into(), size, kind }),
             }
         }
     }
@@ -70,11 +67,8 @@ impl<'a> Variables<'a> {
         let mut listed = HashSet::new();
         for token in Tokens::new(text) {
             let start = token.trim_end_matches(|c: char| c.is_ascii_digit());
-            let (Some(&Numbered { count, size, kind }), Ok(index)) =
-                (self.numbered.get(start), token[start.len()..].parse::<usize>())
-            else {
-                continue;
-            };
+            let Some(&Numbered { count, size, kind }) = self.numbered.get(start) else { continue };
+            let Ok(index) = token[start.len()..].parse::<usize>() else { continue };
             if index < count && listed.insert(token) {
                 self.named.push(GlobalInfo { name: token.into(), size, kind });
             }

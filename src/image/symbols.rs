@@ -1,6 +1,6 @@
 //! The kernels and variables that an image defines.
 
-use crate::image::Param;
+use super::Param;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Symbols {

@@ -3,35 +3,29 @@
 use super::{Arg, Dim3, LaunchConfig};
 use crate::base::error;
 use crate::driver::{call, out};
-use crate::image::LaunchBounds;
+use crate::image::{LaunchBounds, Param, ParamKind};
 use crate::op::{Shape, describe};
 use crate::sys::{CUfunction, CUfunction_attribute};
-use crate::{
-    Context, DeviceAttribute, Error, ErrorKind, Kernel, KernelAttribute, Param, ParamKind, Result,
-};
+use crate::{Context, DeviceAttribute, Error, ErrorKind, Kernel, KernelAttribute, Result};
 
 const PORTABLE_CLUSTER_BLOCKS: u128 = 8;
 
 #[inline]
-pub(super) fn arguments(params: &[Param], args: &[Arg<'_>]) -> Result<()> {
-    shapes(params, args.iter().map(Arg::shape))
+pub(super) fn arguments(kernel: &Kernel, args: &[Arg<'_>]) -> Result<()> {
+    shapes(kernel, args.iter().map(Arg::shape))
 }
 
 #[inline]
-pub(super) fn shapes(params: &[Param], args: impl ExactSizeIterator<Item = Shape>) -> Result<()> {
-    if params.len() != args.len() {
-        return Err(error!(
-            ArgumentMismatch,
-            "it takes {} arguments, and got {}",
-            params.len(),
-            args.len()
-        ));
+pub(super) fn shapes(kernel: &Kernel, args: impl ExactSizeIterator<Item = Shape>) -> Result<()> {
+    let Some(params) = kernel.known_params() else { return Ok(()) };
+    let (wanted, given) = (params.len(), args.len());
+    if wanted != given {
+        return Err(error!(ArgumentMismatch, "it takes {wanted} arguments, and got {given}"));
     }
     for (index, (param, arg)) in params.iter().zip(args).enumerate() {
         let kinds = [param.kind(), arg.kind];
-        if param.size() != arg.size
-            || (kinds[0] != kinds[1] && !kinds.contains(&ParamKind::Unknown))
-        {
+        let kinds_differ = kinds[0] != kinds[1] && !kinds.contains(&ParamKind::Unknown);
+        if param.size() != arg.size || kinds_differ {
             return Err(mismatch(index, param, arg));
         }
     }
@@ -56,9 +50,8 @@ pub(super) fn explain(
     kernel: &Kernel,
     config: LaunchConfig,
 ) -> Error {
-    if error.code().is_none()
-        || !matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidLaunch)
-    {
+    let is_invalid = matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidLaunch);
+    if error.code().is_none() || !is_invalid {
         return error;
     }
     let error = error.with_kind(ErrorKind::InvalidLaunch);
@@ -144,9 +137,8 @@ impl<'a> RefusedLaunch<'a> {
             for ((size, limit), axis) in sizes.zip(limits).zip(['x', 'y', 'z']) {
                 let limit = self.of_device(limit)?;
                 if size > limit {
-                    return Ok(Some(format!(
-                        "the {name} {shape} is too large: the limit in {axis} is {limit}"
-                    )));
+                    let rule = format!("the limit in {axis} is {limit}");
+                    return Ok(Some(format!("the {name} {shape} is too large: {rule}")));
                 }
             }
         }
@@ -157,9 +149,8 @@ impl<'a> RefusedLaunch<'a> {
         let bytes = self.config.shared_bytes;
         let allowed = self.of_kernel(KernelAttribute::MAX_DYNAMIC_SHARED_MEMORY)?;
         let fixed = self.of_kernel(KernelAttribute::STATIC_SHARED_MEMORY)?;
-        let possible = self
-            .of_device(DeviceAttribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
-            .saturating_sub(fixed);
+        let total = self.of_device(DeviceAttribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+        let possible = total.saturating_sub(fixed);
         Ok((bytes > allowed as usize).then(|| {
             format!(
                 "it asks for {bytes} bytes of dynamic shared memory, and the limit is {allowed}; \
@@ -225,7 +216,8 @@ impl<'a> RefusedLaunch<'a> {
         if !self.config.attributes.is_cooperative {
             return Ok(None);
         }
-        let (cu, function) = (self.context.raw_context().enter()?, self.function);
+        let cu = self.context.raw_context().enter()?;
+        let raw = self.function;
         let (count, factor, note): (i32, u128, _) = match self.cluster()? {
             // A cluster must fit in one group of multiprocessors, which leaves some of them idle.
             Some(cluster) => {
@@ -233,7 +225,7 @@ impl<'a> RefusedLaunch<'a> {
                 let clusters = config.with_raw(std::ptr::null_mut(), |config| {
                     // SAFETY: the function is live, and the pointers are to live values.
                     out(|count| unsafe {
-                        call!(cu, cuOccupancyMaxActiveClusters(count, function, config))
+                        call!(cu, cuOccupancyMaxActiveClusters(count, raw, config))
                     })
                 })?;
                 (clusters, cluster.volume(), format!(", in clusters of {cluster}"))
@@ -242,11 +234,8 @@ impl<'a> RefusedLaunch<'a> {
                 let threads = i32::try_from(self.config.block().volume()).unwrap_or(i32::MAX);
                 let bytes = self.config.shared_bytes;
                 // SAFETY: the function is live, and the pointer is to a live integer.
-                let each = out(|each| unsafe {
-                    call!(
-                        cu,
-                        cuOccupancyMaxActiveBlocksPerMultiprocessor(each, function, threads, bytes)
-                    )
+                let each = out(|n| unsafe {
+                    call!(cu, cuOccupancyMaxActiveBlocksPerMultiprocessor(n, raw, threads, bytes))
                 })?;
                 (each, self.of_device(DeviceAttribute::MULTIPROCESSOR_COUNT)?.into(), String::new())
             }
@@ -270,10 +259,7 @@ impl<'a> RefusedLaunch<'a> {
 
     /// The launch's own cluster, or else the one that its kernel requires.
     fn cluster(&self) -> Result<Option<Dim3>> {
-        match self.config.attributes.cluster {
-            Some(cluster) => Ok(Some(cluster)),
-            None => self.required_cluster(),
-        }
+        self.config.attributes.cluster.map_or_else(|| self.required_cluster(), |own| Ok(Some(own)))
     }
 
     fn required_cluster(&self) -> Result<Option<Dim3>> {

@@ -38,7 +38,7 @@ impl Stream {
         args: impl LaunchArgs,
     ) -> Result<()> {
         args.visit(|args, params| {
-            kernel.known_params().map_or(Ok(()), |params| check::arguments(params, args))?;
+            check::arguments(kernel, args)?;
             // SAFETY: the caller vouches for the kernel, and for what could not be checked.
             unsafe { self.enqueue(kernel, config, args, params) }
         })
@@ -75,9 +75,9 @@ impl Stream {
         if config.is_empty() {
             return self.0.skip();
         }
+        let function = kernel.function_for(self.context())?;
         // SAFETY: as the caller promises.
-        let launch =
-            unsafe { Launch::new(kernel.function_for(self.context())?, config, args, params) };
+        let launch = unsafe { Launch::new(function, config, args, params) };
         self.0.submit(launch).map_err(|error| check::explain(error, self.context(), kernel, config))
     }
 }
@@ -94,20 +94,17 @@ pub(crate) unsafe fn with_node<R>(
     action: impl FnOnce(OwnedOp) -> Result<R>,
 ) -> Result<R> {
     let node = args.visit(|args, params| {
-        kernel.known_params().map_or(Ok(()), |params| check::arguments(params, args))?;
+        check::arguments(kernel, args)?;
         if config.is_empty() {
             return Ok(OwnedOp::empty());
         }
         // SAFETY: as the caller promises.
-        OwnedOp::new(
-            &unsafe { Launch::new(kernel.function_for(context)?, config, args, params) },
-            context.raw_context(),
-        )
+        let launch = unsafe { Launch::new(kernel.function_for(context)?, config, args, params) };
+        OwnedOp::new(&launch, context.raw_context())
     });
-    node.and_then(|node| {
-        action(node).map_err(|error| check::explain(error, context, kernel, config))
-    })
-    .map_err(|error| error.prefix(format_args!("cannot put {:?} in a node", kernel.name())))
+    let explain = |error| check::explain(error, context, kernel, config);
+    node.and_then(|node| action(node).map_err(explain))
+        .map_err(|error| error.prefix(format_args!("cannot put {:?} in a node", kernel.name())))
 }
 
 #[cold]

@@ -81,13 +81,9 @@ impl Kernel {
     /// so is everything if [`params`](Self::params) gives an error.
     pub fn typed<S: KernelSignature>(&self) -> Result<TypedKernel<S>> {
         let shapes = S::shapes().into_iter().map(|shape| shape.0);
-        let checked = self.known_params().map_or(Ok(()), |params| check::shapes(params, shapes));
-        checked.map_err(|error| {
-            error.prefix(format_args!(
-                "{:?} does not have the signature {}",
-                self.name(),
-                std::any::type_name::<S>()
-            ))
+        check::shapes(self, shapes).map_err(|error| {
+            let (name, signature) = (self.name(), std::any::type_name::<S>());
+            error.prefix(format_args!("{name:?} does not have the signature {signature}"))
         })?;
         Ok(TypedKernel { kernel: self.clone(), signature: PhantomData })
     }

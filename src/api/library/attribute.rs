@@ -71,27 +71,21 @@ impl Kernel {
     #[doc(alias = "cuFuncGetAttribute", alias = "cuKernelGetAttribute", alias = "get_attribute")]
     pub fn attribute(&self, attribute: KernelAttribute) -> Result<i32> {
         let cu = self.context().raw_context().enter()?;
+        let (function, name) = (self.as_raw_function(), self.name());
         // SAFETY: the function is live, and the pointer is to a live integer.
-        out(|value| unsafe {
-            call!(cu, cuFuncGetAttribute(value, attribute.0, self.as_raw_function()))
-        })
-        .map_err(|error| {
-            error.prefix(format_args!("cannot read {attribute:?} of {:?}", self.name()))
-        })
+        out(|value| unsafe { call!(cu, cuFuncGetAttribute(value, attribute.0, function)) })
+            .map_err(|error| error.prefix(format_args!("cannot read {attribute:?} of {name:?}")))
     }
 
     /// Changes one of the attributes that can be set.
     #[doc(alias = "cuFuncSetAttribute", alias = "cuKernelSetAttribute")]
     pub fn set_attribute(&self, attribute: KernelAttribute, value: i32) -> Result<()> {
         let cu = self.context().raw_context().enter()?;
+        let (function, name) = (self.as_raw_function(), self.name());
         // SAFETY: the function is live.
-        unsafe { call!(cu, cuFuncSetAttribute(self.as_raw_function(), attribute.0, value)) }
-            .map_err(|error| {
-                error.prefix(format_args!(
-                    "cannot set {attribute:?} of {:?} to {value}",
-                    self.name()
-                ))
-            })
+        unsafe { call!(cu, cuFuncSetAttribute(function, attribute.0, value)) }.map_err(|error| {
+            error.prefix(format_args!("cannot set {attribute:?} of {name:?} to {value}"))
+        })
     }
 
     /// Lets launches ask for up to `bytes` of dynamic shared memory. Without this, a block gets
@@ -99,16 +93,9 @@ impl Kernel {
     pub fn set_max_dynamic_shared_memory(&self, bytes: usize) -> Result<()> {
         let value = c_int::try_from(bytes).unwrap_or(c_int::MAX);
         self.set_attribute(KernelAttribute::MAX_DYNAMIC_SHARED_MEMORY, value).map_err(|error| {
-            match self
-                .context()
-                .device()
-                .attribute(DeviceAttribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
-            {
-                Ok(limit) => {
-                    error.prefix(format_args!("a block can have {limit} bytes of shared memory"))
-                }
-                Err(_) => error,
-            }
+            let limit = DeviceAttribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
+            let Ok(limit) = self.context().device().attribute(limit) else { return error };
+            error.prefix(format_args!("a block can have {limit} bytes of shared memory"))
         })
     }
 

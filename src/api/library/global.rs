@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::{Library, suggest};
 use crate::alloc::{Buffer, Region};
 use crate::driver::{call, process};
-use crate::{DeviceView, ErrorKind, Result};
+use crate::{DeviceView, Error, ErrorKind, Result};
 
 /// A `__device__`, `__constant__` or `__managed__` variable, as elements of `T`. It is a buffer like
 /// any other, and keeps its library loaded.
@@ -28,68 +28,52 @@ impl Library {
     #[doc(alias = "cuLibraryGetGlobal", alias = "cuLibraryGetManaged")]
     pub fn global<T: Pod>(&self, name: &str) -> Result<Global<T>> {
         process::check_usable()?;
-        let cached = self.shared.globals.lock().get(self.resolve(name)).cloned();
+        let key = self.resolve(name);
+        let cached = self.shared.globals.lock().get(key).cloned();
         let buffer = match cached {
             Some(buffer) => buffer,
             None => {
                 let found = Buffer::from(self.find_global(name)?);
-                self.shared
-                    .globals
-                    .lock()
-                    .entry(self.resolve(name).to_owned())
-                    .or_insert_with(|| found.clone())
-                    .clone()
+                let mut globals = self.shared.globals.lock();
+                globals.entry(key.to_owned()).or_insert_with(|| found.clone()).clone()
             }
         };
         let elements = DeviceView::<u8>::whole(&buffer, buffer.range().len()).cast::<T>();
-        let len = elements
-            .map_err(|error| error.prefix(format_args!("cannot use the variable {name:?}")))?
-            .len();
+        let explain = |error: Error| error.prefix(format_args!("cannot use the variable {name:?}"));
+        let len = elements.map_err(explain)?.len();
         Ok(Global { buffer, library: self.clone(), len, element: PhantomData })
     }
 
     fn find_global(&self, name: &str) -> Result<Region> {
-        let (cu, mut address, mut bytes) = (self.context.raw_context().enter()?, 0, 0);
+        let cu = self.context.raw_context().enter()?;
+        let (mut address, mut bytes) = (0, 0);
         let is_missing = |kind| {
             matches!(kind, ErrorKind::NotFound | ErrorKind::InvalidInput | ErrorKind::Unsupported)
         };
         // SAFETY: the library is live, the name is terminated, and both pointers are to live integers.
         let found = self.symbol(name).and_then(|symbol| unsafe {
-            match call!(
-                cu,
-                cuLibraryGetManaged(&mut address, &mut bytes, self.as_raw(), symbol.as_ptr())
-            ) {
-                Err(error) if is_missing(error.kind()) => call!(
-                    cu,
-                    cuLibraryGetGlobal(&mut address, &mut bytes, self.as_raw(), symbol.as_ptr())
-                ),
+            let (library, symbol) = (self.as_raw(), symbol.as_ptr());
+            match call!(cu, cuLibraryGetManaged(&mut address, &mut bytes, library, symbol)) {
+                Err(error) if is_missing(error.kind()) => {
+                    call!(cu, cuLibraryGetGlobal(&mut address, &mut bytes, library, symbol))
+                }
                 result => result,
             }
         });
-        found.map_err(|error| match is_missing(error.kind()) {
-            true => {
-                let names: Vec<_> = self
-                    .image()
-                    .and_then(|image| image.globals().ok())
-                    .iter()
-                    .flatten()
-                    .map(|global| global.name().to_owned())
-                    .collect();
-                let advice = suggest::advice(name, &names);
-                self.explain_missing(error.with_kind(ErrorKind::NotFound))
-                    .prefix(format_args!("the library has no variable {name:?}: {advice}"))
+        found.map_err(|error| {
+            if !is_missing(error.kind()) {
+                return error;
             }
-            false => error,
+            let globals = self.image().and_then(|image| image.globals().ok()).unwrap_or_default();
+            let names: Vec<_> = globals.iter().map(|global| global.name().to_owned()).collect();
+            let advice = suggest::advice(name, &names);
+            self.explain_missing(error.with_kind(ErrorKind::NotFound))
+                .prefix(format_args!("the library has no variable {name:?}: {advice}"))
         })?;
+        let owner = self.shared.loaded.clone();
         // SAFETY: the variable is this context's memory for as long as the library is loaded.
         Ok(unsafe {
-            Region::foreign(
-                self.context.raw_context(),
-                address,
-                bytes,
-                None,
-                Some(self.shared.loaded.clone()),
-            )
+            Region::foreign(self.context.raw_context(), address, bytes, None, Some(owner))
         })
     }
 }

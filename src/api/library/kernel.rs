@@ -79,13 +79,9 @@ impl Library {
                 "the parameters of {name:?} cannot be read from its image, so its launches are unchecked"
             ))),
         };
-        Ok(Signature {
-            name: name.to_owned(),
-            raw: Raw(raw),
-            function: Raw(function),
-            params,
-            required_block: OnceLock::new(),
-        })
+        let name = name.to_owned();
+        let required_block = OnceLock::new();
+        Ok(Signature { name, raw: Raw(raw), function: Raw(function), params, required_block })
     }
 }
 
@@ -156,18 +152,16 @@ impl Kernel {
     #[inline(always)]
     pub(crate) fn function_in(&self, context: &Context) -> Result<CUfunction> {
         if context == self.context() {
-            Ok(self.as_raw_function())
-        } else {
-            self.function_elsewhere(context)
+            return Ok(self.as_raw_function());
         }
+        self.function_elsewhere(context)
     }
 
     #[cold]
     fn function_elsewhere(&self, context: &Context) -> Result<CUfunction> {
         if self.library().is_none() {
-            self.context()
-                .raw_context()
-                .check_same(context.raw_context(), "the borrowed function")?;
+            let own = self.context().raw_context();
+            own.check_same(context.raw_context(), "the borrowed function")?;
         }
         let cu = context.raw_context().enter()?;
         // SAFETY: the kernel is live, and the pointer is to a live handle.

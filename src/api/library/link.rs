@@ -1,16 +1,16 @@
 //! Linking several images into one library.
 
 use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
 
 use super::jit::JitArrays;
 use super::load::Origin;
+use super::{ImageFormat, ImageInfo, JitOptions, Library};
 use crate::base::error;
 use crate::driver::{Destroy, Owned, Raw, RawContext, call, out};
 use crate::image::{Loadable, Padded};
 use crate::sys::{CUjitInputType, CUlinkState_st};
-use crate::{
-    Context, Error, ErrorKind, ImageFormat, ImageInfo, JitOptions, Library, Result, driver_version,
-};
+use crate::{Context, Error, ErrorKind, Result, driver_version};
 
 struct Linker {
     raw: Raw<CUlinkState_st>,
@@ -49,7 +49,8 @@ impl Context {
         if inputs.is_empty() {
             return Err(error!(InvalidInput, "there are no inputs"));
         }
-        let (cu, jit) = (self.raw_context().enter()?, JitArrays::new(options)?);
+        let cu = self.raw_context().enter()?;
+        let jit = JitArrays::new(options)?;
         let (keys, values, count) = jit.as_raw();
         // SAFETY: the arrays have `count` entries and outlive the linker, which the call stores.
         let linker = unsafe {
@@ -58,14 +59,11 @@ impl Context {
         };
         let mut origin = Origin::default();
         for (index, input) in inputs.iter().enumerate() {
-            let added = linker.add(self.raw_context(), index, input);
-            origin.inputs.extend(
-                added.map_err(|error| {
-                    error.prefix(format_args!("input {index} (counted from 0)"))
-                })?,
-            );
+            let locate =
+                |error: Error| error.prefix(format_args!("input {index} (counted from 0)"));
+            origin.inputs.extend(linker.add(self.raw_context(), index, input).map_err(locate)?);
         }
-        let (mut start, mut len) = (std::ptr::null_mut::<c_void>(), 0);
+        let (mut start, mut len) = (null_mut::<c_void>(), 0);
         // SAFETY: the pointers are to live values. The output has that length, and lives as long as the linker.
         let output = unsafe {
             call!(cu, cuLinkComplete(linker.raw.0, &mut start, &mut len)).map_err(|error| {
@@ -97,23 +95,13 @@ impl Linker {
         // The length of PTX includes its NUL.
         let len = bytes.len() + usize::from(kind == CUjitInputType::CU_JIT_INPUT_PTX);
         let name = CString::new(format!("input {index}")).expect("it has no NUL");
-        let (no_keys, no_values) = (std::ptr::null_mut(), std::ptr::null_mut());
+        let cu = context.driver;
+        let raw = self.raw.0;
+        let (data, name) = (bytes.as_ptr().cast_mut(), name.as_ptr());
         // SAFETY: the data has that length, and its offsets were checked to stay within it. The driver
         // only reads it, and keeps no reference to it.
         unsafe {
-            call!(
-                context.driver,
-                cuLinkAddData_v2(
-                    self.raw.0,
-                    kind,
-                    bytes.as_ptr().cast_mut(),
-                    len,
-                    name.as_ptr(),
-                    0,
-                    no_keys,
-                    no_values
-                )
-            )
+            call!(cu, cuLinkAddData_v2(raw, kind, data, len, name, 0, null_mut(), null_mut()))
         }
         .map_err(|error| self.explain(error))?;
         Ok(info)
@@ -125,12 +113,11 @@ impl Linker {
     }
 
     /// The driver gives an unresolved symbol no code of its own.
-    fn explain(&self, error: Error) -> Error {
+    fn explain(&self, mut error: Error) -> Error {
         let log = self.log();
-        let is_the_inputs_fault =
-            !log.is_empty() && matches!(error.kind(), ErrorKind::Driver | ErrorKind::NotFound);
-        let error =
-            if is_the_inputs_fault { error.with_kind(ErrorKind::InvalidImage) } else { error };
+        if !log.is_empty() && matches!(error.kind(), ErrorKind::Driver | ErrorKind::NotFound) {
+            error = error.with_kind(ErrorKind::InvalidImage);
+        }
         error.with_jit_log(log)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::ptr::null_mut;
 use std::sync::{Arc, Weak};
 
 use super::jit::JitArrays;
@@ -34,12 +35,8 @@ pub(super) struct Loaded {
 
 impl Loaded {
     fn new(raw: CUlibrary, jit: Option<JitArrays>) -> Self {
-        Self {
-            raw: Raw(raw),
-            jit: jit.map(Arc::new),
-            launches: HazardTracker::new(1),
-            foreign_launches: Mutex::default(),
-        }
+        let launches = HazardTracker::new(1);
+        Self { raw: Raw(raw), jit: jit.map(Arc::new), launches, foreign_launches: Mutex::default() }
     }
 
     /// Where to note a launch in a context that is not the library's.
@@ -112,23 +109,11 @@ impl Context {
         let (image, jit) = (Loadable::new(image, driver_version()?)?, JitArrays::new(options)?);
         let cu = self.raw_context().enter()?;
         let (keys, values, count) = jit.as_raw();
-        let (no_keys, no_values) = (std::ptr::null_mut(), std::ptr::null_mut());
+        let code = image.bytes.as_ptr();
         // SAFETY: the image was checked to end within its buffer, and the driver copies it. The
         // arrays have `count` entries, and outlive the library.
         let raw = out(|raw| unsafe {
-            call!(
-                cu,
-                cuLibraryLoadData(
-                    raw,
-                    image.bytes.as_ptr(),
-                    keys,
-                    values,
-                    count,
-                    no_keys,
-                    no_values,
-                    0
-                )
-            )
+            call!(cu, cuLibraryLoadData(raw, code, keys, values, count, null_mut(), null_mut(), 0))
         });
         let explain = |error, jit: &JitArrays| {
             // SAFETY: the driver has returned, and no other thread knows of the library.
@@ -142,13 +127,8 @@ impl Context {
         // SAFETY: as in `explain`.
         let log = [origin.log, unsafe { jit.log() }].join("\n").trim().to_owned();
         let image = ImageInfo::linked(origin.inputs, image.info);
-        Ok(Library::new(
-            self,
-            loaded,
-            module,
-            Some(image),
-            Origin { log, inputs: Vec::new(), ..origin },
-        ))
+        let origin = Origin { log, inputs: Vec::new(), ..origin };
+        Ok(Library::new(self, loaded, module, Some(image), origin))
     }
 
     #[cold]
@@ -191,10 +171,8 @@ impl Library {
         let mut declared = HashMap::new();
         for kernel in image.iter().flat_map(ImageInfo::readable_kernels) {
             let params = kernel.params().map(<[_]>::to_vec);
-            declared
-                .entry(kernel.name().to_owned())
-                .and_modify(|other| *other = None)
-                .or_insert(params);
+            let entry = declared.entry(kernel.name().to_owned());
+            entry.and_modify(|other| *other = None).or_insert(params);
         }
         let loaded = Arc::new(loaded);
         let shared = Shared {

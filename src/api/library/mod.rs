@@ -86,14 +86,13 @@ impl Library {
     /// from the image, which may be an error for a compressed fatbin.
     #[doc(alias = "cuLibraryEnumerateKernels")]
     pub fn kernel_names(&self) -> Result<Vec<String>> {
-        let mut names = self.ask_for_kernel_names().or_else(|error| match error.kind() {
-            ErrorKind::DriverTooOld
-                if self.image().is_some_and(|image| image.kernels().is_ok()) =>
-            {
-                Ok(self.shared.declared.keys().cloned().collect())
+        let is_readable = || self.image().is_some_and(|image| image.kernels().is_ok());
+        let mut names = match self.ask_for_kernel_names() {
+            Err(error) if error.kind() == ErrorKind::DriverTooOld && is_readable() => {
+                self.shared.declared.keys().cloned().collect()
             }
-            _ => Err(error),
-        })?;
+            names => names?,
+        };
         names.sort_unstable();
         Ok(names)
     }
@@ -126,26 +125,19 @@ impl Library {
     #[doc(alias = "cuLibraryGetUnifiedFunction")]
     pub fn unified_function(&self, name: &str) -> Result<DevicePtr<()>> {
         let cu = self.context.raw_context().enter()?;
-        let found = self.symbol(name).and_then(|symbol| {
-            // SAFETY: the library is live, the name is terminated, and the pointer is to a live pointer.
-            out(|address| unsafe {
-                call!(cu, cuLibraryGetUnifiedFunction(address, self.as_raw(), symbol.as_ptr()))
-            })
+        // SAFETY: the library is live, the name is terminated, and the pointer is to a live pointer.
+        let found = self.symbol(name).and_then(|symbol| unsafe {
+            out(|ptr| call!(cu, cuLibraryGetUnifiedFunction(ptr, self.as_raw(), symbol.as_ptr())))
         });
-        found
-            .map(|address: *mut _| DevicePtr::from_raw(address.addr() as u64))
-            // That is the driver's answer for a library that has none at all.
-            .map_err(|error| {
-                if error.kind() == ErrorKind::InvalidInput {
-                    error.with_kind(ErrorKind::NotFound)
-                } else {
-                    error
-                }
-            })
-            .map_err(|error| self.explain_missing(error))
-            .map_err(|error| {
-                error.prefix(format_args!("cannot find the unified function {name:?}"))
-            })
+        let address: *mut _ = found.map_err(|mut error| {
+            // That is the driver's answer for a library that has no unified functions at all.
+            if error.kind() == ErrorKind::InvalidInput {
+                error = error.with_kind(ErrorKind::NotFound);
+            }
+            let error = self.explain_missing(error);
+            error.prefix(format_args!("cannot find the unified function {name:?}"))
+        })?;
+        Ok(DevicePtr::from_raw(address.addr() as u64))
     }
 
     /// The driver's handle, valid while this library lives.
@@ -179,12 +171,8 @@ impl Library {
 
 impl fmt::Debug for Library {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let targets: Vec<String> = self
-            .image()
-            .into_iter()
-            .flat_map(ImageInfo::variants)
-            .map(ToString::to_string)
-            .collect();
+        let variants = self.image().into_iter().flat_map(ImageInfo::variants);
+        let targets: Vec<String> = variants.map(ToString::to_string).collect();
         f.debug_struct("Library").field("raw", &self.as_raw()).field("targets", &targets).finish()
     }
 }

@@ -25,17 +25,10 @@ impl Kernel {
     /// How many blocks of `threads` can be resident on one multiprocessor. It is zero if none can.
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor", alias = "occupancy")]
     pub fn max_active_blocks(&self, threads: u32, shared_bytes: usize) -> Result<u32> {
+        let threads = saturated(threads);
         // SAFETY: the function is live, and the pointer is to a live integer.
-        self.ask(|cu, function, blocks| unsafe {
-            call!(
-                cu,
-                cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                    blocks,
-                    function,
-                    saturated(threads),
-                    shared_bytes
-                )
-            )
+        self.ask(|cu, raw, n| unsafe {
+            call!(cu, cuOccupancyMaxActiveBlocksPerMultiprocessor(n, raw, threads, shared_bytes))
         })
         .map(c_int::unsigned_abs)
     }
@@ -53,37 +46,19 @@ impl Kernel {
             return Ok(BlockSize { threads, min_blocks: each * multiprocessors.unsigned_abs() });
         }
         // SAFETY: the function is live, and both pointers are to live integers.
-        let (blocks, threads): (c_int, c_int) =
-            self.ask(|cu, function, (blocks, threads)| unsafe {
-                call!(
-                    cu,
-                    cuOccupancyMaxPotentialBlockSize(
-                        blocks,
-                        threads,
-                        function,
-                        None,
-                        shared_bytes,
-                        0
-                    )
-                )
-            })?;
+        let (blocks, threads): (c_int, c_int) = self.ask(|cu, raw, (blocks, threads)| unsafe {
+            call!(cu, cuOccupancyMaxPotentialBlockSize(blocks, threads, raw, None, shared_bytes, 0))
+        })?;
         Ok(BlockSize { threads: threads.unsigned_abs(), min_blocks: blocks.unsigned_abs() })
     }
 
     /// The dynamic shared memory that each block can have, with `blocks` of `threads` on one multiprocessor.
     #[doc(alias = "cuOccupancyAvailableDynamicSMemPerBlock")]
     pub fn available_shared_memory(&self, blocks: u32, threads: u32) -> Result<usize> {
+        let (blocks, threads) = (saturated(blocks), saturated(threads));
         // SAFETY: the function is live, and the pointer is to a live integer.
         self.ask(|cu, function, bytes| unsafe {
-            call!(
-                cu,
-                cuOccupancyAvailableDynamicSMemPerBlock(
-                    bytes,
-                    function,
-                    saturated(blocks),
-                    saturated(threads)
-                )
-            )
+            call!(cu, cuOccupancyAvailableDynamicSMemPerBlock(bytes, function, blocks, threads))
         })
     }
 

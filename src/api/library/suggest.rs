@@ -15,13 +15,13 @@ pub(super) fn advice(wanted: &str, names: &[String]) -> String {
     ranked.sort();
     let nearest: Vec<_> =
         ranked.iter().take(MOST_SUGGESTIONS).map(|(.., name)| format!("{name:?}")).collect();
+    let nearest = nearest.join(", ");
     match ranked.first() {
         None => "it has none that can be listed".to_owned(),
         Some((false, ..)) => format!(
-            "C++ mangles names, so use the mangled one or declare it extern \"C\"; the nearest are {}",
-            nearest.join(", ")
+            "C++ mangles names, so use the mangled one or declare it extern \"C\"; the nearest are {nearest}"
         ),
-        Some(_) => format!("the nearest are {}", nearest.join(", ")),
+        Some(_) => format!("the nearest are {nearest}"),
     }
 }
 

@@ -51,16 +51,14 @@ impl Cache {
         let name: String = key.iter().map(|byte| format!("{byte:02x}")).collect();
         let path = self.dir.join(name + SUFFIX);
         if let Some(found) = self.read(&path, &key, &job.options.name_expressions) {
-            _ = File::options()
-                .append(true)
-                .open(&path)
-                .and_then(|file| file.set_modified(SystemTime::now()));
+            let file = File::options().append(true).open(&path);
+            _ = file.and_then(|file| file.set_modified(SystemTime::now()));
             return Ok(found);
         }
         let compiled = job.run()?;
         // A file may have changed while the compiler read it.
         if key_of(job) == Some(key) {
-            _ = self.write(&path, &key, &compiled, &job.options.name_expressions);
+            _ = self.write(&path, &key, &compiled, job);
             _ = self.evict();
         }
         Ok(compiled)
@@ -85,15 +83,9 @@ impl Cache {
     }
 
     /// Readers see a whole entry or none, since it gets its name last.
-    fn write(
-        &self,
-        path: &Path,
-        key: &Key,
-        compiled: &Compiled,
-        expressions: &[String],
-    ) -> io::Result<()> {
-        let names =
-            expressions.iter().map(|expression| compiled.lowered_names[expression].as_bytes());
+    fn write(&self, path: &Path, key: &Key, compiled: &Compiled, job: &Job<'_>) -> io::Result<()> {
+        let expressions = job.options.name_expressions.iter();
+        let names = expressions.map(|expression| compiled.lowered_names[expression].as_bytes());
         let fields = [&compiled.image, compiled.log.as_bytes()].into_iter().chain(names);
         let body: Vec<u8> = fields
             .flat_map(|field| [&(field.len() as u64).to_le_bytes(), field].concat())
@@ -110,10 +102,8 @@ impl Cache {
 
     fn evict(&self) -> io::Result<()> {
         let describe = |entry: fs::DirEntry| {
-            let details = entry
-                .metadata()
-                .ok()
-                .filter(|_| entry.file_name().to_string_lossy().ends_with(SUFFIX))?;
+            let is_ours = entry.file_name().to_string_lossy().ends_with(SUFFIX);
+            let details = entry.metadata().ok().filter(|_| is_ours)?;
             Some((details.modified().ok()?, details.len(), entry.path()))
         };
         let mut entries: Vec<_> = fs::read_dir(&self.dir)?.flatten().filter_map(describe).collect();
@@ -140,10 +130,8 @@ fn key_of(job: &Job<'_>) -> Option<Key> {
     let file = fs::metadata(&job.nvrtc.path).ok()?;
     let compiler = (job.nvrtc.version, &job.nvrtc.path, file.len(), file.modified().ok());
     let settings = (options.name(), &job.flags, &options.headers, &options.name_expressions);
-    let described = format!(
-        "{compiler:?} {settings:?} {:?}",
-        std::env::current_dir().ok().filter(|_| !files.is_empty())
-    );
+    let current_dir = std::env::current_dir().ok().filter(|_| !files.is_empty());
+    let described = format!("{compiler:?} {settings:?} {current_dir:?}");
     let files =
         files.iter().flat_map(|(path, contents)| [path.as_os_str().as_encoded_bytes(), contents]);
     for field in [FORMAT, described.as_bytes(), job.source.as_bytes()].into_iter().chain(files) {

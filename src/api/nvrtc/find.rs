@@ -36,9 +36,7 @@ fn entries(dir: &Path, start: &str) -> Vec<PathBuf> {
 
 fn package_dirs(prefix: PathBuf) -> Vec<PathBuf> {
     let pythons = entries(&prefix.join("lib"), "python3").into_iter().chain([prefix.join("Lib")]);
-    pythons
-        .flat_map(|python| [python.join("site-packages"), python.join("dist-packages")])
-        .collect()
+    pythons.flat_map(|dir| [dir.join("site-packages"), dir.join("dist-packages")]).collect()
 }
 
 /// The files that exist, best first, and then bare names for the system's search.
@@ -55,10 +53,8 @@ pub(super) fn candidates() -> Vec<PathBuf> {
     let python_path: Vec<PathBuf> =
         variable("PYTHONPATH").iter().flat_map(env::split_paths).collect();
     let system_toolkits = ["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from);
-    let system_pythons = variable("HOME")
-        .map(|home| home.join(".local"))
-        .into_iter()
-        .chain(["/usr/local", "/usr"].map(PathBuf::from));
+    let user_python = variable("HOME").map(|home| home.join(".local"));
+    let system_pythons = user_python.into_iter().chain(["/usr/local", "/usr"].map(PathBuf::from));
     let dirs = toolkits
         .flat_map(within(&PREFIX_DIRS))
         .chain(environments.chain(python_path).flat_map(within(&WHEEL_DIRS)))
@@ -127,11 +123,8 @@ pub(super) fn include_dirs_beside(library: &Path) -> Vec<PathBuf> {
     let library = library.canonicalize().ok().filter(|_| library.is_absolute()).unwrap_or_default();
     let roots = library.ancestors().skip(2).take(2);
     let dirs = roots.flat_map(|root| {
-        let targets = entries(&root.join("targets"), "");
-        targets
-            .into_iter()
-            .chain([root.to_owned(), root.join("cuda_runtime")])
-            .map(|root| root.join("include"))
+        let targets = entries(&root.join("targets"), "").into_iter();
+        targets.chain([root.to_owned(), root.join("cuda_runtime")]).map(|root| root.join("include"))
     });
     let found = dirs.filter(|dir| dir.join("cuda_fp16.h").is_file()).take(1);
     found.flat_map(|dir| [dir.join("cccl"), dir]).filter(|dir| dir.is_dir()).collect()

@@ -25,9 +25,8 @@ pub(super) fn reachable(job: &Job<'_>) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
     }
     let mut files = BTreeMap::new();
     while let Some((own_dir, name)) = wanted.pop() {
-        for path in
-            dirs.iter().chain([&own_dir]).map(|dir| dir.join(&name)).filter(|path| path.is_file())
-        {
+        let paths = dirs.iter().chain([&own_dir]).map(|dir| dir.join(&name));
+        for path in paths.filter(|path| path.is_file()) {
             // Without this, `../x/a.h` could name itself by ever longer paths.
             let dir = Path::new(".").join(path.parent()?).canonicalize().ok()?;
             if let Entry::Vacant(entry) = files.entry(path) {
@@ -58,21 +57,17 @@ fn named_in(text: &str) -> Option<Vec<String>> {
     }
     let mut names = Vec::new();
     for line in code.lines() {
-        let directive = line
-            .trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
-            .strip_prefix('#')
-            .map(str::trim_start);
+        let start = line.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        let directive = start.strip_prefix('#').map(str::trim_start);
         if directive.is_some_and(|word| word.starts_with("/*")) {
             return None;
         }
         if let Some(rest) = directive.and_then(|word| word.strip_prefix("include")) {
             names.push(file_name(rest)?);
         }
-        let questions = line
-            .split("__has_include")
-            .skip(1)
-            .map(|rest| rest.trim_start_matches("_next").trim_start());
-        for rest in questions.filter_map(|rest| rest.strip_prefix('(')) {
+        for rest in line.split("__has_include").skip(1) {
+            let rest = rest.trim_start_matches("_next").trim_start();
+            let Some(rest) = rest.strip_prefix('(') else { continue };
             // One inside a macro has its name where the macro is used.
             names.push(file_name(rest)?);
         }

@@ -76,7 +76,7 @@ pub fn path() -> Result<&'static Path> {
 #[doc(alias = "nvrtcCompileProgram", alias = "compile_ptx")]
 pub fn compile(options: &CompileOptions, source: &str) -> Result<Compiled> {
     let compile = || {
-        let job = Job::new(Nvrtc::get()?, options, source)?;
+        let job = Job::new(options, source)?;
         options.cache.as_ref().map_or_else(|| job.run(), |cache| cache.get_or_compile(&job))
     };
     compile().map_err(|error| error.prefix(format_args!("cannot compile {:?}", options.name())))
@@ -102,11 +102,8 @@ impl Context {
 
     /// Loads it, so that the library knows its name expressions and has its log.
     pub fn load_compiled(&self, compiled: &Compiled) -> Result<Library> {
-        let origin = Origin {
-            log: compiled.log.clone(),
-            aliases: compiled.lowered_names.clone(),
-            ..Origin::default()
-        };
+        let aliases = compiled.lowered_names.clone();
+        let origin = Origin { log: compiled.log.clone(), inputs: Vec::new(), aliases };
         self.load(&JitOptions::new(), &compiled.image, origin)
             .map_err(|error| error.prefix("cannot load the compiled code"))
     }

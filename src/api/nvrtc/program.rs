@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use super::{CompileOptions, Compiled, NVRTC_VARIABLE, find};
 use crate::base::error;
+use crate::driver::text_of;
 use crate::{Result, Version};
 
 type Handle = *mut c_void;
@@ -135,10 +136,9 @@ impl Program {
             self.1.check(size(self.0, &mut len))?;
             let mut bytes = vec![0; len];
             if len > 0 {
-                self.1.check(contents(self.0, bytes.as_mut_ptr())).map(|()| bytes)
-            } else {
-                Ok(bytes)
+                self.1.check(contents(self.0, bytes.as_mut_ptr()))?;
             }
+            Ok(bytes)
         }
     }
 }
@@ -157,11 +157,8 @@ fn c_strings<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(Vec<CSt
 }
 
 impl<'a> Job<'a> {
-    pub fn new(
-        nvrtc: &'static Nvrtc,
-        options: &'a CompileOptions,
-        source: &'a str,
-    ) -> Result<Self> {
+    pub fn new(options: &'a CompileOptions, source: &'a str) -> Result<Self> {
+        let nvrtc = Nvrtc::get()?;
         let mut flags: Vec<String> =
             options.target.iter().map(|target| format!("--gpu-architecture={target}")).collect();
         flags.extend_from_slice(&options.flags);
@@ -183,23 +180,17 @@ impl<'a> Job<'a> {
         let mut program = Program(std::ptr::null_mut(), nvrtc);
         // SAFETY: each string is terminated, each array is as long as stated, and all outlive the program.
         let status = unsafe {
+            let (source, name) = (source.as_ptr(), name.as_ptr());
+            let create = f.nvrtcCreateProgram;
             let count = headers.1.len() as c_int;
-            nvrtc.check((f.nvrtcCreateProgram)(
-                &mut program.0,
-                source.as_ptr(),
-                name.as_ptr(),
-                count,
-                headers.1.as_ptr(),
-                header_names.1.as_ptr(),
-            ))?;
-            expressions
-                .1
-                .iter()
-                .try_for_each(|&text| nvrtc.check((f.nvrtcAddNameExpression)(program.0, text)))?;
+            let (texts, names) = (headers.1.as_ptr(), header_names.1.as_ptr());
+            nvrtc.check(create(&mut program.0, source, name, count, texts, names))?;
+            for &text in &expressions.1 {
+                nvrtc.check((f.nvrtcAddNameExpression)(program.0, text))?;
+            }
             (f.nvrtcCompileProgram)(program.0, flags.1.len() as c_int, flags.1.as_ptr())
         };
-        let log =
-            crate::driver::text_of(&program.read(f.nvrtcGetProgramLogSize, f.nvrtcGetProgramLog)?);
+        let log = text_of(&program.read(f.nvrtcGetProgramLogSize, f.nvrtcGetProgramLog)?);
         nvrtc.check(status).map_err(|error| error.with_jit_log(log.clone()))?;
 
         let mut image = program.read(f.nvrtcGetCUBINSize, f.nvrtcGetCUBIN)?;
@@ -218,12 +209,8 @@ impl<'a> Job<'a> {
                 Ok((expression.clone(), CStr::from_ptr(name).to_string_lossy().into_owned()))
             }
         };
-        let lowered_names = options
-            .name_expressions
-            .iter()
-            .zip(&expressions.1)
-            .map(lower)
-            .collect::<Result<_>>()?;
+        let pairs = options.name_expressions.iter().zip(&expressions.1);
+        let lowered_names = pairs.map(lower).collect::<Result<_>>()?;
         Ok(Compiled { image, log, lowered_names, is_from_cache: false })
     }
 }

@@ -63,12 +63,8 @@ impl<'a> Arg<'a> {
         access: Access<'a>,
         object: Option<Object<'a>>,
     ) -> Self {
-        Self(Value::Description {
-            start: std::ptr::from_ref(value).cast(),
-            size: size_of::<T>(),
-            access,
-            object,
-        })
+        let (start, size) = (std::ptr::from_ref(value).cast(), size_of::<T>());
+        Self(Value::Description { start, size, access, object })
     }
 
     #[inline]

@@ -81,12 +81,8 @@ impl LaunchConfig {
     /// `grid` blocks of `block` threads each. A grid with a zero in it launches nothing.
     #[inline]
     pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
-        Self {
-            grid: grid.into(),
-            block: block.into(),
-            shared_bytes: 0,
-            attributes: Attributes::default(),
-        }
+        let (grid, block) = (grid.into(), block.into());
+        Self { grid, block, shared_bytes: 0, attributes: Attributes::default() }
     }
 
     /// At least one thread for each of `len` elements, in blocks of 256. The kernel must ignore

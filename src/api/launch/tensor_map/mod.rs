@@ -10,10 +10,7 @@ use super::{Arg, ArgFor, KernelArg};
 use crate::alloc::Buffer;
 use crate::base::{AccessKind, error};
 use crate::driver::{call, out};
-use crate::sys::{
-    CUtensorMap, CUtensorMapDataType, CUtensorMapFloatOOBfill, CUtensorMapInterleave,
-    CUtensorMapL2promotion, CUtensorMapSwizzle,
-};
+use crate::sys::{self, CUtensorMap};
 use crate::{AsView, Context, DeviceAttribute, Result};
 
 /// A tensor as the copy engine reads it, which keeps its buffer alive.
@@ -65,14 +62,12 @@ impl Context {
         if self.device().attribute(DeviceAttribute::TENSOR_MAP_ACCESS_SUPPORTED)? == 0 {
             return Err(error!(Unsupported, "tensor maps need compute capability 9.0"));
         }
-        let (cu, rank) = (self.raw_context().enter()?, options.shape.len());
-        let (shape, steps) = (
-            Vec::from_iter(options.shape.iter().map(|&len| len as u64)),
-            options.steps.clone().unwrap_or(vec![1; rank]),
-        );
-        let number = |all: [usize; 4], bytes| {
-            all.iter().position(|&other| other == bytes).unwrap_or(0) as u32
-        };
+        let cu = self.raw_context().enter()?;
+        let rank = options.shape.len();
+        let shape = Vec::from_iter(options.shape.iter().map(|&len| len as u64));
+        let steps = options.steps.clone().unwrap_or(vec![1; rank]);
+        let number =
+            |all: [usize; 4], bytes| all.iter().position(|&n| n == bytes).unwrap_or(0) as u32;
         // The driver wants an array even where there is no stride.
         strides.push(0);
         // SAFETY: each array is long enough for the rank, and the map is aligned as its type is.
@@ -81,17 +76,17 @@ impl Context {
                 cu,
                 cuTensorMapEncodeTiled(
                     raw,
-                    CUtensorMapDataType(options.element.as_raw()),
+                    sys::CUtensorMapDataType(options.element.as_raw()),
                     rank as u32,
                     access.address() as _,
                     shape.as_ptr(),
                     strides.as_ptr(),
                     options.tile.as_ptr(),
                     steps.as_ptr(),
-                    CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
-                    CUtensorMapSwizzle(number(SWIZZLES, options.swizzle_bytes)),
-                    CUtensorMapL2promotion(number(PROMOTIONS, options.promotion_bytes)),
-                    CUtensorMapFloatOOBfill(options.fills_with_nan.into())
+                    sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+                    sys::CUtensorMapSwizzle(number(SWIZZLES, options.swizzle_bytes)),
+                    sys::CUtensorMapL2promotion(number(PROMOTIONS, options.promotion_bytes)),
+                    sys::CUtensorMapFloatOOBfill(options.fills_with_nan.into())
                 )
             )
         })?;

@@ -66,11 +66,10 @@ macro_rules! ensure {
 impl TensorMapOptions {
     /// A contiguous tensor of `shape` that is moved in boxes of `tile`, with zeros beyond its edges.
     pub fn new(element: TensorElement, shape: &[usize], tile: &[u32]) -> Self {
-        let (shape, tile) = (shape.to_vec(), tile.to_vec());
         Self {
             element,
-            shape,
-            tile,
+            shape: shape.to_vec(),
+            tile: tile.to_vec(),
             strides: None,
             steps: None,
             swizzle_bytes: 0,
@@ -113,33 +112,22 @@ impl TensorMapOptions {
     pub(super) fn check(&self, size: usize) -> Result<(Vec<u64>, usize), String> {
         let Self { element, shape, tile, swizzle_bytes, promotion_bytes, .. } = self;
         let (rank, traits) = (shape.len(), element.traits());
-        ensure!(
-            traits.is_some_and(|traits| traits.0 == size),
-            "{element:?} is not of {size} bytes, as the buffer's elements are"
-        );
-        ensure!(
-            traits.is_some_and(|traits| traits.1) || !self.fills_with_nan,
-            "{element:?} has no NaN"
-        );
+        let has_size = traits.is_some_and(|traits| traits.0 == size);
+        ensure!(has_size, "{element:?} is not of {size} bytes, as the buffer's elements are");
+        let is_float = traits.is_some_and(|traits| traits.1);
+        ensure!(is_float || !self.fills_with_nan, "{element:?} has no NaN");
         ensure!((1..=5).contains(&rank), "it has {rank} dimensions, and may have 1 to 5");
-        ensure!(
-            shape.iter().all(|len| (1..=1 << 31).contains(len)),
-            "each size in {shape:?} must be from 1 to 2^31"
-        );
-        ensure!(
-            tile.len() == rank && tile.iter().all(|len| (1..=256).contains(len)),
-            "the tile {tile:?} needs {rank} sizes from 1 to 256"
-        );
-        let steps_are_sound = self
-            .steps
-            .iter()
-            .all(|steps| steps.len() == rank && steps.iter().all(|step| (1..=8).contains(step)));
-        ensure!(steps_are_sound, "it needs {rank} steps from 1 to 8");
+        let sizes_fit = shape.iter().all(|len| (1..=1 << 31).contains(len));
+        ensure!(sizes_fit, "each size in {shape:?} must be from 1 to 2^31");
+        let tile_fits = tile.len() == rank && tile.iter().all(|len| (1..=256).contains(len));
+        ensure!(tile_fits, "the tile {tile:?} needs {rank} sizes from 1 to 256");
+        if let Some(steps) = &self.steps {
+            let steps_fit = steps.len() == rank && steps.iter().all(|step| (1..=8).contains(step));
+            ensure!(steps_fit, "it needs {rank} steps from 1 to 8");
+        }
         let row = tile[0] as usize * size;
-        ensure!(
-            row.is_multiple_of(16),
-            "a row of the tile has {row} bytes, and needs a multiple of 16"
-        );
+        let is_aligned = row.is_multiple_of(16);
+        ensure!(is_aligned, "a row of the tile has {row} bytes, and needs a multiple of 16");
         ensure!(
             SWIZZLES.contains(swizzle_bytes),
             "the swizzle is {swizzle_bytes} bytes, and must be one of {SWIZZLES:?}"
@@ -153,19 +141,10 @@ impl TensorMapOptions {
             "the promotion is {promotion_bytes} bytes, and must be one of {PROMOTIONS:?}"
         );
 
-        let dense = || {
-            (1..rank)
-                .map(|outer| {
-                    shape[..outer].iter().fold(1usize, |all, &len| all.saturating_mul(len))
-                })
-                .collect()
-        };
-        let strides: Vec<usize> = self.strides.clone().unwrap_or_else(dense);
-        ensure!(
-            strides.len() == rank - 1,
-            "it needs {} strides, one for each outer dimension",
-            rank - 1
-        );
+        let outer = rank - 1;
+        let dense = |dimension| shape[..dimension].iter().copied().fold(1, usize::saturating_mul);
+        let strides = self.strides.clone().unwrap_or_else(|| (1..rank).map(dense).collect());
+        ensure!(strides.len() == outer, "it needs {outer} strides, one for each outer dimension");
         let bytes: Vec<u64> =
             strides.iter().map(|stride| stride.saturating_mul(size) as u64).collect();
         ensure!(
