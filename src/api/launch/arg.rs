@@ -6,56 +6,62 @@ use crate::base::AccessKind;
 use crate::op::Shape;
 use crate::{Arg, AsView, AsViewMut, DeviceView, DeviceViewMut, ParamKind};
 
-/// Something that can be passed to a kernel.
+/// A value that can be passed to a kernel.
 ///
 /// - Numbers, [`DevicePtr`](crate::DevicePtr) and any [`NoUninit`] struct are passed by value.
-/// - `&buffer` and views pass a pointer that the kernel reads. `&mut buffer`, mutable views and
-///   [`shared_mut`](crate::DeviceSlice::shared_mut) pass one that it may also write.
-/// - [`Arg`] has the rest: null, an optional buffer, a padded struct, raw bytes.
+/// - `&buffer` and views pass a pointer to memory that the kernel reads. `&mut buffer`, mutable
+///   views and [`shared_mut`](crate::DeviceSlice::shared_mut) pass a pointer to memory that the
+///   kernel may also write.
+/// - [`Arg`] covers the other cases: a null pointer, an optional buffer, a padded struct and raw
+///   bytes.
 ///
-/// Implement it for a type of your own by returning the `Arg` of what it wraps. For one that is written,
-/// that is `Arg::from(self.buffer.shared_mut())`, since this takes `&self`.
+/// To implement the trait for your own type, return the `Arg` of the value that the type wraps. For
+/// a buffer that the kernel writes, return `Arg::from(self.buffer.shared_mut())`, because `as_arg`
+/// takes `&self`.
 #[doc(alias = "DeviceRepr", alias = "PushKernelArg")]
 #[diagnostic::on_unimplemented(
     note = "pass a buffer as `&buffer` or `&mut buffer` and a number by value; derive \
             `bytemuck::NoUninit` for a struct, or wrap it in `Arg::padded`"
 )]
 pub trait KernelArg {
-    /// What the kernel gets.
+    /// Returns the argument to pass to the kernel.
     fn as_arg(&self) -> Arg<'_>;
 }
 
 impl<'a> Arg<'a> {
-    /// A pointer to a buffer that the kernel reads, as `&buffer` gives.
+    /// Creates a pointer argument for a buffer that the kernel reads, like passing `&buffer`.
     #[inline]
     pub fn reading<T: Pod>(buffer: &'a impl AsView<T>) -> Self {
         Self::pointer(buffer.as_view().access(AccessKind::Read))
     }
 
-    /// A pointer to a buffer that the kernel may write, as `&mut buffer` gives.
+    /// Creates a pointer argument for a buffer that the kernel may write, like passing `&mut
+    /// buffer`.
     #[inline]
     pub fn writing<T: Pod>(buffer: &'a mut impl AsViewMut<T>) -> Self {
         Self::from(buffer.as_view_mut())
     }
 
-    /// The buffer if there is one, or else a null pointer.
+    /// Creates a pointer argument for `buffer`, or a null pointer for `None`.
     ///
-    /// Pass `&Some(&buffer)` for one that is read, and `&Some(&mut buffer)` for one that is written.
+    /// Pass `&Some(&buffer)` if the kernel reads the buffer, and `&Some(&mut buffer)` if the kernel
+    /// writes it.
     #[inline]
     pub fn optional(buffer: &'a Option<impl KernelArg>) -> Self {
         buffer.as_ref().map_or_else(Self::null, KernelArg::as_arg)
     }
 
-    /// A `#[repr(C)]` struct by value, though it has padding.
+    /// Creates a by-value argument from a `#[repr(C)]` struct that has padding.
     ///
-    /// Padding is uninitialised, so cudrive never reads the value. [`Graph::kernel_node`](crate::Graph::kernel_node)
-    /// gives no bytes for it, and [`Graph::parallelize`](crate::Graph::parallelize) leaves the launch in its place.
+    /// Padding is uninitialised, so cudrive never reads the value.
+    /// [`Graph::kernel_node`](crate::Graph::kernel_node) returns no bytes for the argument, and
+    /// [`Graph::parallelize`](crate::Graph::parallelize) leaves the launch in its place.
     #[inline]
     pub fn padded<T: Copy>(value: &'a T) -> Self {
         Self::by_value(value, ParamKind::Unknown, true)
     }
 
-    /// These bytes, as one parameter.
+    /// Creates an argument that passes `bytes` as one parameter.
     #[inline]
     pub fn bytes(bytes: &'a [u8]) -> Self {
         Self::by_value(bytes, ParamKind::Unknown, false)

@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::{Arg, KernelArg};
 
-/// What a launch takes: a tuple of up to 24 [`KernelArg`]s, an [`Args`] list, or a slice of
+/// The arguments of a launch: a tuple of up to 24 [`KernelArg`]s, an [`Args`] list, or a slice of
 /// [`Arg`] or of `&dyn KernelArg`.
 #[diagnostic::on_unimplemented(
     note = "pass a tuple of kernel arguments, such as `(&x, &mut y, n)`; one alone is `(x,)`"
@@ -18,14 +18,14 @@ pub(super) mod private {
     use super::{Arg, c_void};
 
     pub trait Visit {
-        /// Gives `visitor` the arguments and a `kernelParams` array for them.
+        /// Calls `visitor` with the arguments and their `kernelParams` array.
         fn visit<R>(&self, visitor: impl FnOnce(&[Arg<'_>], &mut [*mut c_void]) -> R) -> R;
     }
 }
 
 use private::Visit;
 
-/// A list of arguments that is put together at run time.
+/// A list of arguments that is built at run time.
 ///
 /// ```
 /// # cudrive_emulator::install_if_no_gpu()?;
@@ -41,23 +41,23 @@ use private::Visit;
 pub struct Args<'a>(Vec<Box<dyn KernelArg + 'a>>);
 
 impl<'a> Args<'a> {
-    /// An empty list.
+    /// Creates an empty list.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Adds the next argument.
+    /// Appends an argument.
     pub fn push(&mut self, arg: impl KernelArg + 'a) -> &mut Self {
         self.0.push(Box::new(arg));
         self
     }
 
-    /// The number of arguments.
+    /// Returns the number of arguments.
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
-    /// Whether there are none.
+    /// Returns whether the list has no arguments.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -1,4 +1,4 @@
-//! Comparing a launch with its kernel, and saying what is wrong with it.
+//! Checks a launch against its kernel, and explains why the driver refused a launch.
 
 use super::{Arg, Dim3, LaunchConfig};
 use crate::base::error;
@@ -20,7 +20,10 @@ pub(super) fn shapes(kernel: &Kernel, args: impl ExactSizeIterator<Item = Shape>
     let Some(params) = kernel.known_params() else { return Ok(()) };
     let (wanted, given) = (params.len(), args.len());
     if wanted != given {
-        return Err(error!(ArgumentMismatch, "it takes {wanted} arguments, and got {given}"));
+        return Err(error!(
+            ArgumentMismatch,
+            "the kernel takes {wanted} arguments, and got {given}"
+        ));
     }
     for (index, (param, arg)) in params.iter().zip(args).enumerate() {
         let kinds = [param.kind(), arg.kind];
@@ -42,7 +45,8 @@ fn mismatch(index: usize, param: &Param, arg: Shape) -> Error {
     )
 }
 
-/// Adds the rule that a refused launch breaks, if it breaks one. Older drivers have no log that would say.
+/// Adds to `error` the rule that a refused launch breaks, if any. Older drivers have no error log
+/// that would name the rule.
 #[cold]
 pub(super) fn explain(
     error: Error,
@@ -78,7 +82,8 @@ impl<'a> RefusedLaunch<'a> {
         Ok(Self { context, function: kernel.function_in(context)?, config, bounds })
     }
 
-    /// A question that the driver cannot answer rules out only its own check.
+    /// Returns the first broken rule. If a driver query fails, only the check that made the query
+    /// is skipped.
     fn broken_rule(&self) -> Option<String> {
         let checks: [fn(&Self) -> Verdict; 8] = [
             Self::block,
@@ -153,7 +158,7 @@ impl<'a> RefusedLaunch<'a> {
         let possible = total.saturating_sub(fixed);
         Ok((bytes > allowed as usize).then(|| {
             format!(
-                "it asks for {bytes} bytes of dynamic shared memory, and the limit is {allowed}; \
+                "the launch asks for {bytes} bytes of dynamic shared memory, and the limit is {allowed}; \
                  Kernel::set_max_dynamic_shared_memory raises that up to {possible}"
             )
         }))
@@ -257,7 +262,7 @@ impl<'a> RefusedLaunch<'a> {
         }))
     }
 
-    /// The launch's own cluster, or else the one that its kernel requires.
+    /// Returns the launch's cluster size, or else the size that the kernel requires.
     fn cluster(&self) -> Result<Option<Dim3>> {
         self.config.attributes.cluster.map_or_else(|| self.required_cluster(), |own| Ok(Some(own)))
     }
@@ -271,7 +276,7 @@ impl<'a> RefusedLaunch<'a> {
         Ok((!sizes.contains(&0)).then(|| sizes.into()))
     }
 
-    /// The launch with none of its attributes.
+    /// Returns the launch's grid, block and shared memory, without its attributes.
     fn shape_alone(&self) -> LaunchConfig {
         LaunchConfig::new(self.config.grid(), self.config.block())
             .shared_memory(self.config.shared_bytes)

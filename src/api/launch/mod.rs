@@ -1,4 +1,23 @@
-//! Running a kernel.
+//! Launching kernels.
+//!
+//! Start with [`Stream::launch`]. It takes a [`Kernel`], a [`LaunchConfig`] with the grid, the
+//! block and other attributes, and the arguments. cudrive checks the arguments against the kernel's
+//! parameters, and orders the launch with the other uses of its buffers.
+//!
+//! - [`KernelArg`] is one argument: a value, `&buffer` for memory that the kernel reads, or `&mut
+//!   buffer` for memory that the kernel writes. [`Arg`] covers the other cases, such as a null
+//!   pointer.
+//! - [`LaunchArgs`] is all the arguments of a launch: usually a tuple, or an [`Args`] list that is
+//!   built at run time.
+//! - [`Kernel::typed`] checks a [`KernelSignature`] of [`In`], [`Out`] and value types, and returns
+//!   a [`TypedKernel`]. With [`Stream::launch_typed`], an argument of the wrong type does not
+//!   compile.
+//! - [`TensorMap`] describes a tensor to the Tensor Memory Accelerator (TMA), and is passed as an
+//!   argument.
+//!
+//! Every launch is `unsafe`, because cudrive cannot check what device code does. The
+//! [`library`](crate::library) module loads kernels, and the manual's
+//! [kernels](crate::manual::kernels) page has examples.
 
 mod arg;
 mod args;
@@ -16,19 +35,31 @@ pub use crate::op::{Arg, Dim3, LaunchConfig};
 use crate::op::{Launch, OwnedOp};
 use crate::{Context, Error, Kernel, Result, Stream};
 
+/// # Launches
 impl Stream {
-    /// Queues `kernel`, after checking the number and sizes of `args` against its parameters. Where
-    /// PTX tells floats from integers, that is checked too.
+    /// Enqueues a launch of `kernel`, after checking the number and sizes of `args` against the
+    /// kernel's parameters. Where PTX distinguishes floats from integers, that is checked too.
+    ///
+    /// Calls [`cuLaunchKernel`](crate::sys::Driver::cuLaunchKernel), or
+    /// [`cuLaunchKernelEx`](crate::sys::Driver::cuLaunchKernelEx) for a launch with attributes.
+    ///
+    /// # Errors
+    /// - [`ArgumentMismatch`](crate::ErrorKind::ArgumentMismatch) if the arguments do not match the
+    ///   parameters.
+    /// - [`InvalidLaunch`](crate::ErrorKind::InvalidLaunch) if the driver refuses `config`. The
+    ///   message names the broken limit, where cudrive can find it.
     ///
     /// # Safety
-    /// Nothing can vouch for device code, so the caller does. With this grid and these arguments:
+    /// cudrive cannot check device code. The caller guarantees that, with this grid and these
+    /// arguments:
     /// - the kernel touches only the buffers and views in `args`, memory that the caller keeps
     ///   alive and in order, and what an enclosing [`with_ptrs`](Self::with_ptrs) on this stream
     ///   declares, unless that call began in a capture that has since ended;
-    /// - it writes only those passed as `&mut`, as a mutable view or by `shared_mut`;
-    /// - it keeps the rule of a [programmatic dependency](LaunchConfig::programmatic_dependency), if it has one;
+    /// - the kernel writes only those passed as `&mut`, as a mutable view or by `shared_mut`;
+    /// - the kernel follows the rules of a
+    ///   [programmatic dependency](LaunchConfig::programmatic_dependency), if the launch has one;
     /// - each argument is valid for the parameter's real type, and, if [`Kernel::params`] gives an
-    ///   error, they are right in number and size too.
+    ///   error, the arguments are right in number and size too.
     #[inline]
     #[doc(alias = "cuLaunchKernel")]
     pub unsafe fn launch(
@@ -45,8 +76,8 @@ impl Stream {
         .map_err(|error| cannot_launch(kernel, error))
     }
 
-    /// As [`launch`](Self::launch), without comparing the arguments with the parameters. Buffers
-    /// are still kept in order.
+    /// Enqueues a launch like [`launch`](Self::launch), without checking the arguments against the
+    /// parameters. The launch is still ordered with the other uses of its buffers.
     ///
     /// # Safety
     /// As for `launch`, and the arguments are right in number and size.
@@ -82,7 +113,7 @@ impl Stream {
     }
 }
 
-/// Checks a launch, and gives it to `action` in the form of a graph's node.
+/// Checks a launch, and passes it to `action` as the operation of a graph node.
 ///
 /// # Safety
 /// As for [`Stream::launch`], whenever that node runs.

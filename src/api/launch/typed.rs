@@ -26,14 +26,14 @@ impl<S: private::Shapes> KernelSignature for S {}
 
 /// An argument for a parameter of type `P`.
 ///
-/// Implement it for a [`KernelArg`] of your own that wraps such a buffer or value.
+/// Implement this trait for your own [`KernelArg`] type that wraps a matching buffer or value.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an argument for a parameter of type `{P}`",
     note = "`In<T>` takes `&buffer` or a view, `Out<T>` takes `&mut buffer` or a mutable view, and any other type takes itself"
 )]
 pub trait ArgFor<P>: KernelArg {}
 
-/// A tuple with an [`ArgFor`] each parameter of `S`.
+/// A tuple that has an [`ArgFor`] for each parameter of `S`.
 pub trait ArgsFor<S>: LaunchArgs + private::Fits<S> {}
 
 impl<S, A: LaunchArgs + private::Fits<S>> ArgsFor<S> for A {}
@@ -76,9 +76,15 @@ pub struct TypedKernel<S> {
 }
 
 impl Kernel {
-    /// Checks `S` against its parameters, as a launch checks arguments: by number and size, and where
-    /// PTX tells floats from integers by that too. What a pointer points to is taken on trust, and
-    /// so is everything if [`params`](Self::params) gives an error.
+    /// Checks the signature `S` against the kernel's parameters, and returns a typed kernel.
+    ///
+    /// As in a launch, the check covers the number and sizes of the parameters, and float against
+    /// integer where PTX distinguishes them. The element type of a pointer is not checked. Nothing
+    /// is checked if [`params`](Self::params) returns an error.
+    ///
+    /// # Errors
+    /// [`ArgumentMismatch`](crate::ErrorKind::ArgumentMismatch) if `S` does not match the
+    /// parameters.
     pub fn typed<S: KernelSignature>(&self) -> Result<TypedKernel<S>> {
         let shapes = S::shapes().into_iter().map(|shape| shape.0);
         check::shapes(self, shapes).map_err(|error| {
@@ -90,19 +96,22 @@ impl Kernel {
 }
 
 impl<S> TypedKernel<S> {
-    /// The same kernel without its signature.
+    /// Returns the kernel without its signature.
     pub fn untyped(&self) -> &Kernel {
         &self.kernel
     }
 
-    /// Gives `args` back, once the compiler has checked them. This types the arguments of a graph's node.
+    /// Returns `args` unchanged, so that the compiler checks their types. Use this method for the
+    /// arguments of a graph node.
     pub fn args<A: ArgsFor<S>>(&self, args: A) -> A {
         args
     }
 }
 
+/// # Typed launches
 impl Stream {
-    /// As [`launch`](Self::launch), with arguments that the compiler has checked too.
+    /// Enqueues a launch like [`launch`](Self::launch), with arguments that the compiler has also
+    /// checked.
     ///
     /// # Safety
     /// As for `launch`. The types say nothing of how many elements the kernel touches.

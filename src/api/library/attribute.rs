@@ -7,49 +7,58 @@ use crate::sys::{CUfunc_cache, CUfunction_attribute};
 use crate::{DeviceAttribute, Kernel, Result};
 
 open_enum! {
-    /// A question for [`Kernel::attribute`]. Some can be [set](Kernel::set_attribute) too.
+    /// A property that [`Kernel::attribute`] reads. Some properties can also be
+    /// [set](Kernel::set_attribute).
     #[doc(alias = "CUfunction_attribute")]
     KernelAttribute(CUfunction_attribute) {
-        /// The most threads in a block, which its registers or launch bounds may limit.
+        /// The maximum number of threads in a block. The kernel's registers or launch bounds may
+        /// lower this limit.
         MAX_THREADS_PER_BLOCK = CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-        /// The bytes of shared memory that it declares.
+        /// The bytes of shared memory that the kernel declares.
         STATIC_SHARED_MEMORY = CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
-        /// The bytes of constant memory that it needs.
+        /// The bytes of constant memory that the kernel needs.
         CONSTANT_MEMORY = CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES,
         /// The bytes of local memory for each thread.
         LOCAL_MEMORY = CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,
-        /// The registers for each thread.
+        /// The number of registers for each thread.
         REGISTERS = CU_FUNC_ATTRIBUTE_NUM_REGS,
-        /// The target of its PTX, such as 75.
+        /// The target architecture of the kernel's PTX, such as 75.
         PTX_VERSION = CU_FUNC_ATTRIBUTE_PTX_VERSION,
-        /// The target of its machine code, such as 90.
+        /// The target architecture of the kernel's machine code, such as 90.
         BINARY_VERSION = CU_FUNC_ATTRIBUTE_BINARY_VERSION,
-        /// Whether it was compiled to cache global loads at all levels.
+        /// Whether the kernel was compiled to cache global loads at all levels.
         CACHE_MODE_CA = CU_FUNC_ATTRIBUTE_CACHE_MODE_CA,
-        /// The most bytes of dynamic shared memory that a launch may ask for. It can be set.
+        /// The maximum bytes of dynamic shared memory that a launch may request. Can be set.
         MAX_DYNAMIC_SHARED_MEMORY = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-        /// The percentage of the L1 cache to use as shared memory, or -1 for no wish. It can be set.
+        /// The percentage of the L1 cache to use as shared memory, or -1 for no preference. Can be
+        /// set.
         PREFERRED_SHARED_MEMORY_CARVEOUT = CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-        /// Whether a launch must give a cluster.
+        /// Whether a launch must specify a cluster size.
         CLUSTER_SIZE_MUST_BE_SET = CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET,
-        /// The cluster's size in x, or 0 for any. It can be set, unless the code fixes it.
+        /// The required cluster size in x, or 0 for any. Can be set, unless the code fixes the
+        /// size.
         REQUIRED_CLUSTER_WIDTH = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
-        /// The same in y.
+        /// The required cluster size in y, or 0 for any. Can be set, unless the code fixes the
+        /// size.
         REQUIRED_CLUSTER_HEIGHT = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
-        /// The same in z.
+        /// The required cluster size in z, or 0 for any. Can be set, unless the code fixes the
+        /// size.
         REQUIRED_CLUSTER_DEPTH = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
-        /// Whether clusters may have more than 8 blocks. It can be set.
+        /// Whether clusters may have more than 8 blocks. Can be set.
         NON_PORTABLE_CLUSTER_SIZE_ALLOWED = CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
-        /// How a cluster's blocks are placed: 0 by default, 1 spread out, 2 balanced. It can be set.
+        /// How a cluster's blocks are scheduled: 0 for the default, 1 to spread them, 2 to balance
+        /// the load. Can be set.
         CLUSTER_SCHEDULING_POLICY = CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
-        /// Whether device code can update its graph nodes. It needs a driver newer than CUDA 13.0.
+        /// Whether device code can update the kernel's graph nodes. Needs a driver newer than CUDA
+        /// 13.0.
         DEVICE_NODE_UPDATE_SUPPORTED = CU_FUNC_ATTRIBUTE_DEVICE_NODE_UPDATE_SUPPORTED,
-        /// Which amounts of shared memory it may use. It needs a driver newer than CUDA 13.0.
+        /// Which amounts of shared memory the kernel may use. Needs a driver newer than CUDA 13.0.
         SHARED_MEMORY_MODE = CU_FUNC_ATTRIBUTE_SHARED_MEMORY_MODE,
     }
 }
 
-/// How to split the memory that the L1 cache and shared memory have in common. It is a wish.
+/// The preferred split of on-chip memory between the L1 cache and shared memory. The driver may
+/// ignore the preference.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "CUfunc_cache")]
@@ -59,15 +68,20 @@ pub enum CacheConfig {
     NoPreference,
     /// More shared memory.
     PreferShared,
-    /// More cache.
+    /// More L1 cache.
     PreferL1,
-    /// As much of each.
+    /// Equal amounts of L1 cache and shared memory.
     PreferEqual,
 }
 
-/// These are about the kernel in its library's context. A setting holds for all of its clones.
+/// # Attributes
+///
+/// These methods apply to the kernel in its library's context. A setting affects all clones of the
+/// kernel.
 impl Kernel {
-    /// One of its properties.
+    /// Returns the value of an attribute.
+    ///
+    /// Calls [`cuFuncGetAttribute`](crate::sys::Driver::cuFuncGetAttribute).
     #[doc(alias = "cuFuncGetAttribute", alias = "cuKernelGetAttribute", alias = "get_attribute")]
     pub fn attribute(&self, attribute: KernelAttribute) -> Result<i32> {
         let cu = self.context().raw_context().enter()?;
@@ -77,7 +91,9 @@ impl Kernel {
             .map_err(|error| error.prefix(format_args!("cannot read {attribute:?} of {name:?}")))
     }
 
-    /// Changes one of the attributes that can be set.
+    /// Sets an attribute. Only some attributes can be set.
+    ///
+    /// Calls [`cuFuncSetAttribute`](crate::sys::Driver::cuFuncSetAttribute).
     #[doc(alias = "cuFuncSetAttribute", alias = "cuKernelSetAttribute")]
     pub fn set_attribute(&self, attribute: KernelAttribute, value: i32) -> Result<()> {
         let cu = self.context().raw_context().enter()?;
@@ -88,8 +104,8 @@ impl Kernel {
         })
     }
 
-    /// Lets launches ask for up to `bytes` of dynamic shared memory. Without this, a block gets
-    /// 48 KiB in all.
+    /// Lets launches request up to `bytes` of dynamic shared memory. By default, a block gets at
+    /// most 48 KiB of shared memory in total.
     pub fn set_max_dynamic_shared_memory(&self, bytes: usize) -> Result<()> {
         let value = c_int::try_from(bytes).unwrap_or(c_int::MAX);
         self.set_attribute(KernelAttribute::MAX_DYNAMIC_SHARED_MEMORY, value).map_err(|error| {
@@ -99,7 +115,9 @@ impl Kernel {
         })
     }
 
-    /// Asks for more cache or more shared memory.
+    /// Sets the preferred split between the L1 cache and shared memory.
+    ///
+    /// Calls [`cuFuncSetCacheConfig`](crate::sys::Driver::cuFuncSetCacheConfig).
     #[doc(alias = "cuFuncSetCacheConfig", alias = "cuKernelSetCacheConfig")]
     pub fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
         let cu = self.context().raw_context().enter()?;

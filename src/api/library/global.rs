@@ -9,11 +9,12 @@ use crate::alloc::{Buffer, Region};
 use crate::driver::{call, process};
 use crate::{DeviceView, Error, ErrorKind, Result};
 
-/// A `__device__`, `__constant__` or `__managed__` variable, as elements of `T`. It is a buffer like
-/// any other, and keeps its library loaded.
+/// A `__device__`, `__constant__` or `__managed__` variable, as elements of `T`. A variable works
+/// like any other buffer, and keeps its library loaded.
 ///
-/// A kernel that names the variable in its code does not declare it. Keep such launches and the
-/// variable's other uses on one stream, or launch inside [`with_ptrs`](crate::Stream::with_ptrs).
+/// cudrive does not see the access when a kernel refers to the variable by name. Keep such launches
+/// and the variable's other uses on one stream, or launch inside
+/// [`with_ptrs`](crate::Stream::with_ptrs).
 #[doc(alias = "get_global")]
 pub struct Global<T> {
     buffer: Buffer,
@@ -23,8 +24,18 @@ pub struct Global<T> {
 }
 
 impl Library {
-    /// The variable with this name, in the library's context. Its size must be a whole number of `T`s:
-    /// ask for `[f32; 4]` to be sure of four floats. [`image`](Self::image) lists the variables.
+    /// Returns the variable called `name`, in the library's context.
+    ///
+    /// The variable's size must be a multiple of the size of `T`: ask for `[f32; 4]` to be sure of
+    /// four floats. [`image`](Self::image) lists the variables.
+    ///
+    /// Calls [`cuLibraryGetManaged`](crate::sys::Driver::cuLibraryGetManaged), and then
+    /// [`cuLibraryGetGlobal`](crate::sys::Driver::cuLibraryGetGlobal) if the variable is not
+    /// managed.
+    ///
+    /// # Errors
+    /// [`NotFound`](crate::ErrorKind::NotFound) if the library has no such variable. Also fails if
+    /// the variable cannot be viewed as elements of `T`.
     #[doc(alias = "cuLibraryGetGlobal", alias = "cuLibraryGetManaged")]
     pub fn global<T: Pod>(&self, name: &str) -> Result<Global<T>> {
         process::check_usable()?;
@@ -79,7 +90,7 @@ impl Library {
 }
 
 impl<T> Global<T> {
-    /// The library that it is part of.
+    /// Returns the library that defines the variable.
     pub fn library(&self) -> &Library {
         &self.library
     }

@@ -23,18 +23,18 @@ pub struct JitOptions {
 }
 
 impl JitOptions {
-    /// The compiler's defaults.
+    /// Creates options with the compiler's defaults.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// From 0 (none) to 4, which is the default.
+    /// Sets the optimization level, from 0 (none) to 4 (the default).
     pub fn optimization_level(mut self, level: u32) -> Self {
         self.optimization_level = Some(level);
         self
     }
 
-    /// The most registers that a thread may use.
+    /// Limits the number of registers that a thread may use.
     pub fn max_registers(mut self, count: u32) -> Self {
         self.max_registers = Some(count);
         self
@@ -52,19 +52,21 @@ impl JitOptions {
         self
     }
 
-    /// Has the compiler describe each kernel in [`Library::jit_log`](crate::Library::jit_log).
+    /// Makes the compiler describe each kernel in [`Library::jit_log`](crate::Library::jit_log).
     pub fn verbose(mut self, on: bool) -> Self {
         self.verbose = on;
         self
     }
 }
 
-/// The arrays and buffers that the driver is given. Loading may be lazy, and the header sets no
-/// end to their use, so they stay where they are until the library is unloaded.
+/// The option arrays and log buffers that are passed to the driver. Loading may be lazy, and
+/// `cuda.h` does not say when the driver stops using them, so they stay in place until the library
+/// is unloaded.
 pub(super) struct JitArrays {
     keys: Box<[UnsafeCell<CUjit_option>]>,
     values: Box<[UnsafeCell<*mut c_void>]>,
-    /// The information log, then the error log. Each has a last NUL that the driver isn't told of.
+    /// The information log, then the error log. Each ends in a NUL beyond the size that the driver
+    /// is given.
     logs: Vec<UnsafeCell<[u8; LOG_BYTES + 1]>>,
 }
 

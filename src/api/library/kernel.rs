@@ -9,7 +9,8 @@ use crate::op::{self, Signature, probe_params};
 use crate::sys::{CUfunction, CUkernel, Function};
 use crate::{Context, ErrorKind, Result};
 
-/// A function that can be launched. It is cheap to clone, and keeps its library loaded.
+/// A device function that can be launched. A kernel is cheap to clone, and keeps its library
+/// loaded.
 #[derive(Clone)]
 #[doc(alias = "CUkernel", alias = "CUfunction", alias = "CudaFunction")]
 pub struct Kernel {
@@ -20,15 +21,23 @@ pub struct Kernel {
 #[derive(Clone)]
 enum Owner {
     Library(Library),
-    /// Other code, in this context.
+    /// Other code loaded the function in this context.
     Foreign(Context),
 }
 
 impl Library {
-    /// The kernel with this name: the mangled one, unless it was declared `extern "C"`. A library that
-    /// was compiled at run time also knows its name expressions.
+    /// Returns the kernel called `name`.
     ///
-    /// The first request may wait for the device. Later ones are answered from a cache.
+    /// Use the mangled name, unless the kernel was declared `extern "C"`. A library that was
+    /// compiled at run time also accepts its name expressions.
+    ///
+    /// The first request for a kernel calls
+    /// [`cuLibraryGetKernel`](crate::sys::Driver::cuLibraryGetKernel), and may wait for the device.
+    /// Later requests use a cache.
+    ///
+    /// # Errors
+    /// [`NotFound`](crate::ErrorKind::NotFound) if the library has no such kernel. The message
+    /// suggests similar names.
     #[doc(alias = "cuLibraryGetKernel", alias = "load_function")]
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         process::check_usable()?;
@@ -86,11 +95,12 @@ impl Library {
 }
 
 impl Kernel {
-    /// A handle to a function that another library loaded, in a module for example. Its launches are
-    /// checked by size, from CUDA 12.4 on. It needs a driver for CUDA 12.3.
+    /// Borrows a function that other code loaded, for example from a `CUmodule`.
+    ///
+    /// Needs CUDA 12.3. From CUDA 12.4 on, the function's launches are checked by argument size.
     ///
     /// # Safety
-    /// `function` is of `context`, and stays loaded until this handle, its clones, the graphs that launch
+    /// `function` belongs to `context`, and stays loaded until this handle, its clones, the graphs that launch
     /// them and their queued work are gone.
     pub unsafe fn borrow_raw_function(context: &Context, function: CUfunction) -> Result<Self> {
         let cu = context.raw_context().enter()?;
@@ -99,23 +109,25 @@ impl Kernel {
         Ok(Self { signature, owner: Owner::Foreign(context.clone()) })
     }
 
-    /// Its name in the library.
+    /// Returns the kernel's name in its library.
     pub fn name(&self) -> &str {
         &self.signature.name
     }
 
-    /// Its C++ signature, or its name if that is not mangled.
+    /// Returns the kernel's C++ signature, or the plain name if the name is not mangled.
     #[cfg(feature = "demangle")]
     pub fn demangled_name(&self) -> String {
         crate::image::demangle(self.name())
     }
 
-    /// The library that it is part of, unless it is [borrowed](Self::borrow_raw_function).
+    /// Returns the kernel's library, or `None` if the kernel is
+    /// [borrowed](Self::borrow_raw_function).
     pub fn library(&self) -> Option<&Library> {
         if let Owner::Library(library) = &self.owner { Some(library) } else { None }
     }
 
-    /// The context that loaded it. Other contexts' streams can launch it too, a little more slowly.
+    /// Returns the context that loaded the kernel. Streams of other contexts can also launch a
+    /// library's kernel, a little more slowly.
     #[inline]
     pub fn context(&self) -> &Context {
         match &self.owner {
@@ -123,21 +135,29 @@ impl Kernel {
         }
     }
 
-    /// Its parameters, in order.
+    /// Returns the kernel's parameters, in order.
     ///
-    /// Drivers before CUDA 12.4 don't tell, so the list is read from the image. There, a compressed
-    /// fatbin needs the feature `decompress`, and an offset from PTX may not be [exact](Param::is_offset_exact).
+    /// Drivers before CUDA 12.4 lack
+    /// [`cuKernelGetParamInfo`](crate::sys::Driver::cuKernelGetParamInfo), so the list is then read
+    /// from the image. In that case a compressed fatbin needs the feature `decompress`, and an
+    /// offset from PTX may not be [exact](Param::is_offset_exact).
+    ///
+    /// # Errors
+    /// [`DriverTooOld`](crate::ErrorKind::DriverTooOld) if neither the driver nor the image gives
+    /// the parameters. The kernel's launches are then unchecked.
     #[doc(alias = "cuKernelGetParamInfo")]
     pub fn params(&self) -> Result<&[Param]> {
         self.signature.params.as_deref().map_err(Clone::clone)
     }
 
-    /// The driver's handle, valid while the library lives. It is null for a borrowed function.
+    /// Returns the `CUkernel`, which is valid while the library lives. The handle is null for a
+    /// borrowed function.
     pub fn as_raw(&self) -> CUkernel {
         self.signature.raw.0
     }
 
-    /// The driver's handle to its form in its own context, valid while the library lives.
+    /// Returns the kernel's `CUfunction` in its own context, which is valid while the library
+    /// lives.
     #[inline]
     pub fn as_raw_function(&self) -> CUfunction {
         self.signature.function.0
@@ -148,7 +168,7 @@ impl Kernel {
         self.signature.params.as_deref().ok()
     }
 
-    /// Its form in `context`.
+    /// Returns the kernel's `CUfunction` in `context`.
     #[inline(always)]
     pub(crate) fn function_in(&self, context: &Context) -> Result<CUfunction> {
         if context == self.context() {
@@ -168,7 +188,8 @@ impl Kernel {
         out(|function| unsafe { call!(cu, cuKernelGetFunction(function, self.as_raw())) })
     }
 
-    /// What its code for the GPU of `context` declares, or None if the image does not tell.
+    /// Returns the launch bounds of the kernel's code for the GPU of `context`, or `None` if the
+    /// image does not give them.
     pub(crate) fn launch_bounds(&self, context: &Context) -> Result<Option<LaunchBounds>> {
         let gpu = context.device().compute_capability()?;
         let image = self.library().and_then(Library::image);
@@ -180,7 +201,7 @@ impl Kernel {
         *self.signature.required_block.get_or_init(find)
     }
 
-    /// What a launch in `context` runs.
+    /// Returns the function that a launch in `context` runs.
     #[inline(always)]
     pub(crate) fn function_for<'a>(&'a self, context: &'a Context) -> Result<op::Function<'a>> {
         let library = self.library().map(|Library { shared, context: own }| match own == context {

@@ -24,17 +24,28 @@ impl Destroy for Linker {
     }
 }
 
+/// # Linking libraries
 impl Context {
-    /// Links `inputs` and loads the result. Each is PTX, a cubin or a fatbin that was compiled as
-    /// relocatable (`nvcc -rdc=true`), or a static library such as `libcudadevrt.a`.
+    /// Links `inputs` and loads the result.
     ///
-    /// The linker's log is [`Library::jit_log`], or else [`Error::jit_log`].
+    /// Each input is PTX, a cubin or a fatbin that was compiled as relocatable (`nvcc -rdc=true`),
+    /// or a static library such as `libcudadevrt.a`. The linker's log is in [`Library::jit_log`],
+    /// or in [`Error::jit_log`] after a failure.
+    ///
+    /// Calls [`cuLinkCreate_v2`](crate::sys::Driver::cuLinkCreate_v2),
+    /// [`cuLinkAddData_v2`](crate::sys::Driver::cuLinkAddData_v2) and
+    /// [`cuLinkComplete`](crate::sys::Driver::cuLinkComplete).
+    ///
+    /// # Errors
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if there are no inputs.
+    /// - [`InvalidImage`](crate::ErrorKind::InvalidImage) if an input is damaged or a symbol is
+    ///   unresolved.
     #[doc(alias = "cuLinkCreate", alias = "cuLinkAddData", alias = "cuLinkComplete")]
     pub fn link_library(&self, inputs: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Library> {
         self.link_library_with(&JitOptions::new(), inputs)
     }
 
-    /// As [`link_library`](Self::link_library), with these settings.
+    /// Links and loads `inputs` like [`link_library`](Self::link_library), with `options`.
     pub fn link_library_with(
         &self,
         options: &JitOptions,
@@ -78,7 +89,8 @@ impl Context {
 }
 
 impl Linker {
-    /// Gives what could be read of the input.
+    /// Adds an input to the link. Returns what cudrive read from the input, or `None` for a static
+    /// library.
     fn add(&self, context: &RawContext, index: usize, input: &[u8]) -> Result<Option<ImageInfo>> {
         let (kind, bytes, info) = match Padded::static_library(input)? {
             Some(bytes) => (CUjitInputType::CU_JIT_INPUT_LIBRARY, bytes, None),
@@ -112,7 +124,8 @@ impl Linker {
         unsafe { self.jit.log() }
     }
 
-    /// The driver gives an unresolved symbol no code of its own.
+    /// Attaches the linker's log. The driver has no error code for an unresolved symbol, so a vague
+    /// error with a log is blamed on the inputs.
     fn explain(&self, mut error: Error) -> Error {
         let log = self.log();
         if !log.is_empty() && matches!(error.kind(), ErrorKind::Driver | ErrorKind::NotFound) {

@@ -1,4 +1,4 @@
-//! Loading an image, and saying what is wrong with one that does not load.
+//! Loads an image, and explains why an image does not load.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -14,22 +14,22 @@ use crate::sync::HazardTracker;
 use crate::sys::{CUlib_st, CUlibrary, CUmodule, CUresult};
 use crate::{Context, Error, ErrorKind, ImageInfo, Result, driver_version};
 
-/// What is known of an image from the step that made it.
+/// What the compiler or the linker that produced an image knows about it.
 #[derive(Default)]
 pub(crate) struct Origin {
     pub log: String,
-    /// What it was linked from.
+    /// The images that were linked.
     pub inputs: Vec<ImageInfo>,
     pub aliases: HashMap<String, String>,
 }
 
 pub(super) struct Loaded {
     pub raw: Raw<CUlib_st>,
-    /// None if other code loaded it.
+    /// `None` if other code loaded the library.
     jit: Option<Arc<JitArrays>>,
     /// Each launch counts as a read.
     pub launches: HazardTracker,
-    /// Those in other contexts, which it must not keep alive.
+    /// The launches in other contexts. The library must not keep those contexts alive.
     pub foreign_launches: Mutex<Vec<Weak<HazardTracker>>>,
 }
 
@@ -39,7 +39,7 @@ impl Loaded {
         Self { raw: Raw(raw), jit: jit.map(Arc::new), launches, foreign_launches: Mutex::default() }
     }
 
-    /// Where to note a launch in a context that is not the library's.
+    /// Returns the tracker for launches in a context other than the library's.
     #[cold]
     pub fn launches_in<'a>(&self, context: &'a Context) -> &'a HazardTracker {
         let (launches, mut known) = (&context.0.foreign_launches, self.foreign_launches.lock());
@@ -62,17 +62,24 @@ impl Destroy for Loaded {
     }
 }
 
+/// # Loading libraries
 impl Context {
-    /// Loads PTX, a cubin or a fatbin. Code that can't run on this GPU fails here, not later.
+    /// Loads PTX, a cubin or a fatbin.
     ///
-    /// The image is copied. It needs no alignment or closing NUL, and PTX may be UTF-8 or UTF-16.
-    /// Of several fatbins that are joined end to end, the driver loads only the first.
+    /// The image is copied, and needs no alignment or terminating NUL. PTX may be UTF-8 or UTF-16.
+    /// If several fatbins are joined end to end, the driver loads only the first.
+    ///
+    /// Calls [`cuLibraryLoadData`](crate::sys::Driver::cuLibraryLoadData).
+    ///
+    /// # Errors
+    /// [`InvalidImage`](crate::ErrorKind::InvalidImage) if the image is damaged or does not
+    /// compile. Code that cannot run on this GPU also fails here, not at its first launch.
     #[doc(alias = "cuLibraryLoadData", alias = "load_module")]
     pub fn load_library(&self, image: impl AsRef<[u8]>) -> Result<Library> {
         self.load_library_with(&JitOptions::new(), image)
     }
 
-    /// As [`load_library`](Self::load_library), with these settings for PTX.
+    /// Loads an image like [`load_library`](Self::load_library), and compiles PTX with `options`.
     pub fn load_library_with(
         &self,
         options: &JitOptions,
@@ -82,13 +89,18 @@ impl Context {
             .map_err(|error| error.prefix("cannot load the library"))
     }
 
-    /// As [`load_library`](Self::load_library), from a file.
+    /// Loads PTX, a cubin or a fatbin from a file.
+    ///
+    /// # Errors
+    /// [`Io`](crate::ErrorKind::Io) if the file cannot be read, and the errors of
+    /// [`load_library`](Self::load_library).
     #[doc(alias = "cuLibraryLoadFromFile")]
     pub fn load_library_file(&self, path: impl AsRef<Path>) -> Result<Library> {
         self.load_library_file_with(&JitOptions::new(), path)
     }
 
-    /// As [`load_library_with`](Self::load_library_with), from a file.
+    /// Loads a file like [`load_library_file`](Self::load_library_file), and compiles PTX with
+    /// `options`.
     pub fn load_library_file_with(
         &self,
         options: &JitOptions,
@@ -142,18 +154,19 @@ impl Context {
         let remedy = if error.has_code(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
             format!("update the driver, or compile with CUDA {driver} or older")
         } else if error.has_code(CUresult::CUDA_ERROR_INVALID_PTX) {
-            format!("mend what the compiler names; PTX must target {gpu} or older")
+            format!("fix the errors in the compiler's log; PTX must target {gpu} or older")
         } else {
             format!("compile for {gpu} with CUDA {driver} or older, or include PTX")
         };
         let holds = image.variants().iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         image.explain_left_out(error).prefix(format_args!(
-            "it holds {holds}, for a GPU that is {gpu} with a CUDA {driver} driver: {remedy}"
+            "the image holds {holds}, for a GPU that is {gpu} with a CUDA {driver} driver: {remedy}"
         ))
     }
 }
 
-/// A load succeeds even for garbage. This call tells.
+/// Returns the library's module. `cuLibraryLoadData` succeeds even for a bad image, and this call
+/// reports the error.
 fn module_of(loaded: &Owned<Loaded>) -> Result<CUmodule> {
     let cu = loaded.context().enter()?;
     // SAFETY: the library is live, and the pointer is to a live handle.
@@ -189,8 +202,10 @@ impl Library {
         Self { shared: Arc::new(shared), context: context.clone() }
     }
 
-    /// A handle to another library's code, which it never unloads. With no image to read, its launches are
-    /// checked only by size, and only from CUDA 12.4 on.
+    /// Borrows a library that other code loaded. cudrive never unloads a borrowed library.
+    ///
+    /// With no image to read, cudrive checks launches only by argument size, and only from CUDA
+    /// 12.4 on.
     ///
     /// # Safety
     /// `raw` stays loaded until this handle, its clones, kernels and variables, the graphs that use them
@@ -202,7 +217,7 @@ impl Library {
         Ok(Self::new(context, loaded, module, None, Origin::default()))
     }
 
-    /// Takes over a library. After an error it is still the caller's.
+    /// Takes ownership of a `CUlibrary`. After an error, the caller still owns the library.
     ///
     /// # Safety
     /// `raw` is a loaded library that nothing else unloads.
@@ -211,8 +226,15 @@ impl Library {
         unsafe { Self::borrow_raw(context, raw).inspect(|library| library.shared.loaded.own()) }
     }
 
-    /// Hands over the duty to unload it. Whatever else has it [borrows](Self::borrow_raw) it from now on.
-    /// The 64 KiB of its compiler's logs are never freed, since the driver may still write to them.
+    /// Gives up ownership and returns the `CUlibrary`, which the caller must unload.
+    ///
+    /// Clones, kernels and anything else that holds the library [borrow](Self::borrow_raw) it from
+    /// now on. The 64 KiB of compiler logs are never freed, because the driver may still write to
+    /// them.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the library is borrowed or was already
+    /// given away.
     pub fn into_raw(self) -> Result<CUlibrary> {
         static GIVEN_AWAY: Mutex<Vec<Arc<JitArrays>>> = Mutex::new(Rank::Table, Vec::new());
         process::check_usable()?;

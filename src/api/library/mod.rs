@@ -1,4 +1,21 @@
-//! Loaded device code.
+//! Loading device code, and finding its kernels and variables.
+//!
+//! Start with [`Context::load_library`], which loads PTX, a cubin or a fatbin as a [`Library`].
+//! [`Context::link_library`] links several images first, and [`JitOptions`] configures the driver's
+//! PTX compiler.
+//!
+//! - [`Library::kernel`] returns a [`Kernel`], which [`Stream::launch`](crate::Stream::launch)
+//!   runs. A kernel reports its [`Param`]s, its [`KernelAttribute`]s and its
+//!   [occupancy](Kernel::max_active_blocks).
+//! - [`Library::global`] returns a variable as a [`Global`], which works like any other buffer.
+//! - [`ImageInfo`] reads an image with no driver and no GPU. It lists an [`ImageVariant`] for each
+//!   target, a [`KernelInfo`] for each kernel and a [`GlobalInfo`] for each variable.
+//!
+//! Kernels and variables keep their library loaded, so you can drop the `Library` once you have
+//! them.
+//!
+//! The manual has pages on [kernels](crate::manual::kernels), [images](crate::manual::images) and
+//! [compiling](crate::manual::compiling).
 
 mod attribute;
 mod global;
@@ -34,8 +51,8 @@ use crate::{Context, DevicePtr, Error, ErrorKind, Result};
 
 /// Device code loaded from PTX, a cubin or a fatbin.
 ///
-/// It is cheap to clone. Its kernels, its variables and the graphs that use them keep it loaded, and
-/// unloading it waits for the device.
+/// A library is cheap to clone. Its kernels, its variables and the graphs that use them keep the
+/// library loaded. Unloading waits for the device.
 #[derive(Clone)]
 #[doc(alias = "CUlibrary", alias = "CUmodule", alias = "CudaModule")]
 pub struct Library {
@@ -45,45 +62,56 @@ pub struct Library {
 
 struct Shared {
     loaded: Arc<Owned<Loaded>>,
-    /// The same, as a graph owns it.
+    /// `loaded` again, in the form that a graph retains.
     retained: Retained,
     module: Raw<CUmod_st>,
     image: Option<ImageInfo>,
-    /// What the image says of each kernel, unless its variants disagree.
+    /// Each kernel's parameters according to the image, or `None` if they are unknown or the
+    /// variants disagree.
     declared: HashMap<String, Option<Vec<Param>>>,
-    /// Mangled names by the expressions that they were compiled from.
+    /// Maps each name expression to its mangled name.
     aliases: HashMap<String, String>,
     jit_log: String,
     kernels: Mutex<HashMap<String, Arc<Signature>>>,
-    /// Kept here, so that every handle to a variable knows its earlier uses.
+    /// Cached so that all handles to a variable share one record of its uses.
     globals: Mutex<HashMap<String, Buffer>>,
 }
 
 impl Library {
-    /// The context that loaded it.
+    /// Returns the context that loaded the library.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// What the compiler or the linker said. It is often empty, as when the driver had the result in
-    /// its cache.
+    /// Returns the log of the compiler or the linker. The log is often empty, for example when the
+    /// driver found the result in its cache.
     pub fn jit_log(&self) -> &str {
         &self.shared.jit_log
     }
 
-    /// What cudrive read of its image, such as its targets and variables, unless other code loaded it.
+    /// Returns what cudrive read from the library's image, such as its targets and variables.
+    /// Returns `None` if other code loaded the library.
     pub fn image(&self) -> Option<&ImageInfo> {
         self.shared.image.as_ref()
     }
 
-    /// The number of its kernels. It fails as [`kernel_names`](Self::kernel_names) does.
+    /// Returns the number of kernels in the library.
+    ///
+    /// # Errors
+    /// The same as for [`kernel_names`](Self::kernel_names).
     #[doc(alias = "cuLibraryGetKernelCount")]
     pub fn kernel_count(&self) -> Result<usize> {
         self.kernel_names().map(|names| names.len())
     }
 
-    /// The names of its kernels, sorted. Drivers before CUDA 12.4 don't tell, so there they are read
-    /// from the image, which may be an error for a compressed fatbin.
+    /// Returns the names of the library's kernels, sorted.
+    ///
+    /// Calls [`cuLibraryEnumerateKernels`](crate::sys::Driver::cuLibraryEnumerateKernels). Drivers
+    /// before CUDA 12.4 lack that function, so the names are then read from the image.
+    ///
+    /// # Errors
+    /// [`DriverTooOld`](crate::ErrorKind::DriverTooOld) if the driver cannot list the kernels and
+    /// the image cannot be read, which may happen with a compressed fatbin.
     #[doc(alias = "cuLibraryEnumerateKernels")]
     pub fn kernel_names(&self) -> Result<Vec<String>> {
         let is_readable = || self.image().is_some_and(|image| image.kernels().is_ok());
@@ -97,7 +125,7 @@ impl Library {
         Ok(names)
     }
 
-    /// All of its kernels, by name. This loads each of them.
+    /// Loads and returns all of the library's kernels, sorted by name.
     pub fn kernels(&self) -> Result<Vec<Kernel>> {
         self.kernel_names()?.iter().map(|name| self.kernel(name)).collect()
     }
@@ -120,8 +148,13 @@ impl Library {
         }
     }
 
-    /// The address of a device function that has the same one on every GPU, for a kernel to call.
-    /// It is valid while this library lives.
+    /// Returns the address of a unified function: a device function that has the same address on
+    /// every GPU. A kernel can call that address while this library lives.
+    ///
+    /// Calls [`cuLibraryGetUnifiedFunction`](crate::sys::Driver::cuLibraryGetUnifiedFunction).
+    ///
+    /// # Errors
+    /// [`NotFound`](crate::ErrorKind::NotFound) if the library has no such function.
     #[doc(alias = "cuLibraryGetUnifiedFunction")]
     pub fn unified_function(&self, name: &str) -> Result<DevicePtr<()>> {
         let cu = self.context.raw_context().enter()?;
@@ -130,7 +163,7 @@ impl Library {
             out(|ptr| call!(cu, cuLibraryGetUnifiedFunction(ptr, self.as_raw(), symbol.as_ptr())))
         });
         let address: *mut _ = found.map_err(|mut error| {
-            // That is the driver's answer for a library that has no unified functions at all.
+            // The driver reports an invalid value if the library has no unified functions at all.
             if error.kind() == ErrorKind::InvalidInput {
                 error = error.with_kind(ErrorKind::NotFound);
             }
@@ -140,18 +173,19 @@ impl Library {
         Ok(DevicePtr::from_raw(address.addr() as u64))
     }
 
-    /// The driver's handle, valid while this library lives.
+    /// Returns the `CUlibrary`, which is valid while this library lives.
     pub fn as_raw(&self) -> CUlibrary {
         self.shared.loaded.raw.0
     }
 
-    /// The driver's handle to its form in its own context, valid while this library lives.
+    /// Returns the library's `CUmodule` in its own context, which is valid while this library
+    /// lives.
     #[doc(alias = "cuLibraryGetModule")]
     pub fn as_raw_module(&self) -> CUmodule {
         self.shared.module.0
     }
 
-    /// Adds to the error for a missing symbol that part of the image was not loaded, if that is so.
+    /// If part of the image was not loaded, adds that fact to the error for a missing symbol.
     fn explain_missing(&self, error: Error) -> Error {
         match self.image() {
             Some(image) => image.explain_left_out(error),
@@ -159,7 +193,7 @@ impl Library {
         }
     }
 
-    /// The name that the image has for `name`.
+    /// Returns the mangled name if `name` is a name expression, and otherwise `name`.
     fn resolve<'a>(&'a self, name: &'a str) -> &'a str {
         self.shared.aliases.get(name).map_or(name, String::as_str)
     }

@@ -6,11 +6,11 @@ use crate::driver::{call, out};
 use crate::sys::{CUfunction, Driver};
 use crate::{DeviceAttribute, Kernel, LaunchConfig, Result};
 
-/// What [`Kernel::suggested_block_size`] gives.
+/// The result of [`Kernel::suggested_block_size`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct BlockSize {
-    /// The threads in a block with which the most can be resident at once.
+    /// The block size that lets the most threads be resident at once.
     pub threads: u32,
     /// The number of such blocks that fills the device.
     pub min_blocks: u32,
@@ -20,9 +20,16 @@ fn saturated(count: u32) -> c_int {
     c_int::try_from(count).unwrap_or(c_int::MAX)
 }
 
-/// These are about the kernel on its library's device. `shared_bytes` is dynamic shared memory for each block.
+/// # Occupancy
+///
+/// These methods apply to the kernel on its library's device. `shared_bytes` is the dynamic shared
+/// memory for each block.
 impl Kernel {
-    /// How many blocks of `threads` can be resident on one multiprocessor. It is zero if none can.
+    /// Returns how many blocks of `threads` threads can be resident on one multiprocessor, which
+    /// may be zero.
+    ///
+    /// Calls
+    /// [`cuOccupancyMaxActiveBlocksPerMultiprocessor`](crate::sys::Driver::cuOccupancyMaxActiveBlocksPerMultiprocessor).
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor", alias = "occupancy")]
     pub fn max_active_blocks(&self, threads: u32, shared_bytes: usize) -> Result<u32> {
         let threads = saturated(threads);
@@ -33,8 +40,13 @@ impl Kernel {
         .map(c_int::unsigned_abs)
     }
 
-    /// The block size with the best occupancy, which is a good first guess at the fastest. For a kernel
-    /// with a `.reqntid`, it is the number of threads that the kernel requires.
+    /// Returns the block size with the best occupancy, which is a good first guess at the fastest
+    /// size.
+    ///
+    /// Calls
+    /// [`cuOccupancyMaxPotentialBlockSize`](crate::sys::Driver::cuOccupancyMaxPotentialBlockSize).
+    /// For a kernel with a `.reqntid`, returns the number of threads that the kernel requires
+    /// instead.
     #[doc(alias = "cuOccupancyMaxPotentialBlockSize")]
     pub fn suggested_block_size(&self, shared_bytes: usize) -> Result<BlockSize> {
         // The driver ignores `.reqntid` here, and suggests a size that it would refuse to launch.
@@ -52,7 +64,11 @@ impl Kernel {
         Ok(BlockSize { threads: threads.unsigned_abs(), min_blocks: blocks.unsigned_abs() })
     }
 
-    /// The dynamic shared memory that each block can have, with `blocks` of `threads` on one multiprocessor.
+    /// Returns the bytes of dynamic shared memory available to each block, when one multiprocessor
+    /// runs `blocks` blocks of `threads` threads.
+    ///
+    /// Calls
+    /// [`cuOccupancyAvailableDynamicSMemPerBlock`](crate::sys::Driver::cuOccupancyAvailableDynamicSMemPerBlock).
     #[doc(alias = "cuOccupancyAvailableDynamicSMemPerBlock")]
     pub fn available_shared_memory(&self, blocks: u32, threads: u32) -> Result<usize> {
         let (blocks, threads) = (saturated(blocks), saturated(threads));
@@ -62,7 +78,9 @@ impl Kernel {
         })
     }
 
-    /// How many of `config`'s clusters can be resident on the device.
+    /// Returns how many of `config`'s clusters can be resident on the device.
+    ///
+    /// Calls [`cuOccupancyMaxActiveClusters`](crate::sys::Driver::cuOccupancyMaxActiveClusters).
     #[doc(alias = "cuOccupancyMaxActiveClusters")]
     pub fn max_active_clusters(&self, config: LaunchConfig) -> Result<u32> {
         self.ask(|cu, function, count| {
@@ -74,7 +92,11 @@ impl Kernel {
         .map(c_int::unsigned_abs)
     }
 
-    /// The most blocks that a cluster can have, in a launch with `config`'s grid, block and memory.
+    /// Returns the maximum number of blocks in a cluster, for a launch with `config`'s grid, block
+    /// and shared memory.
+    ///
+    /// Calls
+    /// [`cuOccupancyMaxPotentialClusterSize`](crate::sys::Driver::cuOccupancyMaxPotentialClusterSize).
     #[doc(alias = "cuOccupancyMaxPotentialClusterSize")]
     pub fn max_cluster_size(&self, config: LaunchConfig) -> Result<u32> {
         self.ask(|cu, function, size| {

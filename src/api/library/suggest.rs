@@ -4,7 +4,7 @@ const MOST_SUGGESTIONS: usize = 5;
 /// Only this much of two names is compared letter by letter, since templates make long ones.
 const COMPARED_BYTES: usize = 128;
 
-/// What to say about `wanted`, which is not among `names`.
+/// Returns advice for the name `wanted`, which is not among `names`.
 pub(super) fn advice(wanted: &str, names: &[String]) -> String {
     let mangled = format!("{}{wanted}", wanted.len());
     let is_mangled_form = |name: &str| name.starts_with("_Z") && name.contains(&mangled);
@@ -25,7 +25,7 @@ pub(super) fn advice(wanted: &str, names: &[String]) -> String {
     }
 }
 
-/// The edit distance, ignoring case.
+/// Returns the edit distance, ignoring case.
 fn distance(a: &str, b: &str) -> usize {
     let b = &b.as_bytes()[..b.len().min(COMPARED_BYTES)];
     let mut row: Vec<usize> = (0..=b.len()).collect();

@@ -13,18 +13,21 @@ use sha2::{Digest, Sha256};
 use super::program::Job;
 use super::{Compiled, includes};
 
-/// It is part of the key, so another format has other entries.
+/// Part of the key, so that different formats never share an entry.
 const FORMAT: &[u8] = b"cudrive nvrtc cache 1";
-/// Nothing else in the folder is ever touched.
+/// The cache never touches a file without this suffix.
 const SUFFIX: &str = ".cudrive-nvrtc";
 
 type Key = [u8; 32];
 
 /// A folder of compiled code, which any number of processes can share.
 ///
-/// An entry serves only the same NVRTC, source, options, headers and contents of included files. Source
-/// that names an included file by a macro, or uses `__DATE__` or `__TIME__`, is not cached; nor is any on Windows if only `PATH` finds NVRTC. A damaged
-/// entry is a miss, and a folder that can't be written only makes compiling slow.
+/// An entry is reused only for the same NVRTC, source, options, headers and contents of included
+/// files. A damaged entry counts as a miss. If the folder is not writable, compiling still works
+/// but the result is not stored.
+///
+/// Source is not cached if it names an included file through a macro, or uses `__DATE__` or
+/// `__TIME__`. On Windows, nothing is cached if NVRTC is found only through `PATH`.
 ///
 /// Whoever can write to the folder can choose the code that runs, so keep it private.
 #[derive(Clone, Debug)]
@@ -35,12 +38,12 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// A cache of up to 256 MiB in `dir`, which is made when needed.
+    /// Creates a cache of up to 256 MiB in `dir`. The folder is created when needed.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
         Self { dir: dir.into(), max_bytes: 256 << 20 }
     }
 
-    /// Beyond this size, the entries that were used longest ago go.
+    /// Sets the size limit. Beyond the limit, the least recently used entries are removed.
     pub fn max_bytes(mut self, bytes: u64) -> Self {
         self.max_bytes = bytes;
         self
@@ -82,7 +85,8 @@ impl Cache {
         Some(Compiled { image, log, lowered_names, is_from_cache: true })
     }
 
-    /// Readers see a whole entry or none, since it gets its name last.
+    /// Writes an entry. Readers see the whole entry or none, because the file is renamed into place
+    /// last.
     fn write(&self, path: &Path, key: &Key, compiled: &Compiled, job: &Job<'_>) -> io::Result<()> {
         let expressions = job.options.name_expressions.iter();
         let names = expressions.map(|expression| compiled.lowered_names[expression].as_bytes());
@@ -94,7 +98,7 @@ impl Cache {
             return Ok(());
         }
         fs::create_dir_all(&self.dir)?;
-        // With the suffix, one that a crash leaves behind is evicted in time.
+        // With the suffix, a temporary file that a crash leaves behind is eventually evicted.
         let mut file = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(&self.dir)?;
         file.write_all(&[&checksum(key, &body), &body[..]].concat())?;
         Ok(file.persist(path).map(drop)?)
@@ -126,7 +130,7 @@ fn checksum(key: &Key, body: &[u8]) -> Key {
 
 fn key_of(job: &Job<'_>) -> Option<Key> {
     let (options, files, mut hasher) = (job.options, includes::reachable(job)?, Sha256::new());
-    // The version has no patch level, so the file stands for that.
+    // The version has no patch level, so the file's size and time identify the exact build.
     let file = fs::metadata(&job.nvrtc.path).ok()?;
     let compiler = (job.nvrtc.version, &job.nvrtc.path, file.len(), file.modified().ok());
     let settings = (options.name(), &job.flags, &options.headers, &options.name_expressions);

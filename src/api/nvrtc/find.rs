@@ -23,7 +23,7 @@ fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-/// What `dir` holds whose name starts with `start`, last name first.
+/// Returns the entries of `dir` whose names begin with `start`, in descending order.
 fn entries(dir: &Path, start: &str) -> Vec<PathBuf> {
     let all = dir.read_dir().into_iter().flatten().flatten();
     let mut found: Vec<_> = all
@@ -39,7 +39,7 @@ fn package_dirs(prefix: PathBuf) -> Vec<PathBuf> {
     pythons.flat_map(|dir| [dir.join("site-packages"), dir.join("dist-packages")]).collect()
 }
 
-/// The files that exist, best first, and then bare names for the system's search.
+/// Returns the NVRTC files that exist, best first, and then bare names for the system's search.
 pub(super) fn candidates() -> Vec<PathBuf> {
     if let Some(chosen) = variable(NVRTC_VARIABLE) {
         return vec![chosen];
@@ -90,7 +90,7 @@ fn order_for_driver(candidates: &mut [PathBuf], driver: Option<Version>) {
     }
 }
 
-/// The file that `function` was loaded from, which the system's search does not tell.
+/// Returns the file that `function` was loaded from, which the system's search does not report.
 #[cfg(unix)]
 pub(super) fn file_of(function: *const c_void) -> Option<PathBuf> {
     use std::ffi::{CStr, OsStr, c_char, c_int};
@@ -112,13 +112,14 @@ pub(super) fn file_of(_: *const c_void) -> Option<PathBuf> {
     None
 }
 
-/// NVRTC opens its built-in headers' library by name, which the system finds only if it is loaded.
+/// Returns the libraries of built-in headers beside `library`. NVRTC opens such a library by name,
+/// and the system finds the name only if the library is already loaded.
 pub(super) fn builtins_beside(library: &Path) -> Vec<PathBuf> {
     let start = if cfg!(windows) { "nvrtc-builtins64" } else { "libnvrtc-builtins.so." };
     library.parent().map(|dir| entries(dir, start)).unwrap_or_default()
 }
 
-/// The folders with headers such as `cuda_fp16.h` that came with `library`.
+/// Returns the folders of headers, such as `cuda_fp16.h`, that came with `library`.
 pub(super) fn include_dirs_beside(library: &Path) -> Vec<PathBuf> {
     let library = library.canonicalize().ok().filter(|_| library.is_absolute()).unwrap_or_default();
     let roots = library.ancestors().skip(2).take(2);

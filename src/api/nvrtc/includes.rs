@@ -1,12 +1,13 @@
-//! The files that a compilation may read. NVRTC does not tell, so this finds too many rather than
-//! too few: it takes every branch of every `#if`, and every folder that has a file of the name.
+//! Finds the files that a compilation may read. NVRTC does not report them, so this module errs
+//! towards too many: it follows every branch of every `#if`, and looks in every include folder.
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 
 use super::program::Job;
 
-/// Each file, by the path that finds it, with its contents; or none if they can't be known, as when a macro names one.
+/// Returns the path and contents of each file, or `None` if the files cannot be known, as when a
+/// macro names a file.
 pub(super) fn reachable(job: &Job<'_>) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
     if job.flags.iter().any(|flag| reads_clock(flag)) {
         return None;
@@ -40,7 +41,8 @@ pub(super) fn reachable(job: &Job<'_>) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
     Some(files)
 }
 
-/// What `flags` give an option, as in `-Ix`, `-I=x`, `-I x`, or `-I` and then `x`.
+/// Returns the values that `flags` give an option, as in `-Ix`, `-I=x`, `-I x`, or `-I` and then
+/// `x`.
 fn values<'a>(flags: &'a [String], spellings: &'a [&str]) -> impl Iterator<Item = &'a str> {
     flags.iter().enumerate().filter_map(|(index, flag)| {
         let rest = spellings.iter().find_map(|spelling| flag.trim().strip_prefix(spelling))?;
@@ -49,7 +51,8 @@ fn values<'a>(flags: &'a [String], spellings: &'a [&str]) -> impl Iterator<Item 
     })
 }
 
-/// None if the text's meaning depends on more than these files.
+/// Returns the files that `text` names, or `None` if the text's meaning depends on more than those
+/// files.
 fn named_in(text: &str) -> Option<Vec<String>> {
     let code = without_comments(&text.replace("\r\n", "\n").replace("\\\n", "").replace("%:", "#"));
     if reads_clock(&code) {
@@ -68,7 +71,7 @@ fn named_in(text: &str) -> Option<Vec<String>> {
         for rest in line.split("__has_include").skip(1) {
             let rest = rest.trim_start_matches("_next").trim_start();
             let Some(rest) = rest.strip_prefix('(') else { continue };
-            // One inside a macro has its name where the macro is used.
+            // Inside a macro, `__has_include` gets its file name where the macro is used.
             names.push(file_name(rest)?);
         }
     }

@@ -1,4 +1,4 @@
-//! What to compile with.
+//! The options of a compilation.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -19,18 +19,19 @@ pub struct CompileOptions {
 }
 
 impl CompileOptions {
-    /// The compiler's defaults, and no cache. The headers that came with NVRTC can be included.
+    /// Creates options with the compiler's defaults and no cache. The source can include the
+    /// headers that came with NVRTC.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// What messages call the source.
+    /// Sets the source's file name, which appears in the compiler's messages.
     pub fn file_name(mut self, name: impl Into<String>) -> Self {
         self.file_name = Some(name.into());
         self
     }
 
-    /// `compute_90` or the like for PTX, and `sm_90` or the like for a cubin.
+    /// Sets the target: a name such as `compute_90` for PTX, or `sm_90` for a cubin.
     pub fn target(mut self, target: impl Into<String>) -> Self {
         self.target = Some(target.into());
         self
@@ -47,27 +48,28 @@ impl CompileOptions {
         self.flag(format!("-D{name}={value}"))
     }
 
-    /// Adds a folder to look for included files in, after those that flags name.
+    /// Adds a folder to search for included files, after the folders that flags name.
     pub fn include_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.include_dirs.push(dir.into());
         self
     }
 
-    /// Makes `#include "name"` give `text`.
+    /// Adds an in-memory header, so that `#include "name"` includes `text`.
     pub fn header(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
         self.headers.insert(name.into(), text.into());
         self
     }
 
-    /// Instantiates a kernel or variable such as `scale<float>` or `&table`, which
-    /// [`Library::kernel`](crate::Library::kernel) or [`global`](crate::Library::global) then finds by the same text.
+    /// Instantiates a kernel or variable, such as `scale<float>` or `&table`.
+    /// [`Library::kernel`](crate::Library::kernel) or [`Library::global`](crate::Library::global)
+    /// then accepts the same text as a name.
     #[doc(alias = "nvrtcAddNameExpression")]
     pub fn name_expression(mut self, expression: impl Into<String>) -> Self {
         self.name_expressions.push(expression.into());
         self
     }
 
-    /// Looks there first, and stores the result there.
+    /// Looks for the result in `cache` before compiling, and stores a new result there.
     pub fn cache(mut self, cache: Cache) -> Self {
         self.cache = Some(cache);
         self

@@ -56,7 +56,7 @@ pub(super) struct Nvrtc {
 }
 
 impl Nvrtc {
-    /// A failure is not remembered.
+    /// Returns NVRTC, and loads it on first use. After a failure, the next call tries again.
     pub fn get() -> Result<&'static Self> {
         static LOADED: OnceLock<Nvrtc> = OnceLock::new();
         if let Some(nvrtc) = LOADED.get() {
@@ -111,7 +111,7 @@ impl Nvrtc {
     }
 }
 
-/// All that NVRTC is given.
+/// The inputs of one compilation.
 pub(super) struct Job<'a> {
     pub nvrtc: &'static Nvrtc,
     pub options: &'a CompileOptions,
@@ -143,7 +143,8 @@ impl Program {
     }
 }
 
-/// Editors put a byte-order mark in front, and C programs a NUL behind.
+/// Converts `text` to a C string, without an editor's byte-order mark or a C program's trailing
+/// NUL.
 fn c_string(text: &str) -> Result<CString> {
     CString::new(text.trim_start_matches('\u{feff}').trim_end_matches('\0')).map_err(|error| {
         error!(InvalidInput, "a source, name or option has a NUL at byte {}", error.nul_position())

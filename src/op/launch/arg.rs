@@ -10,7 +10,7 @@ use crate::base::Retained;
 use crate::driver::RawContext;
 use crate::image::ParamKind;
 
-/// What a kernel gets for one parameter.
+/// The argument for one kernel parameter.
 #[derive(Clone, Copy)]
 pub struct Arg<'a>(Value<'a>);
 
@@ -37,11 +37,11 @@ enum Value<'a> {
     },
 }
 
-/// A driver object that a graph must own, and the only context in which it means anything.
+/// A driver object that a graph must retain, and the only context in which the object is valid.
 type Object<'a> = (&'a Retained, &'a RawContext);
 
 impl<'a> Arg<'a> {
-    /// A null pointer.
+    /// Creates a null pointer argument.
     #[inline]
     pub fn null() -> Self {
         Self(Value::Pointer { address: 0, access: None })
@@ -99,8 +99,9 @@ impl<'a> Arg<'a> {
         if let Value::Pointer { address, .. } = self.0 { address } else { 0 }
     }
 
-    /// Its entry in `kernelParams`, which the driver only reads. That points to a copy of its
-    /// `address`: with no pointer into the arguments, the compiler can fold their checks.
+    /// Returns the argument's entry in `kernelParams`, which the driver only reads. For a pointer,
+    /// the entry points to `address`, a copy: with no pointer into the arguments, the compiler can
+    /// fold their checks.
     #[inline]
     pub(crate) fn as_param(&self, address: &u64) -> *mut c_void {
         match self.0 {
@@ -144,7 +145,7 @@ impl Shape {
         Self { size: size_of::<T>(), kind, is_pointer: false }
     }
 
-    /// Such as "a float (8 bytes)".
+    /// Returns a description such as "a float (8 bytes)".
     pub fn describe(self) -> String {
         describe(self.size, self.kind, if self.is_pointer { "a pointer" } else { "an integer" })
     }

@@ -10,12 +10,12 @@ use super::Attributes;
 pub struct Dim3([u32; 3]);
 
 impl Dim3 {
-    /// The size `x` by `y` by `z`.
+    /// Creates the size `x` by `y` by `z`.
     pub const fn new(x: u32, y: u32, z: u32) -> Self {
         Self([x, y, z])
     }
 
-    /// Its sizes in x, y and z.
+    /// Returns the sizes in x, y and z.
     pub const fn to_array(self) -> [u32; 3] {
         self.0
     }
@@ -67,7 +67,7 @@ impl fmt::Display for Dim3 {
     }
 }
 
-/// How many threads a launch has, how much dynamic shared memory, and its other attributes.
+/// The grid, block, dynamic shared memory and other attributes of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct LaunchConfig {
@@ -78,15 +78,16 @@ pub struct LaunchConfig {
 }
 
 impl LaunchConfig {
-    /// `grid` blocks of `block` threads each. A grid with a zero in it launches nothing.
+    /// Creates a configuration with `grid` blocks of `block` threads each. If any dimension of the
+    /// grid is zero, nothing is launched.
     #[inline]
     pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
         let (grid, block) = (grid.into(), block.into());
         Self { grid, block, shared_bytes: 0, attributes: Attributes::default() }
     }
 
-    /// At least one thread for each of `len` elements, in blocks of 256. The kernel must ignore
-    /// threads beyond `len`.
+    /// Creates a configuration with at least one thread for each of `len` elements, in blocks of
+    /// 256. The kernel must ignore threads beyond `len`.
     #[inline]
     #[doc(alias = "for_num_elems")]
     pub fn for_elements(len: usize) -> Self {
@@ -104,7 +105,7 @@ impl LaunchConfig {
         self
     }
 
-    /// Groups the blocks into clusters of this size, which must divide the grid. It needs compute
+    /// Groups the blocks into clusters of this size, which must divide the grid. Needs compute
     /// capability 9.0.
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION")]
     pub fn cluster(mut self, blocks: impl Into<Dim3>) -> Self {
@@ -112,28 +113,31 @@ impl LaunchConfig {
         self
     }
 
-    /// Has all blocks resident at once, so that they can wait for one another. The grid may be no
-    /// larger than [`max_active_blocks`](crate::Kernel::max_active_blocks) on each multiprocessor.
+    /// Makes all blocks resident at once, so that they can wait for one another. The grid may have
+    /// at most [`max_active_blocks`](crate::Kernel::max_active_blocks) blocks for each
+    /// multiprocessor.
     #[doc(alias = "cuLaunchCooperativeKernel", alias = "launch_cooperative")]
     pub fn cooperative(mut self, on: bool) -> Self {
         self.attributes.is_cooperative = on;
         self
     }
 
-    /// Lets the kernel start before the one ahead of it on the stream has ended. It needs compute
-    /// capability 9.0, and a graph can get it only by capture.
+    /// Lets the kernel start before the previous kernel on the stream has finished. Needs compute
+    /// capability 9.0. A graph can get this attribute only through capture.
     ///
-    /// The kernel must call `cudaGridDependencySynchronize`. Until then it must not read what earlier work
-    /// writes, and must not write any buffer that was allocated after that work was enqueued: a new buffer can
-    /// have the memory of a dropped one, which the earlier kernel is still using. Nor may it write an older
-    /// buffer that earlier work uses.
+    /// The kernel must call `cudaGridDependencySynchronize`. Until that call, the kernel must not:
+    /// - read what earlier work writes;
+    /// - write any buffer that was allocated after the earlier work was enqueued, because a new
+    ///   buffer can reuse the memory of a dropped buffer that the earlier kernel is still using;
+    /// - write an older buffer that earlier work uses.
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION", alias = "PDL")]
     pub fn programmatic_dependency(mut self, on: bool) -> Self {
         self.attributes.overlaps_previous = on;
         self
     }
 
-    /// Takes the place of the stream's [priority](crate::StreamOptions::priority), in a graph too.
+    /// Overrides the stream's [priority](crate::StreamOptions::priority) for this launch, also in a
+    /// graph.
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_PRIORITY")]
     pub fn priority(mut self, priority: i32) -> Self {
         self.attributes.priority = Some(priority);
@@ -146,44 +150,45 @@ impl LaunchConfig {
         x == 0 || y == 0 || z == 0
     }
 
-    /// No device has as much as this saturates at, so such a launch is refused.
+    /// Returns the dynamic shared memory, saturated at `i32::MAX`. No device has that much, so the
+    /// driver refuses a launch that saturates.
     #[inline]
     pub(crate) fn raw_shared_bytes(&self) -> u32 {
         i32::try_from(self.shared_bytes).unwrap_or(i32::MAX).unsigned_abs()
     }
 
-    /// What [`shared_memory`](Self::shared_memory) set.
+    /// Returns the bytes of [dynamic shared memory](Self::shared_memory) for each block.
     pub fn get_shared_memory(&self) -> usize {
         self.shared_bytes
     }
 
-    /// What [`cluster`](Self::cluster) set.
+    /// Returns the [cluster size](Self::cluster), if one was set.
     pub fn get_cluster(&self) -> Option<Dim3> {
         self.attributes.cluster
     }
 
-    /// What [`cooperative`](Self::cooperative) set.
+    /// Returns whether the launch is [cooperative](Self::cooperative).
     pub fn get_cooperative(&self) -> bool {
         self.attributes.is_cooperative
     }
 
-    /// What [`programmatic_dependency`](Self::programmatic_dependency) set.
+    /// Returns whether the launch has a [programmatic dependency](Self::programmatic_dependency).
     pub fn get_programmatic_dependency(&self) -> bool {
         self.attributes.overlaps_previous
     }
 
-    /// What [`priority`](Self::priority) set.
+    /// Returns the [priority](Self::priority), if one was set.
     pub fn get_priority(&self) -> Option<i32> {
         self.attributes.priority
     }
 
-    /// The number of blocks.
+    /// Returns the size of the grid, in blocks.
     #[inline]
     pub fn grid(&self) -> Dim3 {
         self.grid
     }
 
-    /// The number of threads in each block.
+    /// Returns the size of each block, in threads.
     #[inline]
     pub fn block(&self) -> Dim3 {
         self.block

@@ -1,4 +1,4 @@
-//! Descriptions of tensors for the copy engine of compute capability 9.0 and later.
+//! Tensor maps, for the Tensor Memory Accelerator (TMA) of compute capability 9.0 and later.
 
 mod options;
 
@@ -13,10 +13,12 @@ use crate::driver::{call, out};
 use crate::sys::{self, CUtensorMap};
 use crate::{AsView, Context, DeviceAttribute, Result};
 
-/// A tensor as the copy engine reads it, which keeps its buffer alive.
+/// A description of a tensor for the Tensor Memory Accelerator (TMA). The map keeps its buffer
+/// alive.
 ///
-/// Pass `&map` for a `const __grid_constant__ CUtensorMap` that the kernel loads through, and `&mut map` for
-/// one that it stores through. Either counts as that use of the buffer.
+/// For a `const __grid_constant__ CUtensorMap` parameter, pass `&map` if the kernel loads through
+/// the map, and `&mut map` if the kernel stores through it. The launch then counts as a read or a
+/// write of the buffer.
 ///
 /// ```no_run
 /// use cudrive::{TensorElement, TensorMapOptions};
@@ -35,10 +37,19 @@ pub struct TensorMap {
     context: Context,
 }
 
+/// # Tensor maps
 impl Context {
-    /// Describes a tensor at the start of `buffer`. A rule that it breaks is named in the error.
+    /// Creates a tensor map for a tensor at the start of `buffer`.
     ///
-    /// Each row counts up to a multiple of 16 bytes, since a store may overwrite that padding.
+    /// The buffer must have room for each row rounded up to a multiple of 16 bytes, because a store
+    /// may overwrite that padding.
+    ///
+    /// Calls [`cuTensorMapEncodeTiled`](crate::sys::Driver::cuTensorMapEncodeTiled).
+    ///
+    /// # Errors
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the options or the buffer break a rule
+    ///   of tensor maps. The message names the rule.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) below compute capability 9.0.
     #[doc(alias = "cuTensorMapEncodeTiled")]
     pub fn create_tensor_map<T: Pod>(
         &self,
@@ -49,7 +60,10 @@ impl Context {
         let broken = |rule| error!(InvalidInput, "cannot make the tensor map: {rule}");
         let (mut strides, reached) = options.check(size_of::<T>()).map_err(broken)?;
         let too_short = |_| {
-            broken(format!("it reaches {reached} elements, and the buffer has {}", buffer.len()))
+            broken(format!(
+                "the tensor reaches {reached} elements, and the buffer has {}",
+                buffer.len()
+            ))
         };
         let access = buffer.try_slice(..reached).map_err(too_short)?.access(AccessKind::Read);
         if !access.address().is_multiple_of(16) {
@@ -95,12 +109,12 @@ impl Context {
 }
 
 impl TensorMap {
-    /// The context that made it.
+    /// Returns the context that created the map.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// The driver's bytes, valid while this map lives.
+    /// Returns the encoded `CUtensorMap`, which is valid while this map lives.
     pub fn as_raw(&self) -> &CUtensorMap {
         &self.raw
     }

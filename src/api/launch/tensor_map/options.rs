@@ -1,13 +1,13 @@
-//! What a tensor map describes, and the copy engine's rules for that.
+//! The settings of a tensor map, and the rules that they must follow.
 
 use crate::Result;
 use crate::sys::CUtensorMapDataType;
 
 open_enum! {
-    /// What the copy engine takes a tensor's elements for.
+    /// The element type of a tensor map.
     #[doc(alias = "CUtensorMapDataType")]
     TensorElement(CUtensorMapDataType) {
-        /// Any one byte.
+        /// Any one-byte type.
         U8 = CU_TENSOR_MAP_DATA_TYPE_UINT8,
         /// `u16`.
         U16 = CU_TENSOR_MAP_DATA_TYPE_UINT16,
@@ -33,14 +33,15 @@ open_enum! {
 }
 
 impl TensorElement {
-    /// Its bytes and whether it is a float, unless it is a packed type.
+    /// Returns the size in bytes and whether the type is a float, or `None` for a packed type.
     fn traits(self) -> Option<(usize, bool)> {
         let bytes = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4].get(self.as_raw() as usize)?;
         Some((*bytes, self.as_raw() >= Self::F16.as_raw()))
     }
 }
 
-/// Settings for [`Context::create_tensor_map`](crate::Context::create_tensor_map). Dimensions are listed innermost first, as kernels give them.
+/// Settings for [`Context::create_tensor_map`](crate::Context::create_tensor_map). Dimensions are
+/// listed innermost first, in the order that kernels use.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TensorMapOptions {
@@ -54,7 +55,8 @@ pub struct TensorMapOptions {
     pub(super) fills_with_nan: bool,
 }
 
-/// Returns the broken rule, which is put into words only then.
+/// Returns `Err` with the rule's text unless the condition holds. The text is formatted only on
+/// failure.
 macro_rules! ensure {
     ($holds:expr, $($rule:tt)+) => {
         if !$holds {
@@ -64,7 +66,8 @@ macro_rules! ensure {
 }
 
 impl TensorMapOptions {
-    /// A contiguous tensor of `shape` that is moved in boxes of `tile`, with zeros beyond its edges.
+    /// Describes a contiguous tensor of `shape` that is copied in boxes of size `tile`. Elements
+    /// outside the tensor read as zero.
     pub fn new(element: TensorElement, shape: &[usize], tile: &[u32]) -> Self {
         Self {
             element,
@@ -78,37 +81,40 @@ impl TensorMapOptions {
         }
     }
 
-    /// The elements between neighbours in each dimension but the innermost.
+    /// Sets the stride, in elements, of each dimension but the innermost.
     pub fn strides(mut self, strides: &[usize]) -> Self {
         self.strides = Some(strides.to_vec());
         self
     }
 
-    /// Moves only every so many elements of each dimension, from 1 to 8.
+    /// Sets a step from 1 to 8 for each dimension. With a step of n, only every nth element is
+    /// copied.
     pub fn steps(mut self, steps: &[u32]) -> Self {
         self.steps = Some(steps.to_vec());
         self
     }
 
-    /// Spreads rows of up to 32, 64 or 128 bytes over the banks of shared memory, or for 0 does not.
+    /// Swizzles rows of up to 32, 64 or 128 bytes across the banks of shared memory. 0 disables
+    /// swizzling.
     pub fn swizzle(mut self, bytes: usize) -> Self {
         self.swizzle_bytes = bytes;
         self
     }
 
-    /// Fetches 64, 128 or 256 bytes into the L2 cache at once, or for 0 as needed.
+    /// Fetches 64, 128 or 256 bytes into the L2 cache at a time. 0 disables L2 promotion.
     pub fn l2_promotion(mut self, bytes: usize) -> Self {
         self.promotion_bytes = bytes;
         self
     }
 
-    /// Fills what lies beyond the edges with NaN in place of zero.
+    /// Fills elements outside the tensor with NaN instead of zero.
     pub fn fill_with_nan(mut self, on: bool) -> Self {
         self.fills_with_nan = on;
         self
     }
 
-    /// Checks the engine's rules for elements of `size` bytes. Gives the strides in bytes, and the elements reached.
+    /// Checks the rules for elements of `size` bytes. Returns the strides in bytes, and the number
+    /// of elements that the tensor spans.
     pub(super) fn check(&self, size: usize) -> Result<(Vec<u64>, usize), String> {
         let Self { element, shape, tile, swizzle_bytes, promotion_bytes, .. } = self;
         let (rank, traits) = (shape.len(), element.traits());
@@ -116,14 +122,14 @@ impl TensorMapOptions {
         ensure!(has_size, "{element:?} is not of {size} bytes, as the buffer's elements are");
         let is_float = traits.is_some_and(|traits| traits.1);
         ensure!(is_float || !self.fills_with_nan, "{element:?} has no NaN");
-        ensure!((1..=5).contains(&rank), "it has {rank} dimensions, and may have 1 to 5");
+        ensure!((1..=5).contains(&rank), "the tensor has {rank} dimensions, and may have 1 to 5");
         let sizes_fit = shape.iter().all(|len| (1..=1 << 31).contains(len));
         ensure!(sizes_fit, "each size in {shape:?} must be from 1 to 2^31");
         let tile_fits = tile.len() == rank && tile.iter().all(|len| (1..=256).contains(len));
         ensure!(tile_fits, "the tile {tile:?} needs {rank} sizes from 1 to 256");
         if let Some(steps) = &self.steps {
             let steps_fit = steps.len() == rank && steps.iter().all(|step| (1..=8).contains(step));
-            ensure!(steps_fit, "it needs {rank} steps from 1 to 8");
+            ensure!(steps_fit, "the tensor needs {rank} steps from 1 to 8");
         }
         let row = tile[0] as usize * size;
         let is_aligned = row.is_multiple_of(16);
@@ -151,7 +157,7 @@ impl TensorMapOptions {
             bytes.iter().all(|&stride| stride.is_multiple_of(16) && stride < 1 << 40),
             "the strides are {bytes:?} bytes, and must be multiples of 16 below 2^40"
         );
-        // A store may write on to the end of a row's last 16 bytes.
+        // A store may write up to the next multiple of 16 bytes after a row's end.
         let padded_row = shape[0].next_multiple_of(16 / size);
         let reached = strides.iter().zip(&shape[1..]).fold(padded_row, |end, (stride, len)| {
             end.saturating_add(stride.saturating_mul(len - 1))
@@ -160,6 +166,6 @@ impl TensorMapOptions {
     }
 }
 
-/// In the order of the driver's numbers.
+/// The index of each size is the value of the driver's enum.
 pub(super) const SWIZZLES: [usize; 4] = [0, 32, 64, 128];
 pub(super) const PROMOTIONS: [usize; 4] = [0, 64, 128, 256];
