@@ -178,10 +178,7 @@ impl Error {
         self.edit(|details| details.driver_log = log)
     }
 
-    pub(crate) fn with_source(
-        self,
-        source: impl std::error::Error + Send + Sync + 'static,
-    ) -> Self {
+    pub(crate) fn with_source(self, source: std::io::Error) -> Self {
         self.edit(|details| details.source = Some(Source(Arc::new(source))))
     }
 

@@ -42,8 +42,7 @@ impl Node {
     }
 
     pub(crate) fn check_in(self, is_right: impl FnOnce(GraphId) -> bool) -> Result<()> {
-        is_right(self.graph)
-            .then_some(())
-            .ok_or_else(|| error!(InvalidInput, "the node belongs to another graph"))
+        let foreign = || error!(InvalidInput, "the node belongs to another graph");
+        is_right(self.graph).then_some(()).ok_or_else(foreign)
     }
 }

@@ -62,14 +62,15 @@ impl Context {
     /// ```
     #[doc(alias = "cuCtxCreate", alias = "new_non_primary")]
     pub fn new_private(ordinal: usize, flags: ContextFlags) -> Result<Self> {
-        let (device, driver, flags) = (Device::new(ordinal)?, driver::get()?, flags.checked()?);
+        let device = Device::new(ordinal)?;
+        let driver = driver::get()?;
+        let flags = flags.checked()?;
         let _relaxed = Relaxed::new(driver)?;
         // SAFETY: the pointers are to live handles. Creating pushes the new context, and the pop undoes that.
         let own = unsafe {
             let raw = out(|raw| call!(driver, cuCtxCreate_v2(raw, flags, device.as_raw())))?;
-            let popped =
-                retry_once(|| call!(driver, cuCtxPopCurrent_v2(&mut CUcontext::default())));
-            popped.and(RawContext::new(device, raw, Ownership::Created))
+            let pop = || call!(driver, cuCtxPopCurrent_v2(&mut CUcontext::default()));
+            retry_once(pop).and(RawContext::new(device, raw, Ownership::Created))
         };
         own.and_then(Self::share)
     }
@@ -150,22 +151,18 @@ impl Context {
     pub fn enable_peer_access(&self, peer: &Self) -> Result<()> {
         let (own, other) = (self.device(), peer.device());
         if !own.can_access_peer(other)? {
-            return Err(error!(
-                Unsupported,
-                "GPU {} cannot address the memory of GPU {} as a peer: copy instead",
-                own.ordinal(),
-                other.ordinal()
-            ));
+            let (own, other) = (own.ordinal(), other.ordinal());
+            let problem = format!("GPU {own} cannot address the memory of GPU {other} as a peer");
+            return Err(error!(Unsupported, "{problem}: copy instead"));
         }
         let cu = self.raw_context().enter()?;
         // SAFETY: both contexts are live, and this one is current.
         match unsafe { call!(cu, cuCtxEnablePeerAccess(peer.as_raw(), 0)) } {
-            Err(error) if !error.has_code(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) => {
-                return Err(error);
-            }
-            // That does not cover pools.
-            _ => peer.0.pool.iter().try_for_each(|pool| pool.open_to(own))?,
+            Err(error) if error.has_code(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) => {}
+            result => result?,
         }
+        // Peer access does not cover memory pools.
+        peer.0.pool.iter().try_for_each(|pool| pool.open_to(own))?;
         peer.raw_context().peers.add(self.raw_context());
         Ok(())
     }

@@ -49,9 +49,8 @@ pub(crate) async fn await_points(context: &Context, mut points: Vec<SyncPoint>) 
     points.retain(|point| !point.is_known_finished());
     if !points.is_empty() {
         let follower = || {
-            context
-                .create_stream()
-                .and_then(|stream| stream.clock().follow(&points).map(|()| stream))
+            let stream = context.create_stream()?;
+            stream.clock().follow(&points).map(|()| stream)
         };
         Completion::new(context, follower).await?;
         points.iter().for_each(|point| point.clock.note_finished(point.epoch));

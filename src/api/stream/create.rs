@@ -44,7 +44,8 @@ impl Context {
     /// The priorities that a stream can have, from the most urgent to the least.
     #[doc(alias = "cuCtxGetStreamPriorityRange")]
     pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
-        let (cu, mut least, mut greatest) = (self.raw_context().enter()?, 0, 0);
+        let cu = self.raw_context().enter()?;
+        let (mut least, mut greatest) = (0, 0);
         // SAFETY: both pointers are to live integers.
         unsafe { call!(cu, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
         Ok(greatest..=least)
@@ -65,9 +66,8 @@ impl Context {
         thread_local! {
             static STREAMS: RefCell<Vec<Stream>> = const { RefCell::new(Vec::new()) };
         }
-        let own =
-            |all: &RefCell<Vec<Stream>>| all.borrow().iter().find(|s| s.context() == self).cloned();
-        if let Ok(Some(stream)) = STREAMS.try_with(own) {
+        let find = |all: &[Stream]| all.iter().find(|stream| stream.context() == self).cloned();
+        if let Ok(Some(stream)) = STREAMS.try_with(|all| find(&all.borrow())) {
             return Ok(stream);
         }
         let stream = self.create_stream()?;

@@ -1,6 +1,5 @@
 //! Points in a stream's work that other streams and the host can wait for.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,8 +55,7 @@ impl Context {
         } else if flags.contains(EventFlags::INTERPROCESS) {
             raw_flags |= CUevent_flags::CU_EVENT_INTERPROCESS.0;
         }
-        let raw = self.raw_context().create_event(raw_flags)?;
-        Ok(Event::new(self, raw, flags))
+        Ok(Event::new(self, self.raw_context().create_event(raw_flags)?, flags))
     }
 }
 
@@ -74,9 +72,9 @@ impl Event {
     /// use them are gone.
     pub unsafe fn borrow_raw(context: &Context, raw: CUevent, flags: EventFlags) -> Self {
         // SAFETY: as the caller promises.
-        let event =
-            Self::new(context, unsafe { Owned::borrowed(context.raw_context(), Raw(raw)) }, flags);
-        event.as_raw();
+        let owned = unsafe { Owned::borrowed(context.raw_context(), Raw(raw)) };
+        let event = Self::new(context, owned, flags);
+        event.state.share_raw_handle();
         event
     }
 
@@ -137,13 +135,12 @@ impl Event {
         let cu = self.context.raw_context().enter()?;
         let (start, end) = (start.state.raw.raw(), self.state.raw.raw());
         // SAFETY: both events are live, and the pointer is to a live float.
-        let ms: f32 = out(|ms| unsafe { call!(cu, cuEventElapsedTime(ms, start, end)) }).map_err(
-            |e| match e.has_code(CUresult::CUDA_ERROR_INVALID_HANDLE) {
-                true => error!(InvalidInput, "both events must have been recorded, in one context"),
-                false => e,
-            },
-        )?;
-        Ok(Duration::try_from_secs_f32(ms / 1e3).unwrap_or_default())
+        match out(|ms| unsafe { call!(cu, cuEventElapsedTime(ms, start, end)) }) {
+            Err(error) if error.has_code(CUresult::CUDA_ERROR_INVALID_HANDLE) => {
+                Err(error!(InvalidInput, "both events must have been recorded, in one context"))
+            }
+            ms => Ok(Duration::try_from_secs_f32(ms? / 1e3).unwrap_or_default()),
+        }
     }
 
     /// The driver's handle, valid while this event lives.
@@ -212,9 +209,4 @@ impl Stream {
     }
 }
 
-impl fmt::Debug for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (raw, flags) = (self.state.raw.raw(), self.flags);
-        f.debug_struct("Event").field("raw", &raw).field("flags", &flags).finish()
-    }
-}
+debug_fields!(Event, |it| { raw: it.state.raw.raw(), flags: it.flags });

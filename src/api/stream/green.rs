@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use crate::base::{Mutex, Rank, error, not_owned};
 use crate::driver::{self, Owned, Raw, call, out};
-use crate::sys::{
-    CUdevResource, CUdevResourceType, CUgreenCtx, CUgreenCtx_st, CUgreenCtxCreate_flags,
-};
+use crate::sys::{self, CUdevResource, CUdevResourceType, CUgreenCtx, CUgreenCtx_st};
 use crate::{Context, Result, Stream, StreamOptions, Version};
 
 /// Some of a GPU's multiprocessors, to which its streams' kernels keep. It is cheap to clone.
@@ -28,7 +26,9 @@ pub struct GreenContext {
     context: Context,
 }
 
-fn multiprocessors(resource: &CUdevResource) -> u32 {
+const SM_RESOURCE: CUdevResourceType = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
+
+fn sm_count(resource: &CUdevResource) -> u32 {
     // SAFETY: only resources of this type are made here, and any bytes are a count.
     unsafe { resource.__bindgen_anon_1.sm.smCount }
 }
@@ -46,65 +46,51 @@ impl Context {
         if !self.is_primary() {
             return Err(error!(InvalidInput, "only a primary context can be split"));
         }
-        let (cu, kind) = (self.raw_context().enter()?, CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
+        let cu = self.raw_context().enter()?;
+        let device = self.device().as_raw();
         // SAFETY: the pointer is to a live resource.
-        let whole = out(|whole| unsafe {
-            call!(cu, cuDeviceGetDevResource(self.device().as_raw(), whole, kind))
-        })?;
-        let total = self::multiprocessors(&whole);
+        let whole =
+            out(|sms| unsafe { call!(cu, cuDeviceGetDevResource(device, sms, SM_RESOURCE)) })?;
+        let (total, size) = (sm_count(&whole), multiprocessors);
         let too_many = || {
-            error!(
-                InvalidInput,
-                "cannot make {count} parts of {multiprocessors} from {total} multiprocessors"
-            )
+            error!(InvalidInput, "cannot make {count} parts of {size} from {total} multiprocessors")
         };
-        if !(1..=u64::from(total)).contains(&(u64::from(count) * u64::from(multiprocessors))) {
+        if !(1..=u64::from(total)).contains(&(u64::from(count) * u64::from(size))) {
             return Err(too_many());
         }
-        let (mut parts, mut made, mut rest) =
-            (vec![CUdevResource::default(); count as usize], count, CUdevResource::default());
-        // SAFETY: there is room for that many parts, and the other pointers are to live values.
-        unsafe {
-            call!(
-                cu,
-                cuDevSmResourceSplitByCount(
-                    parts.as_mut_ptr(),
-                    &mut made,
-                    &whole,
-                    &mut rest,
-                    0,
-                    multiprocessors
-                )
-            )
-        }?;
+        let mut parts = vec![CUdevResource::default(); count as usize];
+        let first = parts.as_mut_ptr();
+        let mut made = count;
+        // SAFETY: there is room for `count` parts, and the other pointers are to live values.
+        let mut rest = out(|rest| unsafe {
+            call!(cu, cuDevSmResourceSplitByCount(first, &mut made, &whole, rest, 0, size))
+        })?;
         if made < count {
             return Err(too_many());
         }
         let create = |part: &mut CUdevResource| {
-            let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
-            // SAFETY: there is one resource, and the second call stores a new green context.
-            let raw = unsafe {
-                let description =
-                    out(|description| call!(cu, cuDevResourceGenerateDesc(description, part, 1)))?;
-                Owned::create(self.raw_context(), |raw| {
-                    call!(cu, cuGreenCtxCreate(raw, description, self.device().as_raw(), flags))
-                })?
+            let flags = sys::CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
+            // SAFETY: `part` is one live resource.
+            let desc = out(|desc| unsafe { call!(cu, cuDevResourceGenerateDesc(desc, part, 1)) })?;
+            // SAFETY: the call stores a new green context, which nothing else destroys.
+            let owned = unsafe {
+                let raw = out(|raw| call!(cu, cuGreenCtxCreate(raw, desc, device, flags)))?;
+                Owned::new(self.raw_context(), Raw(raw))
             };
-            Ok(GreenContext {
-                raw: Arc::new(Mutex::new(Rank::Table, raw)),
-                multiprocessors: self::multiprocessors(part),
-                context: self.clone(),
-            })
+            Ok(GreenContext::new(self, owned, part))
         };
-        let has_rest = rest.type_ == kind && self::multiprocessors(&rest) > 0;
-        Ok((
-            parts.iter_mut().map(create).collect::<Result<_>>()?,
-            has_rest.then(|| create(&mut rest)).transpose()?,
-        ))
+        let has_rest = rest.type_ == SM_RESOURCE && sm_count(&rest) > 0;
+        let parts = parts.iter_mut().map(create).collect::<Result<_>>()?;
+        Ok((parts, has_rest.then(|| create(&mut rest)).transpose()?))
     }
 }
 
 impl GreenContext {
+    fn new(context: &Context, owned: Owned<Raw<CUgreenCtx_st>>, part: &CUdevResource) -> Self {
+        let raw = Arc::new(Mutex::new(Rank::Table, owned));
+        Self { raw, multiprocessors: sm_count(part), context: context.clone() }
+    }
+
     /// The context that was split.
     pub fn context(&self) -> &Context {
         &self.context
@@ -126,10 +112,8 @@ impl GreenContext {
         // SAFETY: the green context is live and locked, and the call stores a new stream in it.
         unsafe {
             self.context.0.create_queue_by(Some(self.raw.clone()), |cu, raw, flags| {
-                call!(
-                    cu,
-                    cuGreenCtxStreamCreate(raw, self.raw.lock().raw(), flags, options.priority)
-                )
+                let green = self.raw.lock();
+                call!(cu, cuGreenCtxStreamCreate(raw, green.raw(), flags, options.priority))
             })
         }
         .map(Stream)
@@ -148,19 +132,11 @@ impl GreenContext {
     #[doc(alias = "cuGreenCtxGetDevResource")]
     pub unsafe fn borrow_raw(context: &Context, raw: CUgreenCtx) -> Result<Self> {
         let cu = context.raw_context().enter()?;
-        let kind = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
         // SAFETY: as the caller promises, and the pointer is to a live resource.
-        let (part, raw) = unsafe {
-            (
-                out(|part| call!(cu, cuGreenCtxGetDevResource(raw, part, kind)))?,
-                Owned::borrowed(context.raw_context(), Raw(raw)),
-            )
-        };
-        Ok(Self {
-            raw: Arc::new(Mutex::new(Rank::Table, raw)),
-            multiprocessors: multiprocessors(&part),
-            context: context.clone(),
-        })
+        let part =
+            out(|sms| unsafe { call!(cu, cuGreenCtxGetDevResource(raw, sms, SM_RESOURCE)) })?;
+        // SAFETY: as the caller promises.
+        Ok(Self::new(context, unsafe { Owned::borrowed(context.raw_context(), Raw(raw)) }, &part))
     }
 
     /// Takes over a green context. After an error it is still the caller's.

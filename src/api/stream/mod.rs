@@ -6,7 +6,6 @@ mod create;
 mod event;
 mod green;
 
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -102,9 +101,4 @@ impl Hash for Stream {
     }
 }
 
-impl fmt::Debug for Stream {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let raw = self.clock().raw();
-        f.debug_struct("Stream").field("raw", &raw).field("context", self.context()).finish()
-    }
-}
+debug_fields!(Stream, |it| { raw: it.clock().raw(), context: it.context() });

@@ -7,13 +7,10 @@ use std::sync::Arc;
 use super::{Texel, limits};
 use crate::alloc::{Access, Buffer, Region, byte_count};
 use crate::base::{AccessKind, error};
-use crate::driver::{Owned, Raw, call};
+use crate::driver::{Owned, Raw, call, out};
 use crate::memory::check_lengths;
 use crate::op::BoxCopy;
-use crate::sys::{
-    CUDA_ARRAY3D_DESCRIPTOR, CUDA_ARRAY3D_SURFACE_LDST, CUDA_MEMCPY3D, CUarray, CUarray_st,
-    CUmemorytype,
-};
+use crate::sys::{self, CUDA_MEMCPY3D, CUarray, CUarray_st, CUmemorytype};
 use crate::{AsView, AsViewMut, Context, ErrorKind, Result, Stream};
 
 /// Elements in one to three dimensions, which have no address. Kernels read them through a
@@ -51,22 +48,20 @@ impl Context {
         let bytes = byte_count::<T>(shape.iter().fold(1, |len, &size| size.saturating_mul(len)))?;
         limits::check_array(self.device(), shape)?;
         let size = |axis: usize| shape.get(axis).copied().unwrap_or(0);
-        let description = CUDA_ARRAY3D_DESCRIPTOR {
+        let description = sys::CUDA_ARRAY3D_DESCRIPTOR {
             Width: size(0),
             Height: size(1),
             Depth: size(2),
             Format: T::FORMAT,
             NumChannels: T::CHANNELS,
-            Flags: CUDA_ARRAY3D_SURFACE_LDST,
+            Flags: sys::CUDA_ARRAY3D_SURFACE_LDST,
         };
         let created = self.0.make_room_for(bytes, "device", || {
             let cu = self.raw_context().enter()?;
-            // SAFETY: the call stores a new array.
-            unsafe {
-                Owned::create(self.raw_context(), |raw| {
-                    call!(cu, cuArray3DCreate_v2(raw, &description))
-                })
-            }
+            // SAFETY: both pointers are to live values.
+            let raw = out(|raw| unsafe { call!(cu, cuArray3DCreate_v2(raw, &description)) })?;
+            // SAFETY: the array is new, so nothing else destroys it.
+            Ok(unsafe { Owned::new(self.raw_context(), Raw(raw)) })
         });
         let owned = created.map_err(|error| match error.kind() {
             ErrorKind::InvalidInput => {
@@ -83,18 +78,13 @@ impl<T: Texel> Array<T> {
     /// # Safety
     /// `owned` has that shape, and elements of `T`.
     unsafe fn new(context: &Context, owned: Owned<Raw<CUarray_st>>, shape: &[usize]) -> Self {
-        let (raw, bytes) = (Raw(owned.raw()), shape.iter().product::<usize>() * size_of::<T>());
-        // SAFETY: no view of it exists, so its null address is never used.
-        let region = unsafe {
-            Region::foreign(context.raw_context(), 0, bytes, None, Some(Arc::new(owned)))
-        };
-        Self {
-            buffer: region.into(),
-            raw,
-            shape: shape.to_vec(),
-            context: context.clone(),
-            element: PhantomData,
-        }
+        let raw = Raw(owned.raw());
+        let bytes = shape.iter().product::<usize>() * size_of::<T>();
+        let owner = Arc::new(owned);
+        // SAFETY: no view of the region exists, so its null address is never used.
+        let buffer =
+            unsafe { Region::foreign(context.raw_context(), 0, bytes, None, Some(owner)) }.into();
+        Self { buffer, raw, shape: shape.to_vec(), context: context.clone(), element: PhantomData }
     }
 
     /// A handle to another library's array, which it never destroys.
@@ -174,14 +164,9 @@ impl Stream {
             dstArray: destination.as_raw(),
             ..destination.whole_copy()
         };
-        // SAFETY: the box is all of each.
-        self.0.submit(unsafe {
-            BoxCopy::new(
-                source.access(AccessKind::Read),
-                destination.access(AccessKind::Write),
-                &params,
-            )
-        }?)
+        let (from, to) = (source.access(AccessKind::Read), destination.access(AccessKind::Write));
+        // SAFETY: `params` covers exactly the source and the destination.
+        self.0.submit(unsafe { BoxCopy::new(from, to, &params) }?)
     }
 
     /// The reverse of [`copy_to_array`](Self::copy_to_array).
@@ -200,21 +185,15 @@ impl Stream {
             dstDevice: destination.as_ptr().as_raw(),
             ..source.whole_copy()
         };
-        // SAFETY: the box is all of each.
-        self.0.submit(unsafe {
-            BoxCopy::new(
-                source.access(AccessKind::Read),
-                destination.access(AccessKind::Write),
-                &params,
-            )
-        }?)
+        let (from, to) = (source.access(AccessKind::Read), destination.access(AccessKind::Write));
+        // SAFETY: `params` covers exactly the source and the destination.
+        self.0.submit(unsafe { BoxCopy::new(from, to, &params) }?)
     }
 }
 
 impl<T> fmt::Debug for Array<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct(&format!("Array<{}>", std::any::type_name::<T>()))
-            .field("shape", &self.shape)
-            .finish()
+        let name = format!("Array<{}>", std::any::type_name::<T>());
+        f.debug_struct(&name).field("shape", &self.shape).finish()
     }
 }

@@ -66,24 +66,22 @@ fn check_against(
     if limits.is_empty() {
         limits.push(vec![i32::MAX as usize; shape.len()]);
     }
-    if limits.iter().any(|limit| fits(shape, limit)) {
+    let fits = |limit: &Vec<usize>| shape.iter().zip(limit).all(|(size, most)| size <= most);
+    if limits.iter().any(fits) {
         return Ok(());
     }
     let limits: Vec<_> = limits.iter().map(|limit| format!("{limit:?}")).collect();
+    let limits = limits.join(" or ");
     Err(error!(
         InvalidInput,
-        "the device has no arrays as large as {shape:?}: the limit is {}",
-        limits.join(" or ")
+        "the device has no arrays as large as {shape:?}: the limit is {limits}"
     ))
-}
-
-fn fits(shape: &[usize], limit: &[usize]) -> bool {
-    shape.iter().zip(limit).all(|(size, most)| size <= most)
 }
 
 /// For a texture over a buffer of `len` elements.
 pub(super) fn check_linear<T: Texel>(context: &Context, len: usize) -> Result<()> {
-    let (cu, device) = (context.raw_context().enter()?, context.device().as_raw());
+    let cu = context.raw_context().enter()?;
+    let device = context.device().as_raw();
     // SAFETY: the pointer is to a live integer.
     let limit: usize = out(|limit| unsafe {
         call!(cu, cuDeviceGetTexture1DLinearMaxWidth(limit, T::FORMAT, T::CHANNELS, device))

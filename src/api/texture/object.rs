@@ -1,6 +1,5 @@
 //! Texture and surface objects.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::{Array, Texel, TextureOptions, limits};
@@ -57,10 +56,8 @@ impl Drop for Lifetime {
     fn drop(&mut self) {
         let Some((handle, buffer)) = self.0.take() else { return };
         run_or_defer(move || {
-            handle
-                .context()
-                .clone()
-                .drop_after(buffer.region().hazards.pending(), Arc::new((handle, buffer)));
+            let context = handle.context().clone();
+            context.drop_after(buffer.region().hazards.pending(), Arc::new((handle, buffer)));
             Ok(())
         });
     }
@@ -79,33 +76,29 @@ impl Object {
     ) -> Result<Self> {
         let cu = context.raw_context().enter()?;
         let sampling = sampling.map(TextureOptions::to_raw::<T>).transpose()?;
-        // SAFETY: as the caller promises. The pointers are null or to live values, and the call stores a new object.
-        let (raw, handle) = unsafe {
-            let raw = out(|raw| match &sampling {
-                Some(sampling) => {
-                    call!(cu, cuTexObjectCreate(raw, resource, sampling, std::ptr::null()))
-                }
+        let no_view = std::ptr::null();
+        // SAFETY: as the caller promises. The pointers are null or to live values.
+        let raw = out(|raw| unsafe {
+            match &sampling {
+                Some(sampling) => call!(cu, cuTexObjectCreate(raw, resource, sampling, no_view)),
                 None => call!(cu, cuSurfObjectCreate(raw, resource)),
-            })?;
-            (
-                raw,
-                Owned::new(
-                    context.raw_context(),
-                    if sampling.is_some() { Handle::Texture(raw) } else { Handle::Surface(raw) },
-                ),
-            )
-        };
+            }
+        })?;
+        let handle = if sampling.is_some() { Handle::Texture(raw) } else { Handle::Surface(raw) };
+        // SAFETY: the object is new, so nothing else destroys it.
+        let handle = unsafe { Owned::new(context.raw_context(), handle) };
         let lifetime = Arc::new(Lifetime(Some((handle, memory.to_buffer()))));
         Ok(Self { raw, buffer: memory.to_buffer(), lifetime, context: context.clone() })
     }
 
     fn arg(&self, kind: AccessKind) -> Arg<'_> {
-        Arg::describing(
-            &self.raw,
-            self.buffer.access(kind),
-            Some((&self.lifetime, self.context.raw_context())),
-        )
+        let context = self.context.raw_context();
+        Arg::describing(&self.raw, self.buffer.access(kind), Some((&self.lifetime, context)))
     }
+}
+
+fn empty_resource(kind: CUresourcetype) -> CUDA_RESOURCE_DESC {
+    CUDA_RESOURCE_DESC { resType: kind, ..Default::default() }
 }
 
 impl<T: Texel> Array<T> {
@@ -122,15 +115,11 @@ impl<T: Texel> Array<T> {
     }
 
     fn create_object(&self, sampling: Option<&TextureOptions>) -> Result<Object> {
-        let mut resource = CUDA_RESOURCE_DESC {
-            resType: CUresourcetype::CU_RESOURCE_TYPE_ARRAY,
-            ..Default::default()
-        };
+        let mut resource = empty_resource(CUresourcetype::CU_RESOURCE_TYPE_ARRAY);
         resource.res.array.hArray = self.as_raw();
+        let memory = self.access(AccessKind::Read);
         // SAFETY: the resource is this array.
-        unsafe {
-            Object::new::<T>(self.context(), self.access(AccessKind::Read), &resource, sampling)
-        }
+        unsafe { Object::new::<T>(self.context(), memory, &resource, sampling) }
     }
 }
 
@@ -151,13 +140,11 @@ impl Context {
         }
         limits::check_linear::<T>(self, memory.bytes() / size_of::<T>())?;
         memory.region().check_visible(self.raw_context(), "the buffer")?;
-        let mut resource = CUDA_RESOURCE_DESC {
-            resType: CUresourcetype::CU_RESOURCE_TYPE_LINEAR,
-            ..Default::default()
-        };
-        (resource.res.linear.devPtr, resource.res.linear.sizeInBytes) =
-            (memory.address(), memory.bytes());
-        (resource.res.linear.format, resource.res.linear.numChannels) = (T::FORMAT, T::CHANNELS);
+        let mut resource = empty_resource(CUresourcetype::CU_RESOURCE_TYPE_LINEAR);
+        resource.res.linear.devPtr = memory.address();
+        resource.res.linear.sizeInBytes = memory.bytes();
+        resource.res.linear.format = T::FORMAT;
+        resource.res.linear.numChannels = T::CHANNELS;
         // SAFETY: the resource is these elements.
         unsafe { Object::new::<T>(self, memory, &resource, Some(&TextureOptions::new())) }
             .map(Texture)
@@ -188,11 +175,7 @@ macro_rules! objects {
             impl ArgFor<$name> for $reference {}
         )*
 
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_struct(stringify!($name)).field("raw", &self.0.raw).field("context", &self.0.context).finish()
-            }
-        }
+        debug_fields!($name, |it| { raw: it.0.raw, context: it.0.context });
     )*};
 }
 

@@ -3,10 +3,7 @@
 use super::Texel;
 use crate::Result;
 use crate::base::error;
-use crate::sys::{
-    CU_TRSF_NORMALIZED_COORDINATES, CU_TRSF_READ_AS_INTEGER, CUDA_TEXTURE_DESC, CUaddress_mode,
-    CUarray_format, CUfilter_mode,
-};
+use crate::sys::{self, CUDA_TEXTURE_DESC, CUaddress_mode, CUarray_format, CUfilter_mode};
 
 /// What a texture gives beyond its edges.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -67,6 +64,7 @@ impl TextureOptions {
     /// The driver would quietly do something else where these are refused.
     pub(super) fn to_raw<T: Texel>(&self) -> Result<CUDA_TEXTURE_DESC> {
         let is_float = T::FORMAT == CUarray_format::CU_AD_FORMAT_FLOAT;
+        let reads_integers = !is_float && !self.has_normalized_values;
         let is_narrow = size_of::<T>() < 4 * T::CHANNELS as usize;
         let (mode, border) = match self.address_mode {
             AddressMode::Clamp => (CUaddress_mode::CU_TR_ADDRESS_MODE_CLAMP, [0.0; 4]),
@@ -79,7 +77,7 @@ impl TextureOptions {
         };
         if self.has_normalized_values && !is_narrow {
             return Err(error!(InvalidInput, "only integers of 8 or 16 bits can be normalised"));
-        } else if self.interpolates && !is_float && !self.has_normalized_values {
+        } else if self.interpolates && reads_integers {
             return Err(error!(
                 InvalidInput,
                 "integers can be interpolated only if they are normalised"
@@ -88,13 +86,12 @@ impl TextureOptions {
         let flag = |on: bool, flag: u32| if on { flag } else { 0 };
         Ok(CUDA_TEXTURE_DESC {
             addressMode: [mode; 3],
-            filterMode: if self.interpolates {
-                CUfilter_mode::CU_TR_FILTER_MODE_LINEAR
-            } else {
-                CUfilter_mode::CU_TR_FILTER_MODE_POINT
+            filterMode: match self.interpolates {
+                true => CUfilter_mode::CU_TR_FILTER_MODE_LINEAR,
+                false => CUfilter_mode::CU_TR_FILTER_MODE_POINT,
             },
-            flags: flag(self.has_normalized_coordinates, CU_TRSF_NORMALIZED_COORDINATES)
-                | flag(!is_float && !self.has_normalized_values, CU_TRSF_READ_AS_INTEGER),
+            flags: flag(self.has_normalized_coordinates, sys::CU_TRSF_NORMALIZED_COORDINATES)
+                | flag(reads_integers, sys::CU_TRSF_READ_AS_INTEGER),
             borderColor: border,
             ..Default::default()
         })

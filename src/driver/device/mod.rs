@@ -8,7 +8,7 @@ use std::fmt;
 pub use self::attribute::DeviceAttribute;
 use crate::base::{ErrorKind, Result, Version, error};
 use crate::driver::{self, call, out, text_of};
-use crate::sys::{CUdevice, CUdevice_attribute, CUuuid};
+use crate::sys::{CUdevice, CUdevice_attribute};
 
 /// Whether there is a driver and at least one GPU. It never panics; [`Device::new`] tells why not.
 pub fn is_available() -> bool {
@@ -73,8 +73,7 @@ impl Device {
     pub fn uuid(self) -> Result<Uuid> {
         let driver = driver::get()?;
         // SAFETY: the pointer is to a live struct.
-        let uuid: CUuuid =
-            out(|uuid| unsafe { call!(driver, cuDeviceGetUuid_v2(uuid, self.raw)) })?;
+        let uuid = out(|uuid| unsafe { call!(driver, cuDeviceGetUuid_v2(uuid, self.raw)) })?;
         Ok(Uuid(bytemuck::cast(uuid.bytes)))
     }
 
@@ -116,9 +115,9 @@ impl Device {
     pub fn can_access_peer(self, peer: Self) -> Result<bool> {
         let driver = driver::get()?;
         // SAFETY: the pointer is to a live integer.
-        Ok(self != peer
-            && out(|can| unsafe { call!(driver, cuDeviceCanAccessPeer(can, self.raw, peer.raw)) })?
-                != 0)
+        let ask =
+            |can: &mut _| unsafe { call!(driver, cuDeviceCanAccessPeer(can, self.raw, peer.raw)) };
+        Ok(self != peer && out(ask)? != 0)
     }
 
     /// The GPU that has this handle.
