@@ -1,4 +1,4 @@
-//! A safe, thin layer over the CUDA driver API, for other GPU crates to stand on.
+//! A safe, thin layer over the CUDA driver API, for other GPU crates to build on.
 //!
 //! ```
 //! use cudrive::{Context, LaunchConfig};
@@ -21,22 +21,28 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! | To | Start at |
-//! |---|---|
-//! | Find a GPU | [`Device`], [`is_available`], [`driver_version`] |
-//! | Use it | [`Context`] |
-//! | Queue work and wait for it | [`Stream`], [`Event`] |
-//! | Hold data | [`DeviceSlice`], [`PinnedSlice`], and views of them |
-//! | Hold it in other ways | [`MemoryPool`], [`ManagedSlice`], [`GrowableSlice`], [`Array`] |
-//! | Load code and read its parameters | [`Library`], [`Kernel`] |
-//! | Read code with no driver | [`ImageInfo`] |
-//! | Run it | [`Stream::launch`], [`KernelArg`], [`TypedKernel`] |
-//! | Record or build work, and replay it | [`Stream::capture`], [`Context::create_graph`], [`Graph`], [`GraphExec`] |
-//! | Call other libraries, or the driver | [`Stream::with_ptrs`], [`Context::enter`], [`sys`] |
-//! | Share memory with them | [`Stream::import`], [`Stream::export`], and each handle's `borrow_raw`, `from_raw` and `into_raw` |
+//! | Task | Module | Start at |
+//! |---|---|---|
+//! | Find and open a GPU | [`context`] | [`Context`], [`Device`], [`is_available`], [`driver_version`] |
+//! | Enqueue work and wait for it | [`stream`] | [`Stream`], [`Event`] |
+//! | Allocate and copy memory | [`memory`] | [`DeviceSlice`], [`PinnedSlice`], [`DeviceView`] |
+//! | Use pools, managed or virtual memory | [`memory`] | [`MemoryPool`], [`ManagedSlice`], [`GrowableSlice`] |
+//! | Use textures and surfaces | [`texture`] | [`Array`], [`Texture`], [`Surface`] |
+//! | Load kernels and read their parameters | [`library`] | [`Library`], [`Kernel`] |
+//! | Inspect PTX, cubins and fatbins with no driver | [`library`] | [`ImageInfo`] |
+//! | Launch kernels | [`launch`] | [`Stream::launch`], [`KernelArg`], [`TypedKernel`] |
+//! | Capture, build and launch graphs | [`graph`] | [`Stream::capture`], [`Context::create_graph`], [`Graph`], [`GraphExec`] |
+//! | Call other libraries | [`interop`] | [`Stream::with_ptrs`], [`Context::enter`] |
+//! | Share memory and handles with other libraries | [`interop`] | [`Stream::import`], [`Stream::export`], and each handle's `borrow_raw`, `from_raw` and `into_raw` |
+//! | Call the driver directly | [`sys`] | [`sys::Driver`], [`Error::check`] |
 //!
-//! The driver is loaded at run time: one binary serves any driver from CUDA 12.0 on, and building
-//! needs no toolkit. With no GPU, the `cudrive-emulator` crate runs the same programs.
+//! The main types are also exported from the crate root. The `nvrtc` feature adds a module that
+//! compiles CUDA C++ at run time. The [`manual`] has a page for each topic: start with the
+//! [guide](manual::guide).
+//!
+//! The driver is loaded at run time, so one binary works with any driver from CUDA 12.0 on, and
+//! building needs no CUDA toolkit. With no GPU, the `cudrive-emulator` crate runs the same
+//! programs.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

@@ -4,9 +4,11 @@ use std::fmt;
 
 use crate::Error;
 
-/// An [`Error`] with the value that the failed call was given, so that nothing is lost.
+/// An [`Error`] together with the value that the failed call would have consumed, so that the
+/// caller gets the value back.
 ///
-/// `?` works on it where any error will do. Elsewhere, write `.map_err(Refused::into_error)?`.
+/// `?` works in a function that accepts any error type, such as `Box<dyn Error>`. Elsewhere, write
+/// `.map_err(Refused::into_error)?`.
 ///
 /// ```
 /// # cudrive_emulator::install_if_no_gpu()?;
@@ -20,7 +22,7 @@ use crate::Error;
 #[error("{error}")]
 pub struct Refused<T> {
     error: Error,
-    /// Boxed, so that a result that can hold it stays small.
+    /// Boxed to keep `Result<_, Refused<T>>` small.
     value: Box<T>,
 }
 
@@ -29,18 +31,19 @@ impl<T> Refused<T> {
         Self { error, value: Box::new(value) }
     }
 
-    /// Why the call failed.
+    /// Returns the reason that the call failed.
     pub fn error(&self) -> &Error {
         &self.error
     }
 
-    /// Drops the value.
-    // Not `From`: with a second way to make an `Error`, a capture's closure would need its type spelled out.
+    /// Returns the error and drops the value.
+    // Not a `From` impl: a second conversion into `Error` would break type inference in a
+    // capture's closure.
     pub fn into_error(self) -> Error {
         self.error
     }
 
-    /// The value, as it was before the call.
+    /// Returns the value, as it was before the call.
     pub fn into_inner(self) -> T {
         *self.value
     }

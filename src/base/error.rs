@@ -1,4 +1,4 @@
-//! What went wrong, and what to do about it.
+//! The error type and its kinds.
 
 use std::fmt::{self, Write};
 use std::sync::Arc;
@@ -6,10 +6,10 @@ use std::sync::Arc;
 use crate::base::Node;
 use crate::sys::{CUresult, Function};
 
-/// A result whose error is cudrive's by default.
+/// A `Result` whose error type defaults to [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The sort of an [`Error`], for code that reacts to it.
+/// The category of an [`Error`], for code that handles errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -21,35 +21,35 @@ pub enum ErrorKind {
     DriverTooOld,
     /// The device or the driver lacks a feature.
     Unsupported,
-    /// Device or pinned memory ran out.
+    /// Device or pinned memory is exhausted.
     OutOfMemory,
     /// A length, range, size or other value is wrong.
     InvalidInput,
-    /// The arguments of a launch don't fit the kernel's parameters.
+    /// The arguments of a launch do not match the kernel's parameters.
     ArgumentMismatch,
     /// The grid, block or shared memory of a launch exceeds a limit.
     InvalidLaunch,
-    /// PTX, a cubin or a fatbin is damaged, or not for this GPU or driver.
+    /// PTX, a cubin or a fatbin is malformed, or is incompatible with this GPU or driver.
     InvalidImage,
     /// NVRTC could not be found or loaded.
     NoCompiler,
-    /// CUDA C++ source, or an option for it, was rejected: see [`Error::jit_log`].
+    /// The compiler rejected CUDA C++ source or an option: see [`Error::jit_log`].
     CompileFailed,
-    /// A library has nothing of that name.
+    /// A library has no symbol with that name.
     NotFound,
     /// An object belongs to another context.
     WrongContext,
-    /// A graph capture rules the call out. The capture is intact.
+    /// The call is not allowed because of a graph capture. The capture is still valid.
     RefusedInCapture,
-    /// The driver gave up on a graph capture.
+    /// The driver invalidated a graph capture.
     CaptureFailed,
-    /// The driver can't update an executable from that graph.
+    /// The driver cannot update an executable graph from the given graph.
     UpdateRefused,
-    /// Work would write memory that is read-only.
+    /// The operation would write to read-only memory.
     ReadOnly,
     /// The memory, event or graph is in use by the host.
     Busy,
-    /// Device code faulted. The context is dead: see [`Error::is_fatal`].
+    /// Device code faulted, and the context is unusable: see [`Error::is_fatal`].
     Fault,
     /// The call was made inside a callback, where the driver may not be used.
     InCallback,
@@ -63,7 +63,10 @@ pub enum ErrorKind {
     Driver,
 }
 
-/// A failure, with what was being done. It is one pointer wide.
+/// An error, with a description of the operation that failed. An `Error` is one pointer wide.
+///
+/// Match on [`kind`](Self::kind) to handle an error. The [guide](crate::manual::guide) has more on
+/// errors.
 #[derive(Clone, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Arc<Details>);
@@ -79,7 +82,8 @@ struct Details {
     source: Option<Source>,
 }
 
-/// Not an error itself, unlike the `Arc`, so that `source` gives what is inside and can be downcast.
+/// Unlike a bare `Arc`, this does not implement `Error`. So `source` returns the inner error, which
+/// callers can downcast.
 #[derive(Clone)]
 struct Source(Arc<dyn std::error::Error + Send + Sync>);
 
@@ -92,43 +96,45 @@ impl std::ops::Deref for Source {
 }
 
 impl Error {
-    /// Turns the status of a raw call into a result.
+    /// Converts the status of a raw driver call into a `Result`.
     pub fn check(status: CUresult) -> Result<()> {
         if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(Self::from_code(status, None)) }
     }
 
-    /// The sort of failure.
+    /// Returns the category of the error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The driver's status code, if the driver reported the failure.
+    /// Returns the driver's status code, if the driver reported the error.
     #[doc(alias = "CUresult")]
     pub fn code(&self) -> Option<u32> {
         self.0.call.map(|(_, code)| code.0)
     }
 
-    /// The driver function that failed. A fault surfaces in whichever call comes after it.
+    /// Returns the name of the driver function that failed. A kernel's fault is reported by
+    /// whichever call comes after the fault.
     pub fn function(&self) -> Option<&'static str> {
         self.0.call?.0.map(Function::name)
     }
 
-    /// Whether the context is dead, so that only a new process can use the device again.
+    /// Returns whether the context is unusable, so that only a new process can use the device
+    /// again.
     pub fn is_fatal(&self) -> bool {
         self.kind() == ErrorKind::Fault
     }
 
-    /// The node of the new graph at which an update was refused, if the driver names one.
+    /// Returns the node of the new graph that made an update fail, if the driver names one.
     pub fn node(&self) -> Option<Node> {
         self.0.node
     }
 
-    /// What the compiler said, if source failed to compile or an image to link or load.
+    /// Returns the compiler's log, if source failed to compile or an image failed to link or load.
     pub fn jit_log(&self) -> Option<&str> {
         self.0.jit_log.as_deref()
     }
 
-    /// The driver's own reason, which drivers from CUDA 12.9 on give for many failures.
+    /// Returns the driver's own explanation. From CUDA 12.9, the driver gives one for many errors.
     pub fn driver_log(&self) -> Option<&str> {
         self.0.driver_log.as_deref()
     }
@@ -153,7 +159,7 @@ impl Error {
         Self::new(kind, message).edit(|details| details.call = Some((function, code)))
     }
 
-    /// Puts what was being done in front of the message.
+    /// Prefixes the message with the operation that failed.
     #[cold]
     pub(crate) fn prefix(self, what: impl fmt::Display) -> Self {
         self.edit(|details| {
@@ -231,7 +237,7 @@ impl fmt::Display for Details {
         if let Some(log) = &self.jit_log {
             write!(text, "\nthe compiler says:\n{log}")?;
         }
-        // Names and logs come from users' files, and must not steer a terminal.
+        // Names and logs come from users' files, and must not send control codes to a terminal.
         text.chars().try_for_each(|c| match c {
             c if c.is_control() && c != '\n' && c != '\t' => write!(f, "{}", c.escape_default()),
             c => f.write_char(c),
@@ -260,7 +266,7 @@ macro_rules! error {
 }
 pub(crate) use error;
 
-/// The error of an `into_raw` that has nothing to hand over.
+/// The error of an `into_raw` on a handle that cudrive does not own.
 pub(crate) fn not_owned(what: &str) -> Error {
     error!(
         InvalidInput,

@@ -1,11 +1,12 @@
-//! Names for a graph's nodes.
+//! Identifiers for graphs and their nodes.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::base::{Result, error};
 use crate::sys::CUgraphNode;
 
-/// Never used twice, unlike the driver's handles. So a node whose id matches a live graph is live.
+/// Identifies a graph. Unlike the driver's handles, an id is never reused, so a node whose id
+/// matches a live graph is live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GraphId(u64);
 
@@ -16,9 +17,9 @@ impl GraphId {
     }
 }
 
-/// Names one node of one graph, and the same node in that graph's executables.
+/// Identifies a node of a graph, and the same node in executables instantiated from that graph.
 ///
-/// It keeps nothing alive. Using it with another graph is an error.
+/// A `Node` keeps nothing alive. Using a node with another graph is an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "CUgraphNode")]
 pub struct Node {
@@ -31,12 +32,12 @@ impl Node {
         Self { graph, raw }
     }
 
-    /// The driver's handle, valid while its graph lives.
+    /// Returns the driver's handle, which is valid while the node's graph lives.
     pub fn as_raw(self) -> CUgraphNode {
         std::ptr::with_exposed_provenance_mut(self.raw)
     }
 
-    /// Its key in a footprint.
+    /// The node's key in per-node maps, such as a graph's resources.
     pub(crate) fn key(self) -> usize {
         self.raw
     }

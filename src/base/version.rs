@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A CUDA version or a compute capability, ordered as numbers are.
+/// A CUDA version or a compute capability. Versions compare by major number, then by minor number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
     major: u32,
@@ -10,17 +10,17 @@ pub struct Version {
 }
 
 impl Version {
-    /// The version `major.minor`.
+    /// Creates the version `major.minor`.
     pub const fn new(major: u32, minor: u32) -> Self {
         Self { major, minor }
     }
 
-    /// The part before the dot.
+    /// Returns the major number, which comes before the dot.
     pub const fn major(self) -> u32 {
         self.major
     }
 
-    /// The part after the dot.
+    /// Returns the minor number, which comes after the dot.
     pub const fn minor(self) -> u32 {
         self.minor
     }

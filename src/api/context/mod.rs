@@ -1,4 +1,21 @@
-//! The context, which every other object belongs to.
+//! Devices and contexts: finding a GPU and opening it.
+//!
+//! Start with [`Context::new`], which opens a GPU's primary context. Streams, events, buffers,
+//! libraries and graphs all belong to a context. The [`Context`] page lists its methods by task.
+//!
+//! | Item | Purpose |
+//! |---|---|
+//! | [`is_available`], [`driver_version`] | Check for a driver and a GPU |
+//! | [`Device`], [`DeviceAttribute`], [`Uuid`] | Query a GPU without creating a context |
+//! | [`Context`] | Create streams, allocate memory and load kernels on one GPU |
+//! | [`ContextFlags`], [`Limit`] | Configure a context |
+//! | [`ContextGuard`] | Keep a context current while you call another library |
+//! | [`MemoryInfo`] | The free and total memory of a device |
+//! | [`Version`] | A CUDA version or a compute capability |
+//!
+//! You never need to make a context current for cudrive's own calls. The
+//! [guide](crate::manual::guide) introduces contexts, and the
+//! [interop page](crate::manual::interop) shows how to share one with other libraries.
 
 mod guard;
 mod settings;
@@ -15,17 +32,52 @@ use crate::driver::{RawContext, call, run_deferred_destructors};
 use crate::queue::ContextState;
 use crate::sys::CUcontext;
 
-/// The driver's state for one GPU. It is usually the device's primary context, which the CUDA runtime, cuBLAS and PyTorch use too.
+/// A CUDA context: the driver's state for one GPU.
 ///
-/// It is cheap to clone, and every object keeps its own context alive. No call needs it to be
-/// current, and each leaves the thread's current context as it was.
+/// This is usually the device's primary context, which the CUDA runtime, cuBLAS and PyTorch also
+/// use. A `Context` is cheap to clone, and every object keeps its context alive. No method needs
+/// the context to be current, and each leaves the thread's current context as it was.
+///
+/// | Task | Methods |
+/// |---|---|
+/// | Open a GPU | [`new`](Self::new), [`new_private`](Self::new_private) |
+/// | Query the context | [`device`](Self::device), [`is_primary`](Self::is_primary), [`memory_info`](Self::memory_info) |
+/// | Wait for all work | [`synchronize`](Self::synchronize) |
+/// | Create streams | [`create_stream`](Self::create_stream), [`create_stream_with`](Self::create_stream_with), [`stream_priorities`](Self::stream_priorities) |
+/// | Get a default stream | [`legacy_stream`](Self::legacy_stream), [`thread_stream`](Self::thread_stream) |
+/// | Create events | [`create_event`](Self::create_event), [`create_event_with`](Self::create_event_with) |
+/// | Load kernels | [`load_library`](Self::load_library), [`load_library_with`](Self::load_library_with), [`load_library_file`](Self::load_library_file), [`load_library_file_with`](Self::load_library_file_with) |
+/// | Link device code | [`link_library`](Self::link_library), [`link_library_with`](Self::link_library_with) |
+/// | Compile CUDA C++ (feature `nvrtc`) | [`compile`](#method.compile), [`compile_with`](#method.compile_with), [`load_compiled`](#method.load_compiled) |
+/// | Build a graph node by node | [`create_graph`](Self::create_graph) |
+/// | Allocate device memory | [`Stream::alloc`](crate::Stream::alloc) |
+/// | Allocate pinned memory | [`alloc_pinned`](Self::alloc_pinned), [`alloc_pinned_from`](Self::alloc_pinned_from), [`alloc_write_combined`](Self::alloc_write_combined), [`register_pinned`](Self::register_pinned) |
+/// | Allocate managed memory | [`alloc_managed`](Self::alloc_managed) |
+/// | Use virtual memory | [`alloc_growable`](Self::alloc_growable), [`reserve_addresses`](Self::reserve_addresses), [`alloc_physical`](Self::alloc_physical), [`mapping_granularity`](Self::mapping_granularity) |
+/// | Manage memory pools | [`has_pools`](Self::has_pools), [`create_pool`](Self::create_pool), [`pool_stats`](Self::pool_stats), [`trim_pool`](Self::trim_pool) |
+/// | Create arrays, textures and tensor maps | [`alloc_array`](Self::alloc_array), [`create_texture`](Self::create_texture), [`create_tensor_map`](Self::create_tensor_map) |
+/// | Tune pageable transfers | [`set_staging_limit`](Self::set_staging_limit), [`set_staging_threads`](Self::set_staging_threads) |
+/// | Read and change settings | [`flags`](Self::flags), [`set_flags`](Self::set_flags), [`limit`](Self::limit), [`set_limit`](Self::set_limit) |
+/// | Control the caches | [`set_cache_config`](Self::set_cache_config), [`reset_persisting`](Self::reset_persisting) |
+/// | Access another GPU's memory | [`enable_peer_access`](Self::enable_peer_access) |
+/// | Partition the GPU into green contexts | [`split`](Self::split) |
+/// | Share with other processes (Unix) | [`alloc_physical_shareable`](#method.alloc_physical_shareable), [`open_ipc_physical`](#method.open_ipc_physical), [`open_ipc_pool`](#method.open_ipc_pool), [`open_ipc_event`](#method.open_ipc_event) |
+/// | Work with other libraries | [`enter`](Self::enter), [`borrow_current`](Self::borrow_current), [`as_raw`](Self::as_raw), [`borrow_raw`](Self::borrow_raw), [`from_raw`](Self::from_raw), [`into_raw`](Self::into_raw) |
 #[derive(Clone)]
 #[doc(alias = "CUcontext", alias = "CudaContext")]
 #[repr(transparent)]
 pub struct Context(pub(crate) Arc<ContextState>);
 
+/// # Opening, querying and synchronizing
 impl Context {
-    /// The primary context of the GPU with this ordinal. Asking again gives the same context.
+    /// Returns the primary context of the GPU with this ordinal. Repeated calls return the same
+    /// context.
+    ///
+    /// Calls [`cuDevicePrimaryCtxRetain`](crate::sys::Driver::cuDevicePrimaryCtxRetain).
+    ///
+    /// # Errors
+    /// [`NoDriver`](crate::ErrorKind::NoDriver) if no driver can be loaded, and
+    /// [`NoDevice`](crate::ErrorKind::NoDevice) if there is no such GPU.
     #[doc(alias = "cuDevicePrimaryCtxRetain")]
     pub fn new(ordinal: usize) -> Result<Self> {
         let device = Device::new(ordinal)?;
@@ -49,12 +101,17 @@ impl Context {
         unsafe { &*std::ptr::from_ref(state).cast() }
     }
 
-    /// The GPU that it runs on.
+    /// Returns the GPU that the context runs on.
     pub fn device(&self) -> Device {
         self.raw_context().device
     }
 
-    /// Waits for all of its work, other libraries' too. Refused while a stream is being captured.
+    /// Blocks until all work in the context has finished, including the work of other libraries.
+    ///
+    /// Calls [`cuCtxSynchronize`](crate::sys::Driver::cuCtxSynchronize).
+    ///
+    /// # Errors
+    /// [`RefusedInCapture`](crate::ErrorKind::RefusedInCapture) while a stream is being captured.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the context is current.
@@ -63,13 +120,15 @@ impl Context {
         Ok(())
     }
 
-    /// How much of the device's memory is free. Memory that the pool keeps counts as used.
+    /// Returns the device's free and total memory. Memory that the pool retains counts as used.
+    ///
+    /// Calls [`cuMemGetInfo`](crate::sys::Driver::cuMemGetInfo_v2).
     #[doc(alias = "cuMemGetInfo", alias = "mem_get_info")]
     pub fn memory_info(&self) -> Result<MemoryInfo> {
         self.0.memory_info().map(|(free, total)| MemoryInfo { free, total })
     }
 
-    /// The driver's handle, valid while this context lives.
+    /// Returns the driver's handle, which is valid while this context lives.
     #[inline]
     pub fn as_raw(&self) -> CUcontext {
         self.raw_context().raw()
@@ -98,12 +157,12 @@ impl Hash for Context {
 
 debug_fields!(Context, |it| { device: it.device().ordinal() });
 
-/// A device's memory, in bytes.
+/// The free and total memory of a device, from [`Context::memory_info`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryInfo {
-    /// What can still be allocated.
+    /// The bytes that can still be allocated.
     pub free: usize,
-    /// All of it.
+    /// The device's total memory in bytes.
     pub total: usize,
 }

@@ -1,4 +1,4 @@
-//! A context's limits, flags and peers, and contexts of one's own.
+//! A context's limits, flags and peer access, and contexts that are not primary.
 
 use crate::base::error;
 use crate::driver::{self, Ownership, RawContext, Relaxed, call, out, retry_once};
@@ -6,36 +6,42 @@ use crate::sys::{CUcontext, CUlimit, CUresult};
 use crate::{CacheConfig, Context, Device, Result};
 
 open_enum! {
-    /// A size that [`Context::set_limit`] can change.
+    /// A resource limit, for [`Context::limit`] and [`Context::set_limit`].
     #[doc(alias = "CUlimit")]
     Limit(CUlimit) {
-        /// The bytes of stack for each thread.
+        /// The stack size of each thread, in bytes.
         STACK_SIZE = CU_LIMIT_STACK_SIZE,
-        /// The bytes of the buffer for `printf`. It is fixed once a kernel that prints has run.
+        /// The size of the `printf` buffer, in bytes. It cannot change once a kernel that prints
+        /// has run.
         PRINTF_FIFO_SIZE = CU_LIMIT_PRINTF_FIFO_SIZE,
-        /// The bytes of the heap for `malloc`. It is fixed once a kernel that allocates has run.
+        /// The size of the `malloc` heap, in bytes. It cannot change once a kernel that allocates
+        /// has run.
         MALLOC_HEAP_SIZE = CU_LIMIT_MALLOC_HEAP_SIZE,
-        /// The launches from device code that can be outstanding.
+        /// The maximum number of outstanding launches from device code.
         PENDING_LAUNCH_COUNT = CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT,
-        /// The bytes that the L2 cache fetches at once, as a wish.
+        /// The L2 cache's fetch granularity, in bytes. This is only a hint.
         MAX_L2_FETCH_GRANULARITY = CU_LIMIT_MAX_L2_FETCH_GRANULARITY,
-        /// The bytes of L2 cache for what [persists](crate::Stream::set_persisting).
+        /// The bytes of L2 cache set aside for
+        /// [persisting accesses](crate::Stream::set_persisting).
         PERSISTING_L2_CACHE_SIZE = CU_LIMIT_PERSISTING_L2_CACHE_SIZE,
     }
 }
 
 bitflags::bitflags! {
-    /// Settings of a context. With none of the first three, the driver chooses how a thread waits.
+    /// The flags of a context.
+    ///
+    /// Without `SPIN`, `YIELD` or `BLOCKING_SYNC`, the driver chooses how a thread waits for the
+    /// device.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     #[doc(alias = "CUctx_flags")]
     pub struct ContextFlags: u32 {
-        /// A waiting thread spins, and wakes soonest.
+        /// A waiting thread spins, which gives the lowest latency.
         const SPIN = 1;
-        /// A waiting thread gives way to others.
+        /// A waiting thread yields to other threads.
         const YIELD = 2;
         /// A waiting thread sleeps.
         const BLOCKING_SYNC = 4;
-        /// Local memory that a kernel needed is kept for the next.
+        /// The driver keeps the local memory that a kernel needed, for later launches.
         const KEEP_LOCAL_MEMORY = 16;
     }
 }
@@ -49,9 +55,12 @@ impl ContextFlags {
     }
 }
 
+/// # Private contexts, settings and peer access
 impl Context {
-    /// A context of its own on the GPU with this ordinal. It shares no memory or settings with the
-    /// primary one, and takes turns with that on the device.
+    /// Creates a context that is not primary, on the GPU with this ordinal.
+    ///
+    /// The new context shares no memory or settings with the primary context, and the device is
+    /// time-sliced between them. Calls [`cuCtxCreate`](crate::sys::Driver::cuCtxCreate_v2).
     ///
     /// ```no_run
     /// use cudrive::{Context, ContextFlags, Limit};
@@ -60,6 +69,10 @@ impl Context {
     /// ctx.set_limit(Limit::STACK_SIZE, 8192)?;
     /// # Ok::<(), cudrive::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// [`NoDevice`](crate::ErrorKind::NoDevice) if there is no such GPU, and
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `flags` names more than one way to wait.
     #[doc(alias = "cuCtxCreate", alias = "new_non_primary")]
     pub fn new_private(ordinal: usize, flags: ContextFlags) -> Result<Self> {
         let device = Device::new(ordinal)?;
@@ -75,22 +88,31 @@ impl Context {
         own.and_then(Self::share)
     }
 
-    /// Whether it is its device's primary context.
+    /// Returns whether this is the device's primary context.
     pub fn is_primary(&self) -> bool {
         self.raw_context().is_primary()
     }
 
-    /// Those of its settings that have a name here.
+    /// Returns the context's flags, leaving out any that [`ContextFlags`] does not name.
+    ///
+    /// Calls [`cuCtxGetFlags`](crate::sys::Driver::cuCtxGetFlags).
     #[doc(alias = "cuCtxGetFlags")]
     pub fn flags(&self) -> Result<ContextFlags> {
         self.raw_flags().map(ContextFlags::from_bits_truncate)
     }
 
-    /// Changes those of its settings that have a name here, for other libraries too. For a context that
-    /// is not primary, it needs a driver for CUDA 12.1.
+    /// Sets the flags that [`ContextFlags`] names, and keeps the rest. The change also affects
+    /// other libraries that use the context.
+    ///
+    /// Calls [`cuDevicePrimaryCtxSetFlags`](crate::sys::Driver::cuDevicePrimaryCtxSetFlags_v2) for
+    /// a primary context. For any other context it calls
+    /// [`cuCtxSetFlags`](crate::sys::Driver::cuCtxSetFlags), which needs CUDA 12.1.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `flags` names more than one way to wait.
     #[doc(alias = "cuCtxSetFlags", alias = "cuDevicePrimaryCtxSetFlags")]
     pub fn set_flags(&self, flags: ContextFlags) -> Result<()> {
-        /// Every context reports that it maps host memory, which can't be set.
+        /// Every context reports `CU_CTX_MAP_HOST`, but that flag cannot be set.
         const MAP_HOST: u32 = 8;
         let flags = flags.checked()? | self.raw_flags()? & !(ContextFlags::all().bits() | MAP_HOST);
         let cu = self.raw_context().enter()?;
@@ -109,7 +131,9 @@ impl Context {
         out(|flags| unsafe { call!(cu, cuCtxGetFlags(flags)) })
     }
 
-    /// One of its limits.
+    /// Returns the current value of `limit`.
+    ///
+    /// Calls [`cuCtxGetLimit`](crate::sys::Driver::cuCtxGetLimit).
     #[doc(alias = "cuCtxGetLimit", alias = "get_limit")]
     pub fn limit(&self, limit: Limit) -> Result<usize> {
         let cu = self.raw_context().enter()?;
@@ -118,8 +142,13 @@ impl Context {
             .map_err(|error| error.prefix(format_args!("cannot read {limit:?}")))
     }
 
-    /// Changes a limit, which the driver may round. It may wait for the device, and so is refused while a
-    /// stream is being captured.
+    /// Sets `limit` to `value`, which the driver may round.
+    ///
+    /// Calls [`cuCtxSetLimit`](crate::sys::Driver::cuCtxSetLimit).
+    ///
+    /// # Errors
+    /// [`RefusedInCapture`](crate::ErrorKind::RefusedInCapture) while a stream is being captured,
+    /// because the call may wait for the device.
     #[doc(alias = "cuCtxSetLimit")]
     pub fn set_limit(&self, limit: Limit, value: usize) -> Result<()> {
         // SAFETY: the context is current.
@@ -128,7 +157,10 @@ impl Context {
             .map_err(|error| error.prefix(format_args!("cannot set {limit:?} to {value}")))
     }
 
-    /// Asks for more cache or more shared memory, for kernels that have no [wish](crate::Kernel::set_cache_config).
+    /// Sets the preference for L1 cache or shared memory, for kernels that have no
+    /// [preference of their own](crate::Kernel::set_cache_config).
+    ///
+    /// Calls [`cuCtxSetCacheConfig`](crate::sys::Driver::cuCtxSetCacheConfig).
     #[doc(alias = "cuCtxSetCacheConfig")]
     pub fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
         let cu = self.raw_context().enter()?;
@@ -136,8 +168,11 @@ impl Context {
         unsafe { call!(cu, cuCtxSetCacheConfig(config.as_raw())) }
     }
 
-    /// Lets this context's work use `peer`'s buffers from now on, as if they were its own: those from
-    /// `alloc`, `alloc_plain` and the like. Doing it again is fine. It goes one way.
+    /// Lets work in this context use `peer`'s buffers as if they were this context's own.
+    ///
+    /// This covers the buffers from `alloc`, `alloc_plain` and similar methods. Access is granted
+    /// in one direction only, and enabling it again is not an error. Calls
+    /// [`cuCtxEnablePeerAccess`](crate::sys::Driver::cuCtxEnablePeerAccess).
     ///
     /// ```
     /// # cudrive_emulator::install()?;
@@ -147,6 +182,10 @@ impl Context {
     /// near.create_stream()?.fill(&mut buffer, 7)?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if [`Device::can_access_peer`] is false for
+    /// the two GPUs.
     #[doc(alias = "cuCtxEnablePeerAccess")]
     pub fn enable_peer_access(&self, peer: &Self) -> Result<()> {
         let (own, other) = (self.device(), peer.device());

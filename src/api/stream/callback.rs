@@ -1,23 +1,31 @@
-//! Host code that runs in a stream's order.
+//! Host code that runs in stream order.
 
 use crate::op::{Callback, HostFn};
 use crate::{Result, Stream};
 
+/// # Host callbacks
 impl Stream {
-    /// Runs `callback` once, after the work queued so far. After a fault it runs with the error.
+    /// Enqueues `callback` to run once, after the work enqueued so far. After a fault, the callback
+    /// receives the error.
     ///
-    /// It runs on a thread of the driver's and holds later work back, so keep it short. It can't
-    /// use the GPU; what it drops is released by a later call. A panic goes to the
-    /// [error handler](crate::set_error_handler). It can't be captured: see
-    /// [`launch_host_fn`](Self::launch_host_fn).
+    /// The callback runs on a driver thread and blocks the stream's later work, so keep it short.
+    /// It cannot use the GPU, and objects that it drops are released by a later cudrive call. A
+    /// panic goes to the [error handler](crate::set_error_handler).
+    ///
+    /// A callback cannot be captured: use [`launch_host_fn`](Self::launch_host_fn) in a graph.
+    /// Calls [`cuStreamAddCallback`](crate::sys::Driver::cuStreamAddCallback).
     #[doc(alias = "cuStreamAddCallback")]
     pub fn add_callback(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         self.0.submit(Callback::new("add a callback", callback)?)
     }
 
-    /// Runs `function` after the work queued so far or, if captured, at each replay.
+    /// Enqueues `function` to run after the work enqueued so far. If captured, the function runs at
+    /// each launch of the graph.
     ///
-    /// It is skipped after a fault. Otherwise the rules of [`add_callback`](Self::add_callback) hold.
+    /// After a fault, the function is skipped. Otherwise the rules of
+    /// [`add_callback`](Self::add_callback) apply. Calls
+    /// [`cuLaunchHostFunc`](crate::sys::Driver::cuLaunchHostFunc) during a capture, and
+    /// [`cuStreamAddCallback`](crate::sys::Driver::cuStreamAddCallback) otherwise.
     #[doc(alias = "cuLaunchHostFunc")]
     pub fn launch_host_fn(&self, mut function: impl FnMut() + Send + 'static) -> Result<()> {
         if self.0.capture_on_this_thread().is_some() {

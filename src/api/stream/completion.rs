@@ -9,14 +9,16 @@ use crate::driver::process;
 use crate::sync::SyncPoint;
 use crate::{Context, Event, Result, Stream};
 
-/// A future for work that was queued before it was made. After a fault it gives the error.
+/// A future that resolves when the work enqueued before its creation has finished. After a fault,
+/// it resolves to the error.
 ///
-/// The driver wakes it, so any executor serves and no thread polls. Dropping it cancels nothing.
+/// The driver wakes the task, so any executor works and no thread polls. Dropping the future
+/// cancels no work.
 #[derive(Debug)]
 #[must_use = "this waits only when awaited"]
 pub struct Completion {
     slot: Arc<Mutex<Slot>>,
-    /// A context that ended would never run the callback.
+    /// Keeps the context alive, because a destroyed context would never run the callback.
     _context: Context,
 }
 
@@ -26,15 +28,17 @@ struct Slot {
     waker: Option<Waker>,
 }
 
+/// # Awaiting
 impl Stream {
-    /// A future for the work queued so far. Awaiting `&stream` does the same.
+    /// Returns a future for the work enqueued so far. Awaiting `&stream` does the same.
     pub fn completion(&self) -> Completion {
         Completion::new(self.context(), || Ok(self.clone()))
     }
 }
 
 impl Event {
-    /// A future for the work that it was last recorded after. Awaiting `&event` does the same.
+    /// Returns a future for the work before the event's last record. Awaiting `&event` does the
+    /// same.
     pub fn completion(&self) -> Completion {
         Completion::new(self.context(), || {
             self.state.check_not_captured("await")?;
@@ -44,7 +48,7 @@ impl Event {
     }
 }
 
-/// Afterwards, waiting for any of `points` returns at once.
+/// Awaits all of `points`, so that a later blocking wait for any of them returns at once.
 pub(crate) async fn await_points(context: &Context, mut points: Vec<SyncPoint>) -> Result<()> {
     points.retain(|point| !point.is_known_finished());
     if !points.is_empty() {
@@ -65,7 +69,7 @@ impl Completion {
         let queued = stream()
             .and_then(|stream| stream.add_callback(move |outcome| resolve(&filled, outcome)));
         match queued {
-            // A program that only ever awaits makes no other call that would do this.
+            // A program that only awaits makes no other call that runs deferred drops.
             Ok(()) => context.raw_context().collect_deferred(),
             failure => resolve(&slot, failure),
         }

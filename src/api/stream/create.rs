@@ -1,4 +1,4 @@
-//! The ways to get a stream.
+//! Creating streams, and taking them from or giving them to other libraries.
 
 use std::cell::RefCell;
 use std::ops::RangeInclusive;
@@ -16,32 +16,38 @@ pub struct StreamOptions {
 }
 
 impl StreamOptions {
-    /// The defaults: priority 0.
+    /// Creates the default options: priority 0.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// A lower number runs first. It is clamped to [`Context::stream_priorities`].
+    /// Sets the priority, which is clamped to [`Context::stream_priorities`]. A lower number is a
+    /// higher priority.
     pub fn priority(mut self, priority: i32) -> Self {
         self.priority = priority;
         self
     }
 }
 
+/// # Streams
 impl Context {
-    /// A new stream. It does not synchronise with the legacy stream.
+    /// Creates a non-blocking stream, which does not synchronize with the legacy stream.
     #[doc(alias = "cuStreamCreate", alias = "new_stream")]
     pub fn create_stream(&self) -> Result<Stream> {
         self.create_stream_with(&StreamOptions::new())
     }
 
-    /// A new stream with these settings.
+    /// Creates a non-blocking stream with these options.
+    ///
+    /// Calls [`cuStreamCreateWithPriority`](crate::sys::Driver::cuStreamCreateWithPriority).
     #[doc(alias = "cuStreamCreateWithPriority")]
     pub fn create_stream_with(&self, options: &StreamOptions) -> Result<Stream> {
         self.0.create_queue(options.priority).map(Stream)
     }
 
-    /// The priorities that a stream can have, from the most urgent to the least.
+    /// Returns the range of stream priorities, from the highest priority to the lowest.
+    ///
+    /// Calls [`cuCtxGetStreamPriorityRange`](crate::sys::Driver::cuCtxGetStreamPriorityRange).
     #[doc(alias = "cuCtxGetStreamPriorityRange")]
     pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
         let cu = self.raw_context().enter()?;
@@ -51,16 +57,19 @@ impl Context {
         Ok(greatest..=least)
     }
 
-    /// The context's default stream, which C code gets by passing null. It can't be captured.
+    /// Returns the legacy default stream, which C code gets by passing null. This stream cannot be
+    /// captured.
     #[doc(alias = "CU_STREAM_LEGACY", alias = "default_stream")]
     pub fn legacy_stream(&self) -> Result<Stream> {
         process::check_usable()?;
         Ok(Stream(self.0.borrow_queue(CU_STREAM_LEGACY)))
     }
 
-    /// This thread's own stream, made on first use. It keeps the context alive until the thread ends.
+    /// Returns this thread's own stream, which is created on first use and keeps the context alive
+    /// until the thread ends.
     ///
-    /// Unlike the driver's `CU_STREAM_PER_THREAD`, it stays the same queue when sent elsewhere.
+    /// Unlike the driver's `CU_STREAM_PER_THREAD`, the handle still names the same stream when sent
+    /// to another thread.
     #[doc(alias = "CU_STREAM_PER_THREAD", alias = "per_thread_stream")]
     pub fn thread_stream(&self) -> Result<Stream> {
         thread_local! {
@@ -77,13 +86,20 @@ impl Context {
     }
 }
 
+/// # Raw handles
 impl Stream {
-    /// A handle to another library's stream, which it never destroys. Null is the legacy stream.
+    /// Borrows another library's stream, which cudrive never destroys. Null means the legacy
+    /// stream.
+    ///
+    /// # Errors
+    /// [`WrongContext`](crate::ErrorKind::WrongContext) if the stream does not belong to `context`,
+    /// and [`InvalidInput`](crate::ErrorKind::InvalidInput) for `CU_STREAM_PER_THREAD`.
     ///
     /// # Safety
-    /// `raw` must stay a live stream until this handle, its clones and the buffers allocated on it
-    /// have been dropped. One that is dropped inside a callback, or kept alive by a graph or
-    /// [`keep_alive`](Self::keep_alive), counts only once a later wait has released it.
+    /// `raw` must stay a live stream until this handle, its clones and the buffers allocated on the
+    /// stream have been dropped. If one of those is dropped inside a callback, or is kept alive by
+    /// a graph or by [`keep_alive`](Self::keep_alive), it counts as dropped only once a later wait
+    /// has released it.
     pub unsafe fn borrow_raw(context: &Context, raw: CUstream) -> Result<Self> {
         if raw.is_null() || raw == CU_STREAM_LEGACY {
             return context.legacy_stream();
@@ -91,7 +107,7 @@ impl Stream {
         if raw == CU_STREAM_PER_THREAD {
             return Err(error!(
                 InvalidInput,
-                "CU_STREAM_PER_THREAD is a different queue on each thread: use Context::thread_stream"
+                "CU_STREAM_PER_THREAD is a different stream on each thread: use Context::thread_stream"
             ));
         }
         let cu = context.raw_context().enter()?;
@@ -103,12 +119,15 @@ impl Stream {
         Ok(Self(context.0.borrow_queue(raw)))
     }
 
-    /// Takes over a stream. After an error it is still the caller's.
+    /// Takes ownership of a stream.
+    ///
+    /// # Errors
+    /// As for [`borrow_raw`](Self::borrow_raw). After an error, the caller still owns the stream.
     ///
     /// # Safety
-    /// `raw` is a live stream that nothing else destroys.
+    /// `raw` must be a live stream that nothing else destroys.
     pub unsafe fn from_raw(context: &Context, raw: CUstream) -> Result<Self> {
-        // SAFETY: it is live, and from now on lasts as long as it is needed.
+        // SAFETY: the stream is live, and cudrive keeps it for as long as it is needed.
         let stream = unsafe { Self::borrow_raw(context, raw) }?;
         if !stream.clock().is_legacy() {
             // SAFETY: as the caller promises.
@@ -117,14 +136,20 @@ impl Stream {
         Ok(stream)
     }
 
-    /// Hands over the duty to destroy it. Clones and buffers that are left [borrow](Self::borrow_raw) it
-    /// from now on. It is valid while its context lives.
+    /// Gives up ownership of the stream, and returns its handle for the caller to destroy.
+    ///
+    /// Remaining clones and buffers [borrow](Self::borrow_raw) the stream from now on. The handle
+    /// is valid while its context lives.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the stream is borrowed, was already
+    /// given away, or belongs to a green context.
     pub fn into_raw(self) -> Result<CUstream> {
         process::check_usable()?;
         if self.0.green.is_some() {
             return Err(error!(
                 InvalidInput,
-                "a green context's stream cannot be given away, since it needs that"
+                "cannot give away a green context's stream: the stream depends on the green context"
             ));
         }
         self.clock().disown_stream().then(|| self.as_raw()).ok_or_else(|| not_owned("stream"))

@@ -13,19 +13,21 @@ bitflags::bitflags! {
     /// Settings for [`Context::create_event_with`].
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct EventFlags: u32 {
-        /// It takes the time, for [`Event::duration_since`]. Recording it costs more.
+        /// The event records a timestamp, for [`Event::duration_since`]. This makes recording
+        /// slower.
         const TIMING = 1;
-        /// A thread that waits for it sleeps instead of spinning.
+        /// A thread that waits for the event sleeps instead of spinning.
         const BLOCKING_SYNC = 2;
-        /// Other processes can open it. It can't take the time too.
+        /// Other processes can open the event. This cannot be combined with `TIMING`.
         const INTERPROCESS = 4;
     }
 }
 
-/// A point in a stream's work. It is cheap to clone, and can be recorded again and again.
+/// A CUDA event: a point in a stream's work. An event is cheap to clone, and can be recorded many
+/// times.
 ///
-/// Buffers need no events to be safe across streams. Events give exact control of the overlap,
-/// take times, and join streams to a capture. One that was never recorded counts as done.
+/// Buffers are safe to use across streams without events. Use events to control overlap exactly, to
+/// measure time, and to join streams to a capture. An event that was never recorded counts as done.
 #[derive(Clone)]
 #[doc(alias = "CUevent", alias = "CudaEvent")]
 pub struct Event {
@@ -34,14 +36,21 @@ pub struct Event {
     context: Context,
 }
 
+/// # Events
 impl Context {
-    /// A new event that takes no time: the cheapest kind.
+    /// Creates an event with timing disabled, which is the cheapest kind.
     #[doc(alias = "cuEventCreate", alias = "new_event")]
     pub fn create_event(&self) -> Result<Event> {
         self.create_event_with(EventFlags::empty())
     }
 
-    /// A new event with these settings.
+    /// Creates an event with these flags.
+    ///
+    /// Calls [`cuEventCreate`](crate::sys::Driver::cuEventCreate).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `flags` has both `INTERPROCESS` and
+    /// `TIMING`.
     pub fn create_event_with(&self, flags: EventFlags) -> Result<Event> {
         let mut raw_flags = 0;
         if !flags.contains(EventFlags::TIMING) {
@@ -51,7 +60,7 @@ impl Context {
             raw_flags |= CUevent_flags::CU_EVENT_BLOCKING_SYNC.0;
         }
         if flags.contains(EventFlags::INTERPROCESS | EventFlags::TIMING) {
-            return Err(error!(InvalidInput, "an event for other processes cannot take the time"));
+            return Err(error!(InvalidInput, "an INTERPROCESS event cannot also have TIMING"));
         } else if flags.contains(EventFlags::INTERPROCESS) {
             raw_flags |= CUevent_flags::CU_EVENT_INTERPROCESS.0;
         }
@@ -64,12 +73,12 @@ impl Event {
         Self { state: Arc::new(EventState::new(raw)), flags, context: context.clone() }
     }
 
-    /// A handle to another library's event, which it never destroys. The driver does not tell an event's
-    /// `flags`.
+    /// Borrows another library's event, which cudrive never destroys. Pass the event's `flags`,
+    /// because the driver cannot report them.
     ///
     /// # Safety
-    /// `raw` is an event of `context`, and stays live until this handle, its clones and the graphs that
-    /// use them are gone.
+    /// `raw` must be an event of `context`. It must stay live until this handle, its clones and the
+    /// graphs that use them are gone.
     pub unsafe fn borrow_raw(context: &Context, raw: CUevent, flags: EventFlags) -> Self {
         // SAFETY: as the caller promises.
         let owned = unsafe { Owned::borrowed(context.raw_context(), Raw(raw)) };
@@ -78,10 +87,10 @@ impl Event {
         event
     }
 
-    /// Takes over an event.
+    /// Takes ownership of an event.
     ///
     /// # Safety
-    /// `raw` is a live event of `context` that nothing else destroys.
+    /// `raw` must be a live event of `context` that nothing else destroys.
     pub unsafe fn from_raw(context: &Context, raw: CUevent, flags: EventFlags) -> Self {
         // SAFETY: as the caller promises.
         unsafe {
@@ -91,18 +100,30 @@ impl Event {
         }
     }
 
-    /// Hands over the duty to destroy it. Clones and graphs that are left [borrow](Self::borrow_raw) it
-    /// from now on. It is valid while its context lives.
+    /// Gives up ownership of the event, and returns its handle for the caller to destroy.
+    ///
+    /// Remaining clones and graphs [borrow](Self::borrow_raw) the event from now on. The handle is
+    /// valid while its context lives.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the event is borrowed or was already
+    /// given away.
     pub fn into_raw(self) -> Result<CUevent> {
         self.state.raw.disown().then(|| self.as_raw()).ok_or_else(|| not_owned("event"))
     }
 
-    /// The context that it belongs to.
+    /// Returns the context that the event belongs to.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// Whether the work before it has finished.
+    /// Returns whether the work before the event has finished.
+    ///
+    /// Calls [`cuEventQuery`](crate::sys::Driver::cuEventQuery).
+    ///
+    /// # Errors
+    /// [`RefusedInCapture`](crate::ErrorKind::RefusedInCapture) if [`Stream::record`] last recorded
+    /// the event in a capture.
     #[doc(alias = "cuEventQuery", alias = "is_complete")]
     pub fn is_done(&self) -> Result<bool> {
         self.state.query_or_sync("query", |cu, raw| {
@@ -111,7 +132,13 @@ impl Event {
         })
     }
 
-    /// Blocks until the work before it has finished.
+    /// Blocks until the work before the event has finished.
+    ///
+    /// Calls [`cuEventSynchronize`](crate::sys::Driver::cuEventSynchronize).
+    ///
+    /// # Errors
+    /// [`RefusedInCapture`](crate::ErrorKind::RefusedInCapture) if [`Stream::record`] last recorded
+    /// the event in a capture.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the event is live.
@@ -119,16 +146,18 @@ impl Event {
         self.state.query_or_sync("wait for", wait).map(drop)
     }
 
-    /// Waits for both events, and gives the device's time from `start` to this one.
+    /// Waits for both events, and returns the device time from `start` to this event.
     ///
-    /// Both need [`EventFlags::TIMING`]. If this one came first, the time is zero.
+    /// If this event came first, the duration is zero. Calls
+    /// [`cuEventElapsedTime`](crate::sys::Driver::cuEventElapsedTime).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) unless both events have
+    /// [`EventFlags::TIMING`] and were recorded in the same context.
     #[doc(alias = "cuEventElapsedTime", alias = "elapsed_ms")]
     pub fn duration_since(&self, start: &Event) -> Result<Duration> {
         if !(self.flags & start.flags).contains(EventFlags::TIMING) {
-            return Err(error!(
-                InvalidInput,
-                "both events must be created with EventFlags::TIMING"
-            ));
+            return Err(error!(InvalidInput, "create both events with EventFlags::TIMING"));
         }
         self.synchronize()?;
         start.synchronize()?;
@@ -137,34 +166,38 @@ impl Event {
         // SAFETY: both events are live, and the pointer is to a live float.
         match out(|ms| unsafe { call!(cu, cuEventElapsedTime(ms, start, end)) }) {
             Err(error) if error.has_code(CUresult::CUDA_ERROR_INVALID_HANDLE) => {
-                Err(error!(InvalidInput, "both events must have been recorded, in one context"))
+                Err(error!(InvalidInput, "both events must have been recorded in one context"))
             }
             ms => Ok(Duration::try_from_secs_f32(ms? / 1e3).unwrap_or_default()),
         }
     }
 
-    /// The driver's handle, valid while this event lives.
+    /// Returns the driver's handle, which is valid while this event lives.
     ///
-    /// Since other code may now record it, waiting for it no longer spares cudrive's own waits.
+    /// Other code may record the event from now on, so cudrive no longer skips waits of its own
+    /// after a wait for this event.
     pub fn as_raw(&self) -> CUevent {
         self.state.share_raw_handle()
     }
 }
 
+/// # Events
 impl Stream {
-    /// Sets `event` to follow the work queued so far.
+    /// Records `event` after the work enqueued so far.
     ///
-    /// During a capture this only orders the graph's nodes, and replays do not record the event: see
-    /// [`record_external`](Self::record_external).
+    /// During a capture, this only orders the graph's nodes, and launching the graph does not
+    /// record the event: see [`record_external`](Self::record_external). Calls
+    /// [`cuEventRecord`](crate::sys::Driver::cuEventRecord).
     #[doc(alias = "cuEventRecord")]
     pub fn record(&self, event: &Event) -> Result<()> {
         self.0.submit(Record(&event.state))
     }
 
-    /// As [`record`](Self::record), but during a capture it adds a node, so that each replay records `event`.
+    /// Records `event` like [`record`](Self::record), but during a capture adds a node, so that
+    /// each launch of the graph records the event.
     ///
-    /// Use it to time a part of a graph, or to let other streams and the host wait for that part. No
-    /// stream can join the capture by this record.
+    /// Use this to time part of a graph, or to let other streams and the host wait for that part.
+    /// No stream can join the capture through this record.
     ///
     /// ```
     /// # cudrive_emulator::install_if_no_gpu()?;
@@ -188,21 +221,22 @@ impl Stream {
         self.0.submit(RecordNode(&event.state))
     }
 
-    /// A new event that follows the work queued so far.
+    /// Creates an event and records it after the work enqueued so far.
     pub fn record_event(&self) -> Result<Event> {
         let event = self.context().create_event()?;
         self.record(&event).map(|()| event)
     }
 
-    /// Makes work queued from now on wait for `event`, without blocking the host.
+    /// Makes work enqueued from now on wait for `event`, without blocking the host.
     ///
-    /// If this thread recorded the event in a capture, the stream joins that capture.
+    /// If this thread recorded the event in a capture, the stream joins that capture. Calls
+    /// [`cuStreamWaitEvent`](crate::sys::Driver::cuStreamWaitEvent).
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.0.wait(&event.state)
     }
 
-    /// Makes work queued from now on wait for the work queued on `other` so far.
+    /// Makes work enqueued from now on wait for the work enqueued on `other` so far.
     #[doc(alias = "join")]
     pub fn wait_for_stream(&self, other: &Stream) -> Result<()> {
         self.wait(&other.record_event()?)

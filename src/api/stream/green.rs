@@ -1,4 +1,4 @@
-//! Parts of a GPU's multiprocessors.
+//! Green contexts: partitions of a GPU's multiprocessors.
 
 use std::sync::Arc;
 
@@ -7,9 +7,10 @@ use crate::driver::{self, Owned, Raw, call, out};
 use crate::sys::{self, CUdevResource, CUdevResourceType, CUgreenCtx, CUgreenCtx_st};
 use crate::{Context, Result, Stream, StreamOptions, Version};
 
-/// Some of a GPU's multiprocessors, to which its streams' kernels keep. It is cheap to clone.
+/// A subset of a GPU's multiprocessors. Kernels on its streams run only on that subset.
 ///
-/// Those are ordinary streams of the context that was split, so its buffers, kernels and events work on them.
+/// Its streams are ordinary streams of the context that was split, so that context's buffers,
+/// kernels and events work on them. A green context is cheap to clone.
 ///
 /// ```no_run
 /// let ctx = cudrive::Context::new(0)?;
@@ -20,7 +21,7 @@ use crate::{Context, Result, Stream, StreamOptions, Version};
 #[derive(Clone)]
 #[doc(alias = "CUgreenCtx")]
 pub struct GreenContext {
-    /// Before CUDA 13.5, the driver does not lock one itself.
+    /// Locked here because the driver does not lock a green context before CUDA 13.5.
     raw: Arc<Mutex<Owned<Raw<CUgreenCtx_st>>>>,
     multiprocessors: u32,
     context: Context,
@@ -29,13 +30,23 @@ pub struct GreenContext {
 const SM_RESOURCE: CUdevResourceType = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
 
 fn sm_count(resource: &CUdevResource) -> u32 {
-    // SAFETY: only resources of this type are made here, and any bytes are a count.
+    // SAFETY: this file makes only SM resources, and any bytes are a valid count.
     unsafe { resource.__bindgen_anon_1.sm.smCount }
 }
 
+/// # Green contexts
 impl Context {
-    /// Splits the GPU into `count` disjoint parts of at least `multiprocessors` each, which the driver rounds
-    /// up, and the rest if there is any. It needs a primary context and a driver for CUDA 12.5.
+    /// Splits the GPU into `count` disjoint green contexts of at least `multiprocessors` each. The
+    /// driver rounds that size up.
+    ///
+    /// Returns those green contexts, and one more for the remaining multiprocessors if there are
+    /// any. Needs CUDA 12.5. Calls
+    /// [`cuDevSmResourceSplitByCount`](crate::sys::Driver::cuDevSmResourceSplitByCount) and
+    /// [`cuGreenCtxCreate`](crate::sys::Driver::cuGreenCtxCreate).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the context is not primary, if an
+    /// argument is zero, or if the GPU has too few multiprocessors.
     #[doc(alias = "cuDevSmResourceSplitByCount", alias = "cuGreenCtxCreate")]
     pub fn split(
         &self,
@@ -91,25 +102,28 @@ impl GreenContext {
         Self { raw, multiprocessors: sm_count(part), context: context.clone() }
     }
 
-    /// The context that was split.
+    /// Returns the context that was split.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// The number of its multiprocessors.
+    /// Returns the number of multiprocessors in the green context.
     pub fn multiprocessor_count(&self) -> u32 {
         self.multiprocessors
     }
 
-    /// A new stream, which keeps it alive. A graph that is captured on one keeps to it too.
+    /// Creates a stream, which keeps the green context alive. A graph captured on the stream also
+    /// runs only on these multiprocessors.
     #[doc(alias = "cuGreenCtxStreamCreate")]
     pub fn create_stream(&self) -> Result<Stream> {
         self.create_stream_with(&StreamOptions::new())
     }
 
-    /// A new stream with these settings.
+    /// Creates a stream like [`create_stream`](Self::create_stream), with these options.
+    ///
+    /// Calls [`cuGreenCtxStreamCreate`](crate::sys::Driver::cuGreenCtxStreamCreate).
     pub fn create_stream_with(&self, options: &StreamOptions) -> Result<Stream> {
-        // SAFETY: the green context is live and locked, and the call stores a new stream in it.
+        // SAFETY: the green context is live and locked, and the call stores a new stream of it.
         unsafe {
             self.context.0.create_queue_by(Some(self.raw.clone()), |cu, raw, flags| {
                 let green = self.raw.lock();
@@ -119,16 +133,18 @@ impl GreenContext {
         .map(Stream)
     }
 
-    /// The driver's handle, valid while this green context lives.
+    /// Returns the driver's handle, which is valid while this green context lives.
     pub fn as_raw(&self) -> CUgreenCtx {
         self.raw.lock().raw()
     }
 
-    /// A handle to another library's green context, which it never destroys.
+    /// Borrows another library's green context, which cudrive never destroys.
     ///
     /// # Safety
-    /// `context` is the primary one of its device. `raw` stays live until this handle, its clones and streams,
-    /// and their graphs and queued work are gone. No other call uses it while this handle makes a stream.
+    /// - `context` must be the primary context of the green context's device.
+    /// - `raw` must stay live until this handle, its clones and streams, and their graphs and
+    ///   enqueued work are gone.
+    /// - No other call may use `raw` while this handle creates a stream.
     #[doc(alias = "cuGreenCtxGetDevResource")]
     pub unsafe fn borrow_raw(context: &Context, raw: CUgreenCtx) -> Result<Self> {
         let cu = context.raw_context().enter()?;
@@ -139,16 +155,22 @@ impl GreenContext {
         Ok(Self::new(context, unsafe { Owned::borrowed(context.raw_context(), Raw(raw)) }, &part))
     }
 
-    /// Takes over a green context. After an error it is still the caller's.
+    /// Takes ownership of a green context. After an error, the caller still owns the green context.
     ///
     /// # Safety
-    /// As for [`borrow_raw`](Self::borrow_raw), and nothing else destroys it.
+    /// As for [`borrow_raw`](Self::borrow_raw), and nothing else may destroy the green context.
     pub unsafe fn from_raw(context: &Context, raw: CUgreenCtx) -> Result<Self> {
         // SAFETY: as the caller promises.
         unsafe { Self::borrow_raw(context, raw).inspect(|green| green.raw.lock().own()) }
     }
 
-    /// Hands over the duty to destroy it. Clones and streams that are left [borrow](Self::borrow_raw) it from now on.
+    /// Gives up ownership of the green context, and returns its handle for the caller to destroy.
+    ///
+    /// Remaining clones and streams [borrow](Self::borrow_raw) the green context from now on.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the green context is borrowed or was
+    /// already given away.
     pub fn into_raw(self) -> Result<CUgreenCtx> {
         let was_owned = self.raw.lock().disown();
         was_owned.then(|| self.as_raw()).ok_or_else(|| not_owned("green context"))

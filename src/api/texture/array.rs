@@ -1,4 +1,4 @@
-//! Device memory in the GPU's own layout for neighbourhoods.
+//! CUDA arrays: device memory that the GPU lays out for spatial locality.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -13,9 +13,11 @@ use crate::op::BoxCopy;
 use crate::sys::{self, CUDA_MEMCPY3D, CUarray, CUarray_st, CUmemorytype};
 use crate::{AsView, AsViewMut, Context, ErrorKind, Result, Stream};
 
-/// Elements in one to three dimensions, which have no address. Kernels read them through a
-/// [`Texture`](crate::Texture), and write them through a [`Surface`](crate::Surface). Its uses are kept in
-/// order as a buffer's are.
+/// A CUDA array: elements in one to three dimensions, with no device address.
+///
+/// Kernels read an array through a [`Texture`](crate::Texture), and write it through a
+/// [`Surface`](crate::Surface). Accesses to an array are ordered across streams, like accesses to a
+/// buffer.
 ///
 /// ```no_run
 /// # let ctx = cudrive::Context::new(0)?;
@@ -34,15 +36,22 @@ pub struct Array<T> {
     element: PhantomData<T>,
 }
 
+/// # CUDA arrays
 impl Context {
-    /// An array of `[width]`, `[width, height]` or `[width, height, depth]` elements, whose values are unspecified.
-    /// A shape beyond the device's limits is an error that gives the limits.
+    /// Allocates an array of `[width]`, `[width, height]` or `[width, height, depth]` elements,
+    /// whose values are unspecified.
+    ///
+    /// Calls [`cuArray3DCreate`](crate::sys::Driver::cuArray3DCreate_v2).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) unless `shape` has one to three nonzero
+    /// sizes within the device's limits. If a limit is exceeded, the message states the limits.
     #[doc(alias = "cuArrayCreate", alias = "cuArray3DCreate")]
     pub fn alloc_array<T: Texel>(&self, shape: &[usize]) -> Result<Array<T>> {
         if !(1..=3).contains(&shape.len()) || shape.contains(&0) {
             return Err(error!(
                 InvalidInput,
-                "an array has 1 to 3 sizes that are not zero, unlike {shape:?}"
+                "shape {shape:?} must have 1 to 3 sizes, all nonzero"
             ));
         }
         let bytes = byte_count::<T>(shape.iter().fold(1, |len, &size| size.saturating_mul(len)))?;
@@ -69,14 +78,14 @@ impl Context {
             }
             _ => error,
         })?;
-        // SAFETY: it was just made with that shape and format.
+        // SAFETY: the array was just created with this shape and format.
         Ok(unsafe { Array::new(self, owned, shape) })
     }
 }
 
 impl<T: Texel> Array<T> {
     /// # Safety
-    /// `owned` has that shape, and elements of `T`.
+    /// `owned` has this shape, and elements of `T`.
     unsafe fn new(context: &Context, owned: Owned<Raw<CUarray_st>>, shape: &[usize]) -> Self {
         let raw = Raw(owned.raw());
         let bytes = shape.iter().product::<usize>() * size_of::<T>();
@@ -87,37 +96,39 @@ impl<T: Texel> Array<T> {
         Self { buffer, raw, shape: shape.to_vec(), context: context.clone(), element: PhantomData }
     }
 
-    /// A handle to another library's array, which it never destroys.
+    /// Borrows another library's array, which cudrive never destroys.
     ///
     /// # Safety
-    /// As for [`from_raw`](Self::from_raw), except that other code destroys it, after this handle, its textures
-    /// and surfaces, and the graphs and queued work that use them are gone.
+    /// As for [`from_raw`](Self::from_raw), except that other code destroys the array. It may do so
+    /// only after this handle, its textures and surfaces, and the graphs and enqueued work that use
+    /// them are gone.
     pub unsafe fn borrow_raw(context: &Context, raw: CUarray, shape: &[usize]) -> Self {
         // SAFETY: as the caller promises.
         unsafe { Self::new(context, Owned::borrowed(context.raw_context(), Raw(raw)), shape) }
     }
 
-    /// Takes over an array.
+    /// Takes ownership of an array.
     ///
     /// # Safety
-    /// `raw` is a live array of `context`, with that shape and elements of `T`, which nothing else destroys.
-    /// Other code's uses of it are kept in order by the caller.
+    /// `raw` must be a live array of `context`, with this shape and elements of `T`, that nothing
+    /// else destroys. The caller must order other code's accesses to the array.
     pub unsafe fn from_raw(context: &Context, raw: CUarray, shape: &[usize]) -> Self {
         // SAFETY: as the caller promises.
         unsafe { Self::new(context, Owned::new(context.raw_context(), Raw(raw)), shape) }
     }
 
-    /// The context that it belongs to.
+    /// Returns the context that the array belongs to.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// Its width, and its height and depth if it has them.
+    /// Returns the array's width, followed by its height and depth if it has them.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    /// The driver's handle, valid while this array lives. Work that uses it is not tracked.
+    /// Returns the driver's handle, which is valid while this array lives. Work that uses the
+    /// handle is not tracked.
     pub fn as_raw(&self) -> CUarray {
         self.raw.0
     }
@@ -130,7 +141,8 @@ impl<T: Texel> Array<T> {
         self.shape.iter().product()
     }
 
-    /// A copy of all of it from or to as many dense elements, but for the two sides.
+    /// Describes a copy between the whole array and a dense buffer. The caller sets the source and
+    /// destination.
     fn whole_copy(&self) -> CUDA_MEMCPY3D {
         let size = |axis: usize| self.shape.get(axis).copied().unwrap_or(1);
         let (row, rows) = (size(0) * size_of::<T>(), size(1));
@@ -147,8 +159,15 @@ impl<T: Texel> Array<T> {
     }
 }
 
+/// # Copies to and from CUDA arrays
 impl Stream {
-    /// Fills `destination` from `source`, which has as many elements, row by row and without blocking.
+    /// Enqueues a copy of `source` into the whole array, row by row, without blocking.
+    ///
+    /// Calls [`cuMemcpy3DAsync`](crate::sys::Driver::cuMemcpy3DAsync_v2).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the two sides have different numbers of
+    /// elements.
     #[doc(alias = "cuMemcpyHtoAAsync", alias = "cuMemcpyDtoA")]
     pub fn copy_to_array<T: Texel>(
         &self,
@@ -169,7 +188,13 @@ impl Stream {
         self.0.submit(unsafe { BoxCopy::new(from, to, &params) }?)
     }
 
-    /// The reverse of [`copy_to_array`](Self::copy_to_array).
+    /// Enqueues a copy of the whole array into `destination`, row by row, without blocking.
+    ///
+    /// Calls [`cuMemcpy3DAsync`](crate::sys::Driver::cuMemcpy3DAsync_v2).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the two sides have different numbers of
+    /// elements.
     #[doc(alias = "cuMemcpyAtoHAsync", alias = "cuMemcpyAtoD")]
     pub fn copy_from_array<T: Texel>(
         &self,

@@ -1,6 +1,7 @@
-//! The largest arrays, textures and surfaces of a device.
+//! Checks against a device's size limits for arrays, textures and surfaces.
 //!
-//! The driver accepts some that are larger: it cuts a size to 32 bits, and checks no buffer's length.
+//! The driver accepts some sizes beyond the limits: it truncates a size to 32 bits, and never
+//! checks a buffer's length.
 
 use super::Texel;
 use crate::base::error;
@@ -8,7 +9,8 @@ use crate::driver::{call, out};
 use crate::sys::CUdevice_attribute as Attribute;
 use crate::{Context, Device, DeviceAttribute, Result};
 
-/// The attributes that give the largest shapes in one, two and three dimensions. A 3-D texture has two.
+/// The attributes that hold the maximum shapes in one, two and three dimensions. A 3-D texture has
+/// two alternative maximums.
 const TEXTURE_SHAPES: [&[Attribute]; 4] = [
     &[Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH],
     &[
@@ -62,7 +64,7 @@ fn check_against(
             limits.push(limit);
         }
     }
-    // A device that states no limit still has none beyond what an attribute can hold.
+    // If the device reports no limit, use the largest value that an attribute can hold.
     if limits.is_empty() {
         limits.push(vec![i32::MAX as usize; shape.len()]);
     }
@@ -78,7 +80,7 @@ fn check_against(
     ))
 }
 
-/// For a texture over a buffer of `len` elements.
+/// Checks the limit for a texture over a buffer of `len` elements.
 pub(super) fn check_linear<T: Texel>(context: &Context, len: usize) -> Result<()> {
     let cu = context.raw_context().enter()?;
     let device = context.device().as_raw();

@@ -9,16 +9,20 @@ use crate::driver::{Destroy, Owned, RawContext, call, out, run_or_defer};
 use crate::sys::{CUDA_RESOURCE_DESC, CUresourcetype};
 use crate::{Arg, ArgFor, AsView, Context, DeviceAttribute, KernelArg, Result};
 
-/// A way for kernels to read an array or a buffer, which it keeps alive. It is cheap to clone.
+/// A texture object, through which kernels read an array or a buffer. A texture keeps that memory
+/// alive, and is cheap to clone.
 ///
-/// Pass `&texture` for a `cudaTextureObject_t`. That counts as a read of the memory.
+/// Pass `&texture` for a `cudaTextureObject_t` parameter. The launch counts as a read of the
+/// memory.
 #[derive(Clone)]
 #[doc(alias = "CUtexObject")]
 pub struct Texture(Object);
 
-/// A way for kernels to read and write an array, which it keeps alive. It is cheap to clone.
+/// A surface object, through which kernels read and write an array. A surface keeps the array
+/// alive, and is cheap to clone.
 ///
-/// Pass `&surface` for a `cudaSurfaceObject_t` that is only read, and `&mut surface` for one that is written.
+/// For a `cudaSurfaceObject_t` parameter, pass `&surface` if the kernel only reads, and
+/// `&mut surface` if the kernel writes.
 #[derive(Clone)]
 #[doc(alias = "CUsurfObject")]
 pub struct Surface(Object);
@@ -49,7 +53,8 @@ impl Destroy for Handle {
     }
 }
 
-/// Destroys an object after the queued uses of its memory, and before that is freed.
+/// Destroys a texture or surface after the enqueued accesses to its memory, and before that memory
+/// is freed.
 struct Lifetime(Option<(Owned<Handle>, Buffer)>);
 
 impl Drop for Lifetime {
@@ -64,7 +69,7 @@ impl Drop for Lifetime {
 }
 
 impl Object {
-    /// With no `sampling`, it is a surface.
+    /// Creates a texture, or a surface if `sampling` is `None`.
     ///
     /// # Safety
     /// `resource` describes `memory`, with elements of `T`.
@@ -102,13 +107,21 @@ fn empty_resource(kind: CUresourcetype) -> CUDA_RESOURCE_DESC {
 }
 
 impl<T: Texel> Array<T> {
-    /// A texture that reads it.
+    /// Creates a texture that reads this array.
+    ///
+    /// Calls [`cuTexObjectCreate`](crate::sys::Driver::cuTexObjectCreate).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the options conflict with each other or
+    /// with the element type.
     #[doc(alias = "cuTexObjectCreate")]
     pub fn create_texture(&self, options: &TextureOptions) -> Result<Texture> {
         self.create_object(Some(options)).map(Texture)
     }
 
-    /// A surface that reads and writes it.
+    /// Creates a surface that reads and writes this array.
+    ///
+    /// Calls [`cuSurfObjectCreate`](crate::sys::Driver::cuSurfObjectCreate).
     #[doc(alias = "cuSurfObjectCreate")]
     pub fn create_surface(&self) -> Result<Surface> {
         self.create_object(None).map(Surface)
@@ -123,10 +136,17 @@ impl<T: Texel> Array<T> {
     }
 }
 
+/// # Textures over buffers
 impl Context {
-    /// A texture that reads `buffer` by index, through `tex1Dfetch`. A view must start at a multiple of
-    /// [`DeviceAttribute::TEXTURE_ALIGNMENT`] bytes. More elements than the device allows are an error
-    /// that gives the limit.
+    /// Creates a texture that reads `buffer` by index, through `tex1Dfetch`.
+    ///
+    /// Calls [`cuTexObjectCreate`](crate::sys::Driver::cuTexObjectCreate).
+    ///
+    /// # Errors
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the buffer is empty, does not start at
+    ///   a multiple of [`DeviceAttribute::TEXTURE_ALIGNMENT`] bytes, or has more elements than the
+    ///   device allows. In the last case, the message states the limit.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no textures.
     pub fn create_texture<T: Texel>(&self, buffer: &impl AsView<T>) -> Result<Texture> {
         let memory = buffer.as_view().access(AccessKind::Read);
         let alignment = self.device().attribute(DeviceAttribute::TEXTURE_ALIGNMENT)?;
@@ -135,7 +155,7 @@ impl Context {
         } else if !memory.has_bytes() || !memory.address().is_multiple_of(alignment as u64) {
             return Err(error!(
                 InvalidInput,
-                "a texture needs some elements, at an address that is a multiple of {alignment}"
+                "a texture needs a buffer that is not empty, at an address that is a multiple of {alignment}"
             ));
         }
         limits::check_linear::<T>(self, memory.bytes() / size_of::<T>())?;
@@ -154,12 +174,13 @@ impl Context {
 macro_rules! objects {
     ($($name:ident: $($reference:ty = $kind:ident),*;)*) => {$(
         impl $name {
-            /// The context that it belongs to.
+            /// Returns the context that this object belongs to.
             pub fn context(&self) -> &Context {
                 &self.0.context
             }
 
-            /// The driver's handle, valid while this lives. Work that uses it is not tracked.
+            /// Returns the driver's handle, which is valid while this object lives. Work that uses
+            /// the handle is not tracked.
             pub fn as_raw(&self) -> u64 {
                 self.0.raw
             }

@@ -5,19 +5,19 @@ use crate::Result;
 use crate::base::error;
 use crate::sys::{self, CUDA_TEXTURE_DESC, CUaddress_mode, CUarray_format, CUfilter_mode};
 
-/// What a texture gives beyond its edges.
+/// What a texture returns for coordinates that are out of range.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 #[doc(alias = "CUaddress_mode")]
 pub enum AddressMode {
-    /// The nearest edge.
+    /// Returns the nearest edge element.
     #[default]
     Clamp,
-    /// This colour.
+    /// Returns this border color.
     Border([f32; 4]),
-    /// The texture again. It needs normalised coordinates.
+    /// Repeats the texture. Needs normalized coordinates.
     Wrap,
-    /// The texture mirrored. It needs normalised coordinates.
+    /// Repeats the texture, mirrored. Needs normalized coordinates.
     Mirror,
 }
 
@@ -32,36 +32,40 @@ pub struct TextureOptions {
 }
 
 impl TextureOptions {
-    /// The defaults: coordinates count elements, and give the nearest one as it is.
+    /// Creates the default options: coordinates count elements, and a fetch returns the nearest
+    /// element unconverted.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// What lies beyond the edges.
+    /// Sets what the texture returns for coordinates that are out of range.
     pub fn address_mode(mut self, mode: AddressMode) -> Self {
         self.address_mode = mode;
         self
     }
 
-    /// Blends the nearest elements. The values must be floats, or be normalised.
+    /// Sets whether to interpolate linearly between the nearest elements. The values must be
+    /// floats, or be [normalized](Self::normalized_values).
     pub fn interpolate(mut self, on: bool) -> Self {
         self.interpolates = on;
         self
     }
 
-    /// Has coordinates run from 0 to 1.
+    /// Sets whether coordinates run from 0 to 1.
     pub fn normalized_coordinates(mut self, on: bool) -> Self {
         self.has_normalized_coordinates = on;
         self
     }
 
-    /// Gives integers of 8 or 16 bits as floats from 0 or -1 to 1.
+    /// Sets whether 8-bit and 16-bit integers are read as floats: from 0 to 1 if unsigned, and from
+    /// -1 to 1 if signed.
     pub fn normalized_values(mut self, on: bool) -> Self {
         self.has_normalized_values = on;
         self
     }
 
-    /// The driver would quietly do something else where these are refused.
+    /// Builds the driver's descriptor. Rejects the combinations for which the driver would silently
+    /// do something else.
     pub(super) fn to_raw<T: Texel>(&self) -> Result<CUDA_TEXTURE_DESC> {
         let is_float = T::FORMAT == CUarray_format::CU_AD_FORMAT_FLOAT;
         let reads_integers = !is_float && !self.has_normalized_values;
@@ -78,10 +82,7 @@ impl TextureOptions {
         if self.has_normalized_values && !is_narrow {
             return Err(error!(InvalidInput, "only integers of 8 or 16 bits can be normalised"));
         } else if self.interpolates && reads_integers {
-            return Err(error!(
-                InvalidInput,
-                "integers can be interpolated only if they are normalised"
-            ));
+            return Err(error!(InvalidInput, "integers must be normalised to be interpolated"));
         }
         let flag = |on: bool, flag: u32| if on { flag } else { 0 };
         Ok(CUDA_TEXTURE_DESC {

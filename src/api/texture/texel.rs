@@ -4,7 +4,8 @@ use bytemuck::Pod;
 
 use crate::sys::CUarray_format;
 
-/// An element of an array or a texture: an integer of 8, 16 or 32 bits or an `f32`, alone or in an array of 2 or 4.
+/// An element type for an array or a texture: an `f32` or an integer of 8, 16 or 32 bits, alone or
+/// as `[T; 2]` or `[T; 4]`.
 pub trait Texel: Pod + private::Format {}
 
 pub(super) mod private {

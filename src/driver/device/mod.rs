@@ -10,12 +10,15 @@ use crate::base::{ErrorKind, Result, Version, error};
 use crate::driver::{self, call, out, text_of};
 use crate::sys::{CUdevice, CUdevice_attribute};
 
-/// Whether there is a driver and at least one GPU. It never panics; [`Device::new`] tells why not.
+/// Returns whether there is a driver and at least one GPU.
+///
+/// This function never panics. If it returns false, the error from [`Device::new`] gives the
+/// reason.
 pub fn is_available() -> bool {
     Device::count().is_ok_and(|count| count > 0)
 }
 
-/// One GPU. Asking about it needs no [`Context`](crate::Context).
+/// A GPU. Querying a device needs no [`Context`](crate::Context).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "CUdevice")]
 pub struct Device {
@@ -24,7 +27,12 @@ pub struct Device {
 }
 
 impl Device {
-    /// The number of GPUs, which is zero when a driver is installed but finds none.
+    /// Returns the number of GPUs, which is zero if a driver is installed but finds none.
+    ///
+    /// Calls [`cuDeviceGetCount`](crate::sys::Driver::cuDeviceGetCount).
+    ///
+    /// # Errors
+    /// [`ErrorKind::NoDriver`] if no driver can be loaded.
     #[doc(alias = "cuDeviceGetCount")]
     pub fn count() -> Result<usize> {
         let driver = match driver::get() {
@@ -36,7 +44,13 @@ impl Device {
         Ok(count as usize)
     }
 
-    /// The GPU with this ordinal, counted from zero.
+    /// Returns the GPU with this ordinal, counted from zero.
+    ///
+    /// Calls [`cuDeviceGet`](crate::sys::Driver::cuDeviceGet).
+    ///
+    /// # Errors
+    /// [`ErrorKind::NoDriver`] if no driver can be loaded, and [`ErrorKind::NoDevice`] if there is
+    /// no such GPU.
     #[doc(alias = "cuDeviceGet")]
     pub fn new(ordinal: usize) -> Result<Self> {
         let count = Self::count()?;
@@ -49,17 +63,19 @@ impl Device {
         Ok(Self { ordinal, raw })
     }
 
-    /// Every GPU, in order.
+    /// Returns every GPU, ordered by ordinal.
     pub fn all() -> Result<Vec<Self>> {
         (0..Self::count()?).map(Self::new).collect()
     }
 
-    /// Its position among the GPUs that this process sees.
+    /// Returns the device's index among the GPUs that this process sees.
     pub fn ordinal(self) -> usize {
         self.ordinal
     }
 
-    /// The product's name, such as `NVIDIA H100 80GB HBM3`.
+    /// Returns the product name, such as `NVIDIA H100 80GB HBM3`.
+    ///
+    /// Calls [`cuDeviceGetName`](crate::sys::Driver::cuDeviceGetName).
     #[doc(alias = "cuDeviceGetName")]
     pub fn name(self) -> Result<String> {
         let (driver, mut text) = (driver::get()?, [0u8; 256]);
@@ -68,7 +84,10 @@ impl Device {
         Ok(text_of(&text))
     }
 
-    /// Its identity, which is the same in every process. A MIG instance has its own.
+    /// Returns the device's UUID, which is the same in every process. A MIG instance has its own
+    /// UUID.
+    ///
+    /// Calls [`cuDeviceGetUuid`](crate::sys::Driver::cuDeviceGetUuid_v2).
     #[doc(alias = "cuDeviceGetUuid")]
     pub fn uuid(self) -> Result<Uuid> {
         let driver = driver::get()?;
@@ -77,7 +96,9 @@ impl Device {
         Ok(Uuid(bytemuck::cast(uuid.bytes)))
     }
 
-    /// Its PCI address, as `domain:bus:device.function`.
+    /// Returns the device's PCI address, as `domain:bus:device.function`.
+    ///
+    /// Calls [`cuDeviceGetPCIBusId`](crate::sys::Driver::cuDeviceGetPCIBusId).
     #[doc(alias = "cuDeviceGetPCIBusId")]
     pub fn pci_bus_id(self) -> Result<String> {
         let (driver, mut text) = (driver::get()?, [0u8; 32]);
@@ -86,14 +107,17 @@ impl Device {
         Ok(text_of(&text))
     }
 
-    /// Its architecture, such as 9.0 for `sm_90`.
+    /// Returns the device's compute capability, such as 9.0 for `sm_90`.
     pub fn compute_capability(self) -> Result<Version> {
         let major = self.attribute(DeviceAttribute::COMPUTE_CAPABILITY_MAJOR)?;
         let minor = self.attribute(DeviceAttribute::COMPUTE_CAPABILITY_MINOR)?;
         Ok(Version::new(major.unsigned_abs(), minor.unsigned_abs()))
     }
 
-    /// Its memory in bytes. [`Context::memory_info`](crate::Context::memory_info) tells what is free.
+    /// Returns the device's total memory in bytes. For the free memory, see
+    /// [`Context::memory_info`](crate::Context::memory_info).
+    ///
+    /// Calls [`cuDeviceTotalMem`](crate::sys::Driver::cuDeviceTotalMem_v2).
     #[doc(alias = "cuDeviceTotalMem")]
     pub fn total_memory(self) -> Result<usize> {
         let driver = driver::get()?;
@@ -101,7 +125,9 @@ impl Device {
         out(|bytes| unsafe { call!(driver, cuDeviceTotalMem_v2(bytes, self.raw)) })
     }
 
-    /// One of its limits or features. A feature is 1 if present and 0 if not.
+    /// Returns the value of a limit or feature. A feature is 1 if present and 0 if not.
+    ///
+    /// Calls [`cuDeviceGetAttribute`](crate::sys::Driver::cuDeviceGetAttribute).
     #[doc(alias = "cuDeviceGetAttribute")]
     pub fn attribute(self, attribute: DeviceAttribute) -> Result<i32> {
         let (driver, raw) = (driver::get()?, CUdevice_attribute(attribute.as_raw()));
@@ -110,7 +136,11 @@ impl Device {
             .map_err(|error| error.prefix(format_args!("cannot read {attribute:?}")))
     }
 
-    /// Whether its kernels could address `peer`'s memory: see [`Context::enable_peer_access`](crate::Context::enable_peer_access).
+    /// Returns whether kernels on this device can access `peer`'s memory after
+    /// [`Context::enable_peer_access`](crate::Context::enable_peer_access).
+    ///
+    /// A device is not its own peer. Calls
+    /// [`cuDeviceCanAccessPeer`](crate::sys::Driver::cuDeviceCanAccessPeer).
     #[doc(alias = "cuDeviceCanAccessPeer")]
     pub fn can_access_peer(self, peer: Self) -> Result<bool> {
         let driver = driver::get()?;
@@ -120,24 +150,27 @@ impl Device {
         Ok(self != peer && out(ask)? != 0)
     }
 
-    /// The GPU that has this handle.
+    /// Returns the GPU that has this driver handle.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NoDevice`] if no GPU has the handle.
     pub fn from_raw(raw: CUdevice) -> Result<Self> {
         let found = Self::all()?.into_iter().find(|device| device.raw == raw);
         found.ok_or_else(|| error!(NoDevice, "no GPU has the handle {raw}"))
     }
 
-    /// The driver's handle.
+    /// Returns the driver's handle.
     pub fn as_raw(self) -> CUdevice {
         self.raw
     }
 }
 
-/// A GPU's identity. It prints as `nvidia-smi` prints it, less the `GPU-` in front.
+/// A GPU's UUID. It is displayed as in `nvidia-smi`, without the `GPU-` prefix.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Uuid([u8; 16]);
 
 impl Uuid {
-    /// Its 16 bytes.
+    /// Returns the UUID's 16 bytes.
     pub fn as_bytes(&self) -> &[u8; 16] {
         &self.0
     }
