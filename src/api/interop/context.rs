@@ -62,10 +62,9 @@ impl Context {
     pub fn into_raw(self) -> Result<CUcontext> {
         let (own, _relaxed) = (self.raw_context(), Relaxed::new(driver::get()?)?);
         if own.is_primary() {
+            let device = own.device.as_raw();
             // SAFETY: the pointer is to a live handle.
-            return out(|raw| unsafe {
-                call!(own.driver, cuDevicePrimaryCtxRetain(raw, own.device.as_raw()))
-            });
+            return out(|raw| unsafe { call!(own.driver, cuDevicePrimaryCtxRetain(raw, device)) });
         }
         own.change_ownership(Ownership::Created, Ownership::Borrowed)
             .then(|| own.raw())
@@ -92,9 +91,8 @@ unsafe fn device_of(raw: CUcontext) -> Result<Device> {
 
 fn has_primary_context(device: Device) -> Result<bool> {
     let driver = driver::get()?;
+    let mut active = 0;
     // SAFETY: both pointers are to live integers.
-    out(|active| unsafe {
-        call!(driver, cuDevicePrimaryCtxGetState(device.as_raw(), &mut 0, active))
-    })
-    .map(|active| active != 0)
+    unsafe { call!(driver, cuDevicePrimaryCtxGetState(device.as_raw(), &mut 0, &mut active)) }?;
+    Ok(active != 0)
 }

@@ -47,16 +47,10 @@ impl Stream {
         kind: AccessKind,
     ) -> Result<Exported<T>> {
         let access = view.access(kind);
-        self.0.submit(Declare::new(
-            OpInfo::new("export a buffer", CaptureSupport::AnyCapture, Nodes::None),
-            [access],
-        ))?;
-        Ok(Exported {
-            span: view.as_span(),
-            buffer: access.to_buffer(),
-            kind,
-            stream: self.clone(),
-        })
+        let info = OpInfo::new("export a buffer", CaptureSupport::AnyCapture, Nodes::None);
+        self.0.submit(Declare::new(info, [access]))?;
+        let buffer = access.to_buffer();
+        Ok(Exported { span: view.as_span(), buffer, kind, stream: self.clone() })
     }
 }
 

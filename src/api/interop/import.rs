@@ -98,11 +98,8 @@ impl Stream {
         if bytes == 0 {
             return Ok((0, 0, false));
         } else if !address.is_multiple_of(align_of::<T>() as u64) {
-            return Err(error!(
-                InvalidInput,
-                "{address:#x} is not aligned for {}",
-                std::any::type_name::<T>()
-            ));
+            let name = std::any::type_name::<T>();
+            return Err(error!(InvalidInput, "{address:#x} is not aligned for {name}"));
         }
         let (mut kind, mut ordinal, mut pool) =
             (CUmemorytype(0), 0 as c_int, CUmemoryPool::default());

@@ -25,10 +25,9 @@ use bytemuck::{Pod, Zeroable};
 use crate::alloc::Region;
 use crate::base::{Retained, error};
 use crate::driver::{Destroy, Owned, RawContext, call, out};
+use crate::memory::{MemoryPool, PhysicalMemory};
 use crate::sys::{self, CUmemAllocationHandleType};
-use crate::{
-    Context, DeviceSlice, Event, EventFlags, MemoryPool, PhysicalMemory, Refused, Result, Stream,
-};
+use crate::{Context, DeviceSlice, Event, EventFlags, Refused, Result, Stream};
 
 const DESCRIPTOR: CUmemAllocationHandleType =
     CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -115,12 +114,10 @@ impl<T: Pod> DeviceSlice<T> {
     pub fn ipc_pool_handle(&self) -> Result<PoolBufferHandle> {
         let (cu, address) = (self.context().raw_context().enter()?, self.as_ptr().as_raw());
         // SAFETY: the pointer is to a live handle, and the driver checks the address.
-        let raw: sys::CUmemPoolPtrExportData =
-            out(|raw| unsafe { call!(cu, cuMemPoolExportPointer(raw, address)) }).map_err(
-                |error| {
-                    error.prefix("cannot share the buffer, which must be from a shareable pool")
-                },
-            )?;
+        let raw = out(|raw| unsafe { call!(cu, cuMemPoolExportPointer(raw, address)) });
+        let raw: sys::CUmemPoolPtrExportData = raw.map_err(|error| {
+            error.prefix("cannot share the buffer, which must be from a shareable pool")
+        })?;
         Ok(PoolBufferHandle { words: to_words(raw.reserved), bytes: self.byte_len() as u64 })
     }
 }
@@ -179,17 +176,11 @@ impl Stream {
         let (context, bytes) = (self.raw_context(), bytes as usize);
         // SAFETY: as the caller promises.
         let region = unsafe {
-            Region::foreign(
-                context,
-                address,
-                bytes,
-                Some(self.clock()),
-                Some(Arc::new(Owned::new(context, opened))),
-            )
+            let owner = Arc::new(Owned::new(context, opened));
+            Region::foreign(context, address, bytes, Some(self.clock()), Some(owner))
         };
-        DeviceSlice::<u8>::new(region.into(), self.clone(), bytes)
-            .into_cast()
-            .map_err(Refused::into_error)
+        let buffer = DeviceSlice::<u8>::new(region.into(), self.clone(), bytes);
+        buffer.into_cast().map_err(Refused::into_error)
     }
 }
 
@@ -199,12 +190,10 @@ impl Event {
     pub fn ipc_handle(&self) -> Result<EventHandle> {
         let cu = self.context().raw_context().enter()?;
         // SAFETY: the event is live, and the pointer is to a live handle. `as_raw` notes that others may record it.
-        let raw: sys::CUipcEventHandle =
-            out(|raw| unsafe { call!(cu, cuIpcGetEventHandle(raw, self.as_raw())) }).map_err(
-                |error| {
-                    error.prefix("cannot share the event, which needs EventFlags::INTERPROCESS")
-                },
-            )?;
+        let raw = out(|raw| unsafe { call!(cu, cuIpcGetEventHandle(raw, self.as_raw())) });
+        let raw: sys::CUipcEventHandle = raw.map_err(|error| {
+            error.prefix("cannot share the event, which needs EventFlags::INTERPROCESS")
+        })?;
         Ok(EventHandle { words: to_words(raw.reserved), bytes: 0 })
     }
 }
@@ -270,14 +259,10 @@ impl Context {
         bytes: usize,
     ) -> Result<PhysicalMemory> {
         let cu = self.raw_context().enter()?;
+        let fd = as_pointer(descriptor);
         // SAFETY: as the caller promises, and the call stores a new handle.
         unsafe {
-            let handle = out(|handle| {
-                call!(
-                    cu,
-                    cuMemImportFromShareableHandle(handle, as_pointer(descriptor), DESCRIPTOR)
-                )
-            })?;
+            let handle = out(|raw| call!(cu, cuMemImportFromShareableHandle(raw, fd, DESCRIPTOR)))?;
             Ok(PhysicalMemory::from_raw(self, handle, bytes))
         }
     }
@@ -289,15 +274,11 @@ impl Context {
     #[doc(alias = "cuMemPoolImportFromShareableHandle")]
     pub unsafe fn open_ipc_pool(&self, descriptor: BorrowedFd<'_>) -> Result<MemoryPool> {
         let cu = self.raw_context().enter()?;
+        let fd = as_pointer(descriptor);
         // SAFETY: as the caller promises, and the call stores a new pool.
         unsafe {
-            out(|raw| {
-                call!(
-                    cu,
-                    cuMemPoolImportFromShareableHandle(raw, as_pointer(descriptor), DESCRIPTOR, 0)
-                )
-            })
-            .map(|raw| MemoryPool::from_raw(self, raw))
+            out(|raw| call!(cu, cuMemPoolImportFromShareableHandle(raw, fd, DESCRIPTOR, 0)))
+                .map(|raw| MemoryPool::from_raw(self, raw))
         }
     }
 

@@ -30,8 +30,7 @@ impl Stream {
                 .and_then(|copy| copy.check(self.raw_context()).map(|()| copy))
                 .map_err(|error| error.prefix(format_args!("pair {index} (counted from 0)")))
         };
-        self.0.submit(CopyBatch::new(
-            pairs.into_iter().enumerate().map(check).collect::<Result<_>>()?,
-        )?)
+        let copies = pairs.into_iter().enumerate().map(check).collect::<Result<_>>()?;
+        self.0.submit(CopyBatch::new(copies)?)
     }
 }

@@ -18,10 +18,8 @@ impl Stream {
         source: &impl AsView<T>,
         destination: &mut impl AsViewMut<T>,
     ) -> Result<()> {
-        self.0.submit(
-            linear_copy(source.as_view(), destination.as_view())?
-                .or_between_gpus(self.raw_context()),
-        )
+        let copy = linear_copy(source.as_view(), destination.as_view())?;
+        self.0.submit(copy.or_between_gpus(self.raw_context()))
     }
 }
 

@@ -20,9 +20,7 @@ impl Stream {
     /// and then doubled by copies.
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD32Async", alias = "memset")]
     pub fn fill<T: Pod>(&self, destination: &mut impl AsViewMut<T>, value: T) -> Result<()> {
-        self.0.submit(Fill::new(
-            destination.as_view().access(AccessKind::Write),
-            bytemuck::bytes_of(&value),
-        ))
+        let destination = destination.as_view().access(AccessKind::Write);
+        self.0.submit(Fill::new(destination, bytemuck::bytes_of(&value)))
     }
 }

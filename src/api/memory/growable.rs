@@ -37,14 +37,8 @@ impl Context {
     /// A buffer with no elements yet, and addresses for `capacity`.
     pub fn alloc_growable<T: Pod>(&self, capacity: usize) -> Result<GrowableSlice<T>> {
         let range = self.reserve_addresses(byte_count::<T>(capacity)?)?;
-        Ok(GrowableSlice {
-            buffer: range.buffer.clone(),
-            range,
-            len: 0,
-            capacity,
-            mapped_bytes: 0,
-            element: PhantomData,
-        })
+        let buffer = range.buffer.clone();
+        Ok(GrowableSlice { buffer, range, len: 0, capacity, mapped_bytes: 0, element: PhantomData })
     }
 }
 

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use bytemuck::Pod;
 
 use super::{AsView, DeviceView, ManagedSlice, PinnedSlice};
-use crate::alloc::host_ptr;
+use crate::alloc::{Access, host_ptr};
 use crate::base::AccessKind;
 use crate::driver::process;
 use crate::queue::refuse_if_captured;
@@ -40,7 +40,7 @@ macro_rules! host_access {
 
             /// As [`read`](Self::read), but awaits the device's work in place of blocking.
             pub async fn read_async(&self) -> Result<ReadGuard<'_, T>> {
-                await_conflicts(self.context(), self.as_view(), AccessKind::Read).await?;
+                await_conflicts(self.context(), self.as_view().access(AccessKind::Read)).await?;
                 self.read()
             }
 
@@ -56,7 +56,7 @@ macro_rules! host_access {
 
             /// As [`write`](Self::write), but awaits the device's work in place of blocking.
             pub async fn write_async(&mut self) -> Result<WriteGuard<'_, T>> {
-                await_conflicts(self.context(), self.as_view(), AccessKind::Write).await?;
+                await_conflicts(self.context(), self.as_view().access(AccessKind::Write)).await?;
                 self.write()
             }
         }
@@ -65,13 +65,9 @@ macro_rules! host_access {
 
 host_access!(ManagedSlice PinnedSlice);
 
-async fn await_conflicts<T: Pod>(
-    context: &Context,
-    view: DeviceView<'_, T>,
-    kind: AccessKind,
-) -> Result<()> {
+async fn await_conflicts(context: &Context, access: Access<'_>) -> Result<()> {
     process::check_usable()?;
-    await_points(context, view.access(kind).as_use().conflicts()).await
+    await_points(context, access.as_use().conflicts()).await
 }
 
 impl<'a, T: Pod> Guard<'a, T> {
@@ -87,9 +83,9 @@ impl<'a, T: Pod> Guard<'a, T> {
 
     fn elements(&self) -> NonNull<[T]> {
         let access = self.view.access(AccessKind::Read);
-        let start =
-            NonNull::new(host_ptr(access.region().host_address + access.range.start as u64).cast());
-        NonNull::slice_from_raw_parts(start.unwrap_or(NonNull::dangling()), self.view.len())
+        let start = host_ptr(access.region().host_address + access.range.start as u64);
+        let start = NonNull::new(start.cast()).unwrap_or(NonNull::dangling());
+        NonNull::slice_from_raw_parts(start, self.view.len())
     }
 
     fn as_slice(&self) -> &[T] {

@@ -82,9 +82,8 @@ impl Context {
         let region = match byte_count::<T>(len)? {
             0 => Region::empty(),
             bytes => {
-                let block = self.0.make_room_for(bytes, "managed", || {
-                    RawMemory::managed(self.raw_context(), bytes)
-                })?;
+                let allocate = || RawMemory::managed(self.raw_context(), bytes);
+                let block = self.0.make_room_for(bytes, "managed", allocate)?;
                 let address = block.address;
                 // SAFETY: the block has that many bytes, and nothing else knows of it yet.
                 unsafe { host_ptr(address).write_bytes(0, bytes) };

@@ -6,16 +6,12 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::{DeviceView, DeviceViewMut};
 use crate::alloc::{Buffer, Region, Visibility, full_access, handle_type, location};
 use crate::base::{Mutex, error};
 use crate::driver::{Destroy, Owned, PeerSet, RawContext, call, out, process, report, retry_once};
-use crate::sys::{
-    CUmemAllocationGranularity_flags, CUmemAllocationProp, CUmemAllocationType,
-    CUmemGenericAllocationHandle,
-};
-use crate::{
-    Context, Device, DeviceAttribute, DevicePtr, DeviceView, DeviceViewMut, Refused, Result,
-};
+use crate::sys::{self, CUmemAllocationProp, CUmemGenericAllocationHandle};
+use crate::{Context, Device, DeviceAttribute, DevicePtr, Refused, Result};
 
 /// Device memory that has no address until it is [mapped](AddressRange::map).
 #[doc(alias = "CUmemGenericAllocationHandle")]
@@ -79,7 +75,7 @@ impl Context {
     #[doc(alias = "cuMemGetAllocationGranularity")]
     pub fn mapping_granularity(&self) -> Result<usize> {
         let (cu, properties) = (self.raw_context().enter()?, self.physical_properties(false)?);
-        let least = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
+        let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         // SAFETY: both pointers are to live values.
         out(|bytes| unsafe { call!(cu, cuMemGetAllocationGranularity(bytes, &properties, least)) })
     }
@@ -89,30 +85,21 @@ impl Context {
     pub fn reserve_addresses(&self, bytes: usize) -> Result<AddressRange> {
         let (cu, bytes) = (self.raw_context().enter()?, self.whole_pages(bytes)?);
         // SAFETY: the pointer is to a live integer.
-        let start = out(|start| unsafe { call!(cu, cuMemAddressReserve(start, bytes, 0, 0, 0)) })
-            .map_err(|error| {
+        let start = out(|start| unsafe { call!(cu, cuMemAddressReserve(start, bytes, 0, 0, 0)) });
+        let start = start.map_err(|error| {
             error.prefix(format_args!("cannot reserve {bytes} bytes of addresses"))
         })?;
-        // SAFETY: the addresses were just reserved, and views are given only of what is mapped.
-        let (reservation, region) = unsafe {
-            let reservation = Arc::new(Owned::new(
-                self.raw_context(),
-                Reservation { start, bytes, mappings: Mutex::default() },
-            ));
-            (
-                reservation.clone(),
-                Region::foreign(self.raw_context(), start, bytes, None, Some(reservation)),
-            )
+        let reservation = Reservation { start, bytes, mappings: Mutex::default() };
+        // SAFETY: the addresses were just reserved.
+        let reservation = Arc::new(unsafe { Owned::new(self.raw_context(), reservation) });
+        // SAFETY: the reservation keeps the addresses, and views are given only of what is mapped.
+        let region = unsafe {
+            Region::foreign(self.raw_context(), start, bytes, None, Some(reservation.clone()))
         };
         let grants = Arc::<PeerSet>::default();
         let buffer = region.visible_to(Visibility::Granted(grants.clone())).into();
-        Ok(AddressRange {
-            buffer,
-            reservation,
-            grants,
-            devices: vec![self.device()],
-            context: self.clone(),
-        })
+        let devices = vec![self.device()];
+        Ok(AddressRange { buffer, reservation, grants, devices, context: self.clone() })
     }
 
     /// Allocates at least `bytes`, whose values are unspecified.
@@ -145,7 +132,7 @@ impl Context {
             return Err(error!(Unsupported, "the device has no virtual memory management"));
         }
         Ok(CUmemAllocationProp {
-            type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             requestedHandleTypes: handle_type(shareable),
             location: location(self.device()),
             ..Default::default()
@@ -210,17 +197,17 @@ impl AddressRange {
         memory: PhysicalMemory,
     ) -> Result<(), Refused<PhysicalMemory>> {
         let bytes = memory.bytes;
-        self.try_map(offset, &memory).map_err(|error| {
-            Refused::new(
-                error.prefix(format_args!("cannot map {bytes} bytes at offset {offset}")),
-                memory,
-            )
-        })
+        self.try_map(offset, &memory)
+            .map_err(|error| {
+                error.prefix(format_args!("cannot map {bytes} bytes at offset {offset}"))
+            })
+            .map_err(|error| Refused::new(error, memory))
     }
 
     fn try_map(&mut self, offset: usize, memory: &PhysicalMemory) -> Result<()> {
         let (cu, page) = (self.context.raw_context().enter()?, self.context.mapping_granularity()?);
-        let end = offset.saturating_add(memory.bytes);
+        let bytes = memory.bytes;
+        let end = offset.saturating_add(bytes);
         let mut mappings = self.reservation.mappings.lock();
         if !offset.is_multiple_of(page) || end > self.byte_len() {
             return Err(error!(
@@ -228,24 +215,19 @@ impl AddressRange {
                 "that must be a multiple of {page}, and they must lie within {} bytes",
                 self.byte_len()
             ));
-        } else if mappings
-            .range(..end)
-            .next_back()
-            .is_some_and(|(start, bytes)| start + bytes > offset)
-        {
+        }
+        if mappings.range(..end).next_back().is_some_and(|(start, len)| start + len > offset) {
             return Err(error!(InvalidInput, "some of them are mapped already"));
         }
         let address = self.reservation.start + offset as u64;
         let access = Vec::from_iter(self.devices.iter().copied().map(full_access));
         // SAFETY: the addresses are reserved and free, the handle is live, and nothing uses the mapping yet.
         unsafe {
-            call!(cu, cuMemMap(address, memory.bytes, 0, memory.as_raw(), 0))?;
-            call!(cu, cuMemSetAccess(address, memory.bytes, access.as_ptr(), access.len()))
-                .inspect_err(|_| {
-                    report(retry_once(|| call!(cu, cuMemUnmap(address, memory.bytes))))
-                })?;
+            call!(cu, cuMemMap(address, bytes, 0, memory.as_raw(), 0))?;
+            call!(cu, cuMemSetAccess(address, bytes, access.as_ptr(), access.len()))
+                .inspect_err(|_| report(retry_once(|| call!(cu, cuMemUnmap(address, bytes)))))?;
         }
-        mappings.insert(offset, memory.bytes);
+        mappings.insert(offset, bytes);
         Ok(())
     }
 
@@ -255,13 +237,9 @@ impl AddressRange {
         if !self.devices.contains(&peer.device()) {
             let (cu, access) = (self.context.raw_context().enter()?, full_access(peer.device()));
             for (&offset, &bytes) in &*self.reservation.mappings.lock() {
+                let address = self.reservation.start + offset as u64;
                 // SAFETY: this is a mapping, and there is one description.
-                unsafe {
-                    call!(
-                        cu,
-                        cuMemSetAccess(self.reservation.start + offset as u64, bytes, &access, 1)
-                    )
-                }?;
+                unsafe { call!(cu, cuMemSetAccess(address, bytes, &access, 1)) }?;
             }
             self.devices.push(peer.device());
         }
@@ -276,11 +254,8 @@ impl AddressRange {
             DeviceView::<u8>::whole(&self.buffer, self.byte_len()).try_slice(bytes.clone())?;
         let (mappings, mut covered) = (self.reservation.mappings.lock(), bytes.start);
         while covered < bytes.end {
-            let end = mappings
-                .range(..=covered)
-                .next_back()
-                .map(|(start, len)| start + len)
-                .filter(|&end| end > covered);
+            let last = mappings.range(..=covered).next_back();
+            let end = last.map(|(start, len)| start + len).filter(|&end| end > covered);
             covered = end
                 .ok_or_else(|| error!(InvalidInput, "byte {covered} of the range is not mapped"))?;
         }

@@ -24,6 +24,7 @@ impl Stream {
     #[doc(alias = "cuStreamSetAttribute", alias = "CUaccessPolicyWindow")]
     pub fn set_persisting<T: Pod>(&self, buffer: &impl AsView<T>, share: f32) -> Result<()> {
         let buffer = buffer.as_view();
+        let bytes = buffer.byte_len();
         let most =
             self.context().device().attribute(DeviceAttribute::MAX_ACCESS_POLICY_WINDOW_SIZE)?;
         if most == 0 {
@@ -31,16 +32,15 @@ impl Stream {
                 Unsupported,
                 "only a GPU of compute capability 8.0 or later can keep a buffer in its cache"
             ));
-        } else if buffer.byte_len() > most as usize || !(0.0..=1.0).contains(&share) {
+        } else if bytes > most as usize || !(0.0..=1.0).contains(&share) {
             return Err(error!(
                 InvalidInput,
-                "cannot keep {share} of {} bytes: the share is from 0 to 1, of at most {most}",
-                buffer.byte_len()
+                "cannot keep {share} of {bytes} bytes: the share is from 0 to 1, of at most {most}"
             ));
         }
         self.0.submit(SetCachePolicy(CUaccessPolicyWindow {
             base_ptr: buffer.as_ptr().as_raw() as _,
-            num_bytes: buffer.byte_len(),
+            num_bytes: bytes,
             hitRatio: share,
             hitProp: CUaccessProperty::CU_ACCESS_PROPERTY_PERSISTING,
             missProp: CUaccessProperty::CU_ACCESS_PROPERTY_STREAMING,

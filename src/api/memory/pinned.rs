@@ -1,19 +1,17 @@
 //! Host memory that the device can use while the host goes on.
 
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::slice::check_can_be_given_away;
+use super::slice::{check_can_be_given_away, give_away};
 use crate::alloc::{Buffer, Kind, RawMemory, Region, byte_count, host_ptr};
 use crate::base::{Mutex, Rank};
 use crate::driver::{Destroy, Owned, RawContext, call, out, report, retry_once};
-use crate::sys::{
-    CU_MEMHOSTALLOC_WRITECOMBINED, CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE,
-};
-use crate::{Context, Refused, Result};
+use crate::{Context, Error, Refused, Result, sys};
 
 /// Elements in page-locked host memory, which is mapped into the device's addresses.
 ///
@@ -37,7 +35,7 @@ buffer_type!(PinnedSlice);
 struct Registered<T> {
     start: u64,
     /// It is leaked if unpinning fails, since the driver may still have it.
-    elements: Mutex<std::mem::ManuallyDrop<Vec<T>>>,
+    elements: Mutex<ManuallyDrop<Vec<T>>>,
 }
 
 impl<T: Send + 'static> Destroy for Registered<T> {
@@ -60,7 +58,7 @@ impl Context {
     /// it faster, and all read it very slowly on the host.
     #[doc(alias = "CU_MEMHOSTALLOC_WRITECOMBINED")]
     pub fn alloc_write_combined<T: Pod>(&self, len: usize) -> Result<PinnedSlice<T>> {
-        self.pin(len, CU_MEMHOSTALLOC_WRITECOMBINED)
+        self.pin(len, sys::CU_MEMHOSTALLOC_WRITECOMBINED)
     }
 
     /// Allocates a pinned copy of `source`.
@@ -92,7 +90,7 @@ impl Context {
         if bytes == 0 {
             return Ok(PinnedSlice::new(self, Region::empty(), len));
         }
-        let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
         // SAFETY: the vector has these bytes, and is kept until they are unregistered.
         let registered = self.raw_context().enter().and_then(|cu| unsafe {
             call!(cu, cuMemHostRegister_v2(host_ptr(start).cast(), bytes, flags))?;
@@ -100,24 +98,15 @@ impl Context {
                 report(retry_once(|| call!(cu, cuMemHostUnregister(host_ptr(start).cast()))))
             })
         });
+        let cannot_pin = |error: Error| error.prefix(format_args!("cannot pin {bytes} bytes"));
         let address = match registered {
             Ok(address) => address,
-            Err(error) => {
-                return Err(Refused::new(
-                    error.prefix(format_args!("cannot pin {bytes} bytes")),
-                    elements,
-                ));
-            }
+            Err(error) => return Err(Refused::new(cannot_pin(error), elements)),
         };
+        let elements = Mutex::new(Rank::Table, ManuallyDrop::new(elements));
         // SAFETY: it was just registered, and the device reaches it at that address until it no longer is.
         let region = unsafe {
-            let owner = Owned::new(
-                self.raw_context(),
-                Registered {
-                    start,
-                    elements: Mutex::new(Rank::Table, std::mem::ManuallyDrop::new(elements)),
-                },
-            );
+            let owner = Owned::new(self.raw_context(), Registered { start, elements });
             Region::foreign(self.raw_context(), address, bytes, None, Some(Arc::new(owner)))
         };
         Ok(PinnedSlice::new(self, region.on_host(start, address), len))
@@ -128,9 +117,8 @@ impl Context {
         if bytes == 0 {
             return Ok(PinnedSlice::new(self, Region::empty(), len));
         }
-        let block = self.0.make_room_for(bytes, "pinned", || {
-            RawMemory::pinned(self.raw_context(), bytes, flags)
-        })?;
+        let allocate = || RawMemory::pinned(self.raw_context(), bytes, flags);
+        let block = self.0.make_room_for(bytes, "pinned", allocate)?;
         let start = block.address;
         // SAFETY: the block has that many bytes, and nothing else knows of it yet.
         unsafe { host_ptr(start).write_bytes(0, bytes) };
@@ -170,14 +158,11 @@ impl<T: Pod> PinnedSlice<T> {
             return Self::new(context, Region::empty(), len);
         }
         let address = start.as_ptr().expose_provenance() as u64;
+        let memory = RawMemory { address, kind: Kind::Pinned };
         // SAFETY: as the caller promises.
-        let block =
-            unsafe { Owned::new(context.raw_context(), RawMemory { address, kind: Kind::Pinned }) };
-        Self::new(
-            context,
-            Region::owning(block, len * size_of::<T>(), None).on_host(address, address),
-            len,
-        )
+        let block = unsafe { Owned::new(context.raw_context(), memory) };
+        let region = Region::owning(block, len * size_of::<T>(), None);
+        Self::new(context, region.on_host(address, address), len)
     }
 
     /// Waits for its uses, and hands over the duty to free it, by `cuMemFreeHost` or
@@ -185,15 +170,10 @@ impl<T: Pod> PinnedSlice<T> {
     ///
     /// If it is registered, or a graph or an export shares it, it comes back with the error.
     pub fn into_raw(mut self) -> Result<NonNull<[T]>, Refused<Self>> {
-        match check_can_be_given_away(&mut self.buffer, &self.context)
-            .and_then(|()| Ok(self.write()?.elements()))
-        {
+        let checked = check_can_be_given_away(&mut self.buffer, &self.context);
+        match checked.and_then(|()| Ok(self.write()?.elements())) {
             Ok(elements) => {
-                self.buffer
-                    .into_region()
-                    .ok()
-                    .expect("nothing shared it, and nothing can begin to")
-                    .give_away();
+                give_away(self.buffer);
                 Ok(elements)
             }
             Err(error) => Err(Refused::new(error, self)),

@@ -29,13 +29,9 @@ impl Stream {
         destination_pitch: usize,
         [width, height]: [usize; 2],
     ) -> Result<()> {
-        self.copy_3d(
-            source,
-            [source_pitch, height],
-            destination,
-            [destination_pitch, height],
-            [width, height, 1],
-        )
+        let source_layout = [source_pitch, height];
+        let destination_layout = [destination_pitch, height];
+        self.copy_3d(source, source_layout, destination, destination_layout, [width, height, 1])
     }
 
     /// Copies a box of `[width, height, depth]` elements, without blocking. Each side's layout is the
@@ -54,10 +50,9 @@ impl Stream {
         if size.contains(&0) || size_of::<T>() == 0 {
             return self.0.skip();
         }
-        let from =
-            spanned(source.as_view(), source_layout, size, "source")?.access(AccessKind::Read);
-        let to = spanned(destination.as_view(), destination_layout, size, "destination")?
-            .access(AccessKind::Write);
+        let from = spanned(source.as_view(), source_layout, size, "source")?;
+        let to = spanned(destination.as_view(), destination_layout, size, "destination")?;
+        let (from, to) = (from.access(AccessKind::Read), to.access(AccessKind::Write));
         let params = CUDA_MEMCPY3D {
             srcMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
             srcDevice: from.address(),
@@ -92,11 +87,8 @@ fn spanned<'a, T: Pod>(
     }
     let last_row = (depth - 1).saturating_mul(rows).saturating_add(height - 1);
     let needed = last_row.saturating_mul(pitch).saturating_add(width);
+    let len = view.len();
     view.try_slice(..needed).map_err(|_| {
-        error!(
-            InvalidInput,
-            "the copy needs {needed} elements of the {side}, which has {}",
-            view.len()
-        )
+        error!(InvalidInput, "the copy needs {needed} elements of the {side}, which has {len}")
     })
 }

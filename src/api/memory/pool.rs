@@ -96,13 +96,11 @@ impl Context {
         if limit.is_some() {
             driver::require(Version::new(12, 2), "a pool's limit")?;
         }
-        let pool = Pool::create(self.raw_context(), limit, options.is_shareable).and_then(|pool| {
-            pool.set_retention(options.retained.unwrap_or(usize::MAX)).map(|()| pool)
-        });
-        Ok(MemoryPool {
-            pool: Arc::new(pool.map_err(|error| error.prefix("cannot create the pool"))?),
-            context: self.clone(),
-        })
+        let retention = options.retained.unwrap_or(usize::MAX);
+        let pool = Pool::create(self.raw_context(), limit, options.is_shareable)
+            .and_then(|pool| pool.set_retention(retention).map(|()| pool))
+            .map_err(|error| error.prefix("cannot create the pool"))?;
+        Ok(MemoryPool { pool: Arc::new(pool), context: self.clone() })
     }
 }
 
@@ -162,11 +160,10 @@ impl MemoryPool {
     /// is freed, and those frees have finished, before this handle and its clones are gone.
     pub unsafe fn from_raw(context: &Context, raw: CUmemoryPool) -> Self {
         // SAFETY: as the caller promises.
-        unsafe {
-            let pool = Self::borrow_raw(context, raw);
-            pool.pool.raw.own();
-            pool
-        }
+        let pool = unsafe { Self::borrow_raw(context, raw) };
+        // SAFETY: the caller gives up the right to destroy the pool.
+        unsafe { pool.pool.raw.own() };
+        pool
     }
 
     /// Hands over the duty to destroy it. Clones and buffers that are left [borrow](Self::borrow_raw) it from now on.

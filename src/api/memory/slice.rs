@@ -69,11 +69,7 @@ impl<T: Pod> DeviceSlice<T> {
             return Err(Refused::new(error, self));
         }
         let span = self.as_span();
-        self.buffer
-            .into_region()
-            .map(Region::give_away)
-            .ok()
-            .expect("nothing shared it, and nothing can begin to");
+        give_away(self.buffer);
         Ok(span)
     }
 
@@ -81,12 +77,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// the error.
     pub fn into_cast<U: Pod>(self) -> Result<DeviceSlice<U>, Refused<Self>> {
         match self.cast::<U>().map(|view| view.len()) {
-            Ok(len) => Ok(DeviceSlice {
-                buffer: self.buffer,
-                stream: self.stream,
-                len,
-                element: PhantomData,
-            }),
+            Ok(len) => Ok(DeviceSlice::new(self.buffer, self.stream, len)),
             Err(error) => Err(Refused::new(error, self)),
         }
     }
@@ -104,9 +95,8 @@ impl<T: Pod> DeviceSlice<T> {
     #[doc(alias = "cuMemFree")]
     pub fn free_sync(self) -> Result<()> {
         process::check_usable()?;
-        self.buffer
-            .into_region()
-            .map_or_else(|shared| shared.wait_for_uses(), Region::wait_and_free)
+        let region = self.buffer.into_region();
+        region.map_or_else(|shared| shared.wait_for_uses(), Region::wait_and_free)
     }
 }
 
@@ -114,6 +104,11 @@ pub(super) fn check_can_be_given_away(buffer: &mut Buffer, context: &Context) ->
     process::check_usable()?;
     context.raw_context().collect_deferred();
     buffer.check_can_be_given_away()
+}
+
+/// Gives up the memory without freeing it. The buffer has passed [`check_can_be_given_away`].
+pub(super) fn give_away(buffer: Buffer) {
+    buffer.into_region().ok().expect("nothing shared it, and nothing can begin to").give_away();
 }
 
 buffer_type!(DeviceSlice);

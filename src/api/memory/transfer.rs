@@ -1,6 +1,7 @@
 //! Copies from and to plain slices.
 
 use std::num::NonZeroUsize;
+use std::slice;
 
 use bytemuck::Pod;
 
@@ -39,18 +40,14 @@ impl Stream {
     /// Waits for `source`, and returns its elements.
     #[doc(alias = "clone_dtoh", alias = "memcpy_dtov")]
     pub fn download<T: Pod>(&self, source: &impl AsView<T>) -> Result<Vec<T>> {
-        let (source, mut elements) = (source.as_view(), Vec::new());
+        let source = source.as_view();
+        let bytes = source.byte_len();
+        let mut elements = Vec::new();
         elements.try_reserve_exact(source.len()).map_err(|_| {
-            error!(
-                OutOfMemory,
-                "cannot allocate {} bytes of host memory to download into",
-                source.byte_len()
-            )
+            error!(OutOfMemory, "cannot allocate {bytes} bytes of host memory to download into")
         })?;
         // SAFETY: the vector has room for that many bytes, which need no initialisation as this type.
-        let room = unsafe {
-            std::slice::from_raw_parts_mut(elements.as_mut_ptr() as *mut _, source.byte_len())
-        };
+        let room = unsafe { slice::from_raw_parts_mut(elements.as_mut_ptr() as *mut _, bytes) };
         prefer_huge_pages(room);
         self.0.download(source.access(AccessKind::Read), room)?;
         // SAFETY: every byte was just written, and any bytes are a `T`.
@@ -67,10 +64,9 @@ impl Stream {
     ) -> Result<()> {
         let source = source.as_view();
         check_lengths(source.len(), destination.len())?;
+        let start = destination.as_mut_ptr().cast();
         // SAFETY: these are the slice's own bytes. Only initialised ones are written, and any are a `T`.
-        let room = unsafe {
-            std::slice::from_raw_parts_mut(destination.as_mut_ptr().cast(), source.byte_len())
-        };
+        let room = unsafe { slice::from_raw_parts_mut(start, source.byte_len()) };
         self.0.download(source.access(AccessKind::Read), room)
     }
 }

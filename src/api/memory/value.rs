@@ -39,10 +39,8 @@ impl Stream {
     /// The driver refuses a pool's memory: take the word from [`alloc_plain`](Self::alloc_plain) or pinned memory.
     #[doc(alias = "cuStreamWriteValue32", alias = "cuStreamWriteValue64")]
     pub fn write_value<T: Word>(&self, word: &mut impl AsViewMut<T>, value: T) -> Result<()> {
-        self.0.submit(WriteValue {
-            word: self.one_word(word.as_view(), AccessKind::Write)?,
-            value: value.into(),
-        })
+        let word = self.word(word.as_view(), AccessKind::Write)?;
+        self.0.submit(WriteValue { word, value: value.into() })
     }
 
     /// Holds later work back until `word`, which has one element, is as `until` says.
@@ -70,7 +68,7 @@ impl Stream {
             Until::Reached(value) => (value.into(), Raw::CU_STREAM_WAIT_VALUE_GEQ.0),
             Until::AnyBit(value) => (value.into(), Raw::CU_STREAM_WAIT_VALUE_AND.0),
         };
-        let word = self.one_word(word.as_view(), AccessKind::Read)?;
+        let word = self.word(word.as_view(), AccessKind::Read)?;
         process::check_usable()?;
         self.0.follow(WaitValue::INFO, &word.as_use().conflicts())?;
         let mut enqueued = None;
@@ -79,16 +77,12 @@ impl Stream {
         Ok(())
     }
 
-    fn one_word<'a, T: Word>(
-        &self,
-        word: DeviceView<'a, T>,
-        kind: AccessKind,
-    ) -> Result<Access<'a>> {
-        if word.len() != 1 {
+    fn word<'a, T: Word>(&self, word: DeviceView<'a, T>, kind: AccessKind) -> Result<Access<'a>> {
+        let len = word.len();
+        if len != 1 {
             return Err(error!(
                 InvalidInput,
-                "a value needs a view of one element, and this has {}",
-                word.len()
+                "a value needs a view of one element, and this has {len}"
             ));
         }
         let access = word.access(kind);

@@ -198,7 +198,7 @@ impl Tensor {
             strides: layout.strides.as_mut_ptr(),
             byte_offset: 0,
         });
-        Ok(NonNull::from(Box::leak(Box::new(Handed { managed, _layout: layout, _memory: memory })))
-            .cast())
+        let handed = Box::new(Handed { managed, _layout: layout, _memory: memory });
+        Ok(NonNull::from(Box::leak(handed)).cast())
     }
 }

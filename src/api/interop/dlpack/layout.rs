@@ -27,8 +27,7 @@ impl Layout {
     /// Creates a layout, which is row-major if `strides` is `None`.
     pub fn new(shape: &[i64], strides: Option<&[i64]>) -> Result<Self> {
         let measure = || {
-            let strides =
-                strides.map_or_else(|| contiguous(shape), |given| Some(given.to_vec()))?;
+            let strides = strides.map(<[i64]>::to_vec).or_else(|| contiguous(shape))?;
             let (mut before, mut span) = (0usize, 1usize);
             if strides.len() != shape.len() || shape.iter().any(|&size| size < 0) {
                 return None;

@@ -137,10 +137,9 @@ impl Tensor {
     ///
     /// The type is [`abi::DEVICE_CUDA`], unless the tensor was imported as pinned or managed memory.
     pub fn device(&self) -> (i32, i32) {
+        let ordinal = self.storage.context().device().ordinal();
         match self.device_type {
-            abi::DEVICE_CUDA => {
-                (abi::DEVICE_CUDA, self.storage.context().device().ordinal() as i32)
-            }
+            abi::DEVICE_CUDA => (abi::DEVICE_CUDA, ordinal as i32),
             other => (other, 0),
         }
     }
@@ -186,16 +185,14 @@ impl Tensor {
     /// tensor exported on that stream holds a clone of the [`Stream`] until the tensor's deleter
     /// runs.
     pub unsafe fn consumer_stream(&self, code: Option<i64>) -> Result<Stream> {
+        let context = self.storage.context();
         match code {
             Some(-1) => Ok(self.stream().clone()),
             // Each thread's own stream, which is 2, is in order with the legacy one.
-            None | Some(1 | 2) => self.storage.context().legacy_stream(),
+            None | Some(1 | 2) => context.legacy_stream(),
             // SAFETY: as the caller promises.
             Some(raw @ 3..) => unsafe {
-                Stream::borrow_raw(
-                    self.storage.context(),
-                    std::ptr::with_exposed_provenance_mut(raw as usize),
-                )
+                Stream::borrow_raw(context, std::ptr::with_exposed_provenance_mut(raw as usize))
             },
             Some(other) => {
                 Err(error!(InvalidInput, "DLPack allows no stream {other}: the legacy stream is 1"))
@@ -205,10 +202,8 @@ impl Tensor {
 }
 
 fn check_size<T>(dtype: DataType, is_padded: bool) -> Result<()> {
-    match dtype.bytes(is_padded)? == size_of::<T>() {
-        true => Ok(()),
-        false => {
-            Err(error!(InvalidInput, "{} is not as large as {dtype:?}", std::any::type_name::<T>()))
-        }
+    if dtype.bytes(is_padded)? == size_of::<T>() {
+        return Ok(());
     }
+    Err(error!(InvalidInput, "{} is not as large as {dtype:?}", std::any::type_name::<T>()))
 }

@@ -55,11 +55,8 @@ impl<'a, T: Pod> DeviceView<'a, T> {
 
     #[inline]
     pub(crate) fn access(self, kind: AccessKind) -> Access<'a> {
-        Access {
-            buffer: self.buffer,
-            range: ByteRange::new(self.offset, self.len * size_of::<T>()),
-            kind,
-        }
+        let range = ByteRange::new(self.offset, self.len * size_of::<T>());
+        Access { buffer: self.buffer, range, kind }
     }
 
     #[inline]
@@ -67,14 +64,12 @@ impl<'a, T: Pod> DeviceView<'a, T> {
         DevicePtr::from_raw(self.buffer.region().address() + self.offset as u64)
     }
 
-    pub(super) fn part(self, range: impl RangeBounds<usize>) -> Result<Self> {
+    fn part(self, range: impl RangeBounds<usize>) -> Result<Self> {
         let bounds = (range.start_bound().cloned(), range.end_bound().cloned());
         let Some(Range { start, end }) = resolve(bounds, self.len) else {
             let (start, end) = (describe(bounds.0, "", "1+"), describe(bounds.1, "=", ""));
-            return Err(error!(
-                InvalidInput,
-                "range {start}..{end} is not within {} elements", self.len
-            ));
+            let len = self.len;
+            return Err(error!(InvalidInput, "range {start}..{end} is not within {len} elements"));
         };
         Ok(Self { offset: self.offset + start * size_of::<T>(), len: end - start, ..self })
     }
@@ -87,9 +82,9 @@ impl<'a, T: Pod> DeviceView<'a, T> {
         }
     }
 
-    pub(super) fn reinterpret<U: Pod>(self) -> Result<DeviceView<'a, U>> {
-        let (bytes, size, name) =
-            (self.len * size_of::<T>(), size_of::<U>(), std::any::type_name::<U>());
+    fn reinterpret<U: Pod>(self) -> Result<DeviceView<'a, U>> {
+        let (bytes, size) = (self.byte_len(), size_of::<U>());
+        let name = std::any::type_name::<U>();
         if size == 0 || !bytes.is_multiple_of(size) {
             return Err(error!(InvalidInput, "{bytes} bytes are not a whole number of {name}"));
         }
@@ -102,6 +97,11 @@ impl<'a, T: Pod> DeviceView<'a, T> {
         }
         let Self { buffer, offset, .. } = self;
         Ok(DeviceView { buffer, offset, len: bytes / size, element: PhantomData })
+    }
+
+    pub(crate) fn debug(self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = format!("{name}<{}>", std::any::type_name::<T>());
+        f.debug_struct(&name).field("ptr", &self.start()).field("len", &self.len).finish()
     }
 }
 
@@ -161,13 +161,6 @@ impl<T: Pod> AsView<T> for DeviceViewMut<'_, T> {
 }
 
 impl<T: Pod> AsViewMut<T> for DeviceViewMut<'_, T> {}
-
-impl<T: Pod> DeviceView<'_, T> {
-    pub(crate) fn debug(self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = format!("{name}<{}>", std::any::type_name::<T>());
-        f.debug_struct(&name).field("ptr", &self.start()).field("len", &self.len).finish()
-    }
-}
 
 impl<T: Pod> fmt::Debug for DeviceView<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
