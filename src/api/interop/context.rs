@@ -1,4 +1,4 @@
-//! Contexts that other code made, or gets.
+//! Borrowing, taking and giving away raw contexts.
 
 use crate::base::{error, not_owned};
 use crate::driver::{self, Ownership, RawContext, Relaxed, call, out, report, retry_once};
@@ -6,13 +6,15 @@ use crate::queue::ContextState;
 use crate::sys::CUcontext;
 use crate::{Context, Device, Result};
 
+/// # Raw handles
 impl Context {
-    /// A handle to another library's context, which it never destroys. If that is a primary context,
-    /// as the CUDA runtime's is, this is the same as [`new`](Self::new).
+    /// Wraps another library's context, which cudrive never destroys. For a primary context, such
+    /// as the CUDA runtime's, this is the same as [`new`](Self::new).
     ///
     /// # Safety
-    /// `raw` is a live context. Unless it is a primary one, it stays so until this handle, its clones,
-    /// all that was made with them, and any other context's memory that their streams have used are gone.
+    /// `raw` must be a live context. Unless it is a primary context, it must stay live until all of
+    /// these are gone: this handle, its clones, everything created with them, and any other
+    /// context's memory that their streams have used.
     pub unsafe fn borrow_raw(raw: CUcontext) -> Result<Self> {
         if let Some(known) = ContextState::find(|own| own.raw() == raw)? {
             return Ok(Self(known));
@@ -28,7 +30,10 @@ impl Context {
         }
     }
 
-    /// As [`borrow_raw`](Self::borrow_raw), for the context that is current on this thread, if any is.
+    /// Wraps this thread's current context like [`borrow_raw`](Self::borrow_raw), or returns `None`
+    /// if no context is current.
+    ///
+    /// Calls [`cuCtxGetCurrent`](crate::sys::Driver::cuCtxGetCurrent).
     ///
     /// # Safety
     /// As for `borrow_raw`.
@@ -42,10 +47,11 @@ impl Context {
         }
     }
 
-    /// Takes over a created context, or one retain of a primary one. After an error it is still the caller's.
+    /// Takes ownership of a created context, or of one retain of a primary context. After an error,
+    /// the caller still has ownership.
     ///
     /// # Safety
-    /// `raw` is a live context, and the caller gives up its right to destroy or release it.
+    /// `raw` must be a live context, and the caller gives up the right to destroy or release it.
     pub unsafe fn from_raw(raw: CUcontext) -> Result<Self> {
         // SAFETY: the context is live, and from now on lasts as long as the handle.
         let context = unsafe { Self::borrow_raw(raw) }?;
@@ -57,8 +63,13 @@ impl Context {
         Ok(context)
     }
 
-    /// Hands over one retain of a primary context, or the duty to destroy a created one, which other
-    /// handles then only borrow: see [`borrow_raw`](Self::borrow_raw) for when it may be destroyed.
+    /// Gives the caller one retain of a primary context, or ownership of a created context.
+    ///
+    /// Other handles to a created context only borrow it from then on. See
+    /// [`borrow_raw`](Self::borrow_raw) for when the caller may destroy the context.
+    ///
+    /// # Errors
+    /// Fails if the context is not primary, and is borrowed or was given away already.
     pub fn into_raw(self) -> Result<CUcontext> {
         let (own, _relaxed) = (self.raw_context(), Relaxed::new(driver::get()?)?);
         if own.is_primary() {

@@ -1,7 +1,7 @@
 //! Conversions to and from the handles of the crate `cuda-driver-sys`.
 //!
-//! That crate links libcuda at build time, and this one must then load the same file: do not name
-//! another in `CUDRIVE_DRIVER`, or install the emulator.
+//! That crate links libcuda at build time, and cudrive must then load the same file. Do not name
+//! another file in `CUDRIVE_DRIVER`, and do not install the emulator.
 
 use cuda_driver_sys as theirs;
 
@@ -9,12 +9,13 @@ use crate::api::sealed::Sealed;
 use crate::sys;
 use crate::{Context, Error, Event, Graph, GraphExec, Kernel, Library, Node, Result, Stream};
 
-/// Something that has a handle in `cuda-driver-sys`.
+/// A cudrive type that has a corresponding handle in `cuda-driver-sys`.
 pub trait ToDriverSys: Sealed {
-    /// That handle's type.
+    /// The handle's type in `cuda-driver-sys`.
     type Handle;
 
-    /// The handle, as `as_raw` gives it. A kernel gives its function, and a library its module.
+    /// Returns the same handle as `as_raw`. A kernel returns its function, and a library returns
+    /// its module.
     fn to_driver_sys(&self) -> Self::Handle;
 }
 
@@ -23,7 +24,7 @@ pub trait ToCudrive: Sealed {
     /// The same handle in [`sys`].
     type Raw;
 
-    /// The handle, for a `borrow_raw` or a `from_raw`.
+    /// Converts the handle, for use with a `borrow_raw` or `from_raw` function.
     fn to_cudrive(self) -> Self::Raw;
 }
 
@@ -61,7 +62,7 @@ handles! {
     Stream::as_raw => CUstream,
 }
 
-/// Turns a status of `cuda-driver-sys` into a result.
+/// Converts a `cuda-driver-sys` status into a [`Result`].
 pub fn check(status: theirs::CUresult) -> Result<()> {
     Error::check(sys::CUresult(status as u32))
 }

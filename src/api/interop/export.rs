@@ -19,24 +19,29 @@ pub struct Exported<T> {
     stream: Stream,
 }
 
-/// Owns what a graph that was given away uses. Drop it after that graph and its launches are gone.
+/// Keeps alive the resources of a graph that was given away. Drop this value only after that graph
+/// and its launches are gone.
 #[must_use = "the graph's buffers and code may be freed when this is dropped"]
 pub struct KeepAlive(#[allow(dead_code, reason = "it is only held")] pub(crate) Retained);
 
+/// # Exporting memory
 impl Stream {
-    /// Hands `buffer` to code that reads it on this stream, for longer than [`with_ptrs`](Self::with_ptrs)
-    /// lasts. The stream waits for earlier writes, and the result keeps the memory alive.
+    /// Exports `buffer` to code that reads it on this stream, for longer than a call of
+    /// [`with_ptrs`](Self::with_ptrs). The stream waits for earlier writes, and the returned
+    /// [`Exported`] keeps the memory alive.
     ///
-    /// When the result is dropped, the work that is queued on this stream by then counts as a use: later
-    /// uses and the free follow it. Until then, only work on this stream is in order with the other code's.
+    /// When the `Exported` is dropped, the work enqueued on this stream by then counts as a use of
+    /// the buffer, so later uses and the free follow that work. Until then, only work on this
+    /// stream is ordered with the other code's work.
     ///
-    /// A graph owns the buffer if the result was made or dropped during its capture. For another that
-    /// uses it, give the result to [`Graph::keep_alive`](crate::Graph::keep_alive).
+    /// A graph keeps the buffer alive if the `Exported` was created or dropped during the graph's
+    /// capture. For any other graph that uses the buffer, pass the `Exported` to
+    /// [`Graph::keep_alive`](crate::Graph::keep_alive).
     pub fn export<T: Pod>(&self, buffer: &impl AsView<T>) -> Result<Exported<T>> {
         self.export_view(buffer.as_view(), AccessKind::Read)
     }
 
-    /// As [`export`](Self::export), for code that may write it.
+    /// Exports `buffer` to code that may write it. See [`export`](Self::export).
     pub fn export_mut<T: Pod>(&self, buffer: &mut impl AsViewMut<T>) -> Result<Exported<T>> {
         self.export_view(buffer.as_view(), AccessKind::Write)
     }
@@ -55,12 +60,12 @@ impl Stream {
 }
 
 impl<T> Exported<T> {
-    /// The address and length, valid while this lives.
+    /// Returns the address and the length, which are valid while `self` lives.
     pub fn as_span(&self) -> DeviceSpan<T> {
         self.span
     }
 
-    /// Whether the other code may only read.
+    /// Returns whether the other code may only read the memory.
     pub fn is_read_only(&self) -> bool {
         self.kind == AccessKind::Read
     }

@@ -1,4 +1,4 @@
-//! Buffers over memory that other code allocated, and giving memory away.
+//! Buffers over memory that other code allocated.
 
 use std::ffi::c_int;
 use std::fmt;
@@ -12,11 +12,12 @@ use crate::driver::{UserValue, call};
 use crate::sys::{CUmemoryPool, CUmemorytype, CUpointer_attribute as Attribute};
 use crate::{DeviceSlice, DeviceSpan, Result, Stream};
 
-/// Calls a function when it is dropped: an owner for [`Stream::import`] that frees by a callback.
+/// Calls a function when dropped. Use a `Deleter` as the owner in [`Stream::import`] when a
+/// callback frees the memory.
 pub struct Deleter(Option<Box<dyn FnOnce() + Send>>);
 
 impl Deleter {
-    /// `delete` runs once, on the thread of some later cudrive call.
+    /// Creates a deleter. `delete` runs once, on the thread of some later cudrive call.
     pub fn new(delete: impl FnOnce() + Send + 'static) -> Self {
         Self(Some(Box::new(delete)))
     }
@@ -34,18 +35,23 @@ impl fmt::Debug for Deleter {
     }
 }
 
+/// # Importing memory
 impl Stream {
-    /// A buffer over memory that `owner` keeps alive. Its uses on any stream follow the work that is
-    /// queued on this one now.
+    /// Creates a buffer over memory that `owner` keeps alive. The buffer's uses on any stream
+    /// follow the work enqueued on this stream so far.
     ///
-    /// `owner` is dropped once, after the buffer and the graphs that touch it are gone and their queued
-    /// work has finished: by that drop, or by a later allocation, replay or wait. After an error it is
-    /// dropped at once.
+    /// `owner` is dropped once, after the buffer and the graphs that use it are gone and their
+    /// enqueued work has finished. That happens in the last of those drops, or in a later
+    /// allocation, replay or wait.
+    ///
+    /// # Errors
+    /// Fails if the span is misaligned, is not memory that the driver knows, or is on another GPU.
+    /// After an error, `owner` is dropped at once.
     ///
     /// # Safety
-    /// While `owner` lives, the elements are memory that this context can read and write. Other code's
-    /// uses of them, and those through another buffer, are kept in order by the caller, for example by
-    /// queueing them on this stream inside [`with_ptrs`](Self::with_ptrs).
+    /// While `owner` lives, the elements must be memory that this context can read and write. The
+    /// caller must order other code's uses of the elements, and uses through another buffer. One
+    /// way is to enqueue those uses on this stream inside [`with_ptrs`](Self::with_ptrs).
     pub unsafe fn import<T: Pod>(
         &self,
         span: DeviceSpan<T>,
@@ -55,7 +61,8 @@ impl Stream {
         unsafe { self.wrap(span, Some(Arc::new(UserValue::new(owner))), false) }
     }
 
-    /// As [`import`](Self::import), but any work that would write the buffer is an error.
+    /// Imports memory like [`import`](Self::import), but any work that would write the buffer
+    /// fails.
     ///
     /// # Safety
     /// As for `import`, except that the memory need not be writable.
@@ -91,7 +98,8 @@ impl Stream {
         DeviceSlice::new(buffer, self.clone(), len)
     }
 
-    /// The span's address and bytes, if the driver knows them as this device's, and whether a pool has them.
+    /// Checks that the driver knows the span, and that the span is not on another GPU. Returns its
+    /// address, its size in bytes, and whether it is from a pool.
     fn examine<T: Pod>(&self, span: DeviceSpan<T>) -> Result<(u64, usize, bool)> {
         let (cu, address) = (self.raw_context().enter()?, span.ptr().as_raw());
         let bytes = byte_count::<T>(span.len())?;
@@ -134,24 +142,25 @@ impl Stream {
 }
 
 impl<T: Pod> DeviceSlice<T> {
-    /// A buffer over a raw address, which it never frees. Its uses on any stream follow the work that
-    /// is queued on `stream` now.
+    /// Creates a buffer over a raw address, which cudrive never frees. The buffer's uses on any
+    /// stream follow the work enqueued on `stream` so far.
     ///
     /// # Safety
-    /// As for [`Stream::import`], for as long as the buffer, a graph that touches it, or work that
-    /// was queued with them is there.
+    /// The conditions of [`Stream::import`] must hold for as long as the buffer, a graph that uses
+    /// the buffer, or work enqueued with either exists.
     pub unsafe fn borrow_raw(stream: &Stream, span: DeviceSpan<T>) -> Result<Self> {
         // SAFETY: as the caller promises.
         unsafe { stream.wrap(span, None, false) }
     }
 
-    /// Takes over an allocation of the driver's, from a pool or not, to be freed on `stream`. After an
-    /// error it is still the caller's.
+    /// Takes ownership of a driver allocation, pooled or not, which will be freed on `stream`.
+    /// After an error, the caller still has ownership.
     ///
     /// # Safety
-    /// `span` starts where a live allocation of the stream's context does and lies within it. Nothing
-    /// else frees that, or uses it but the work that is queued on `stream` now. A pool that it is from, other
-    /// than the context's own, lasts until its free has finished.
+    /// `span` must start at the start of a live allocation of the stream's context, and lie within
+    /// that allocation. Nothing else may free the allocation, and only the work already enqueued on
+    /// `stream` may use it. If the allocation is from a pool other than the context's own, that
+    /// pool must live until the free has finished.
     #[doc(alias = "upgrade_device_ptr", alias = "from_raw_parts")]
     pub unsafe fn from_raw(stream: &Stream, span: DeviceSpan<T>) -> Result<Self> {
         let region = match stream.examine(span)? {

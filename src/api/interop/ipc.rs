@@ -1,7 +1,9 @@
 //! Sharing memory and events with other processes, on Unix.
 //!
-//! A handle is plain bytes, for a pipe or a file. A pool and physical memory go as file descriptors, by
-//! inheritance or over a Unix socket. cudrive orders only one process's work: order the rest with a shared event.
+//! A handle is plain bytes, which you can send through a pipe or a file. Pools and physical memory
+//! are shared as file descriptors, by inheritance or over a Unix socket.
+//!
+//! cudrive orders work only within one process. Use a shared event to order work between processes.
 //!
 //! ```no_run
 //! # let stream = cudrive::Context::new(0)?.create_stream()?;
@@ -39,7 +41,7 @@ macro_rules! handles {
         #[repr(C)]
         pub struct $name {
             words: [u64; 8],
-            /// Of the memory. It is zero for an event.
+            /// The size of the memory, or zero for an event.
             bytes: u64,
         }
 
@@ -51,11 +53,11 @@ macro_rules! handles {
 }
 
 handles! {
-    /// Names a plain allocation to another process.
+    /// Identifies a buffer from [`Stream::alloc_plain`] to another process.
     BufferHandle,
-    /// Names a buffer to a process that has its pool.
+    /// Identifies a buffer to a process that has opened the buffer's pool.
     PoolBufferHandle,
-    /// Names an event to another process.
+    /// Identifies an event to another process.
     EventHandle,
 }
 
@@ -77,7 +79,7 @@ impl Destroy for Opened {
     }
 }
 
-/// A block of another process's pool, which must outlast it.
+/// A block of another process's pool. The pool must outlive the block.
 struct OpenedBlock(u64, #[allow(dead_code, reason = "it is only held")] Retained);
 
 impl Destroy for OpenedBlock {
@@ -93,14 +95,19 @@ impl Destroy for OpenedBlock {
 }
 
 impl<T: Pod> DeviceSlice<T> {
-    /// A handle for [`Stream::open_ipc_buffer`]. It must be from [`alloc_plain`](Stream::alloc_plain).
+    /// Returns a handle for [`Stream::open_ipc_buffer`].
+    ///
+    /// Calls [`cuIpcGetMemHandle`](crate::sys::Driver::cuIpcGetMemHandle).
+    ///
+    /// # Errors
+    /// Fails unless the buffer is from [`alloc_plain`](Stream::alloc_plain).
     #[doc(alias = "cuIpcGetMemHandle")]
     pub fn ipc_handle(&self) -> Result<BufferHandle> {
         let (cu, region) = (self.context().raw_context().enter()?, self.region());
         if !region.is_plain() {
             return Err(error!(
                 InvalidInput,
-                "only memory from alloc_plain has such a handle: for a pool's, use a shareable pool"
+                "only memory from alloc_plain has such a handle: to share pooled memory, use a shareable pool"
             ));
         }
         // SAFETY: the address starts a live allocation, and the pointer is to a live handle.
@@ -109,7 +116,12 @@ impl<T: Pod> DeviceSlice<T> {
         Ok(BufferHandle { words: to_words(raw.reserved), bytes: self.byte_len() as u64 })
     }
 
-    /// A handle for [`Stream::open_ipc_pool_buffer`]. It must be from a [shareable](crate::PoolOptions::shareable) pool.
+    /// Returns a handle for [`Stream::open_ipc_pool_buffer`].
+    ///
+    /// Calls [`cuMemPoolExportPointer`](crate::sys::Driver::cuMemPoolExportPointer).
+    ///
+    /// # Errors
+    /// Fails unless the buffer is from a [shareable](crate::PoolOptions::shareable) pool.
     #[doc(alias = "cuMemPoolExportPointer")]
     pub fn ipc_pool_handle(&self) -> Result<PoolBufferHandle> {
         let (cu, address) = (self.context().raw_context().enter()?, self.as_ptr().as_raw());
@@ -122,13 +134,17 @@ impl<T: Pod> DeviceSlice<T> {
     }
 }
 
+/// # Opening other processes' buffers
 impl Stream {
-    /// Another process's buffer, as elements of `T`.
+    /// Opens another process's buffer as elements of `T`.
+    ///
+    /// Calls [`cuIpcOpenMemHandle`](crate::sys::Driver::cuIpcOpenMemHandle_v2).
     ///
     /// # Safety
-    /// The handle is as that process made it. It keeps the buffer until this one has closed it, which is
-    /// when an [import's](Self::import) owner would be dropped, and the two keep their uses in order. If it is
-    /// opened twice, the caller keeps those buffers' uses in order too.
+    /// The handle must be exactly as the exporting process made it. That process must keep the
+    /// buffer until this process has closed it, which happens when an [import's](Self::import)
+    /// owner would be dropped. The two processes must order their uses of the buffer. If the handle
+    /// is opened twice, the caller must also order the uses of the two resulting buffers.
     #[doc(alias = "cuIpcOpenMemHandle")]
     pub unsafe fn open_ipc_buffer<T: Pod>(&self, handle: &BufferHandle) -> Result<DeviceSlice<T>> {
         let cu = self.raw_context().enter()?;
@@ -144,10 +160,13 @@ impl Stream {
         }
     }
 
-    /// A buffer of another process's `pool`, as elements of `T`.
+    /// Opens a buffer of another process's `pool` as elements of `T`.
+    ///
+    /// Calls [`cuMemPoolImportPointer`](crate::sys::Driver::cuMemPoolImportPointer).
     ///
     /// # Safety
-    /// As for [`open_ipc_buffer`](Self::open_ipc_buffer). That process's allocation of it has also finished before any use here.
+    /// As for [`open_ipc_buffer`](Self::open_ipc_buffer). In addition, the exporting process's
+    /// allocation of the buffer must have finished before any use in this process.
     #[doc(alias = "cuMemPoolImportPointer")]
     pub unsafe fn open_ipc_pool_buffer<T: Pod>(
         &self,
@@ -185,7 +204,12 @@ impl Stream {
 }
 
 impl Event {
-    /// A handle for [`Context::open_ipc_event`]. It must have [`EventFlags::INTERPROCESS`].
+    /// Returns a handle for [`Context::open_ipc_event`].
+    ///
+    /// Calls [`cuIpcGetEventHandle`](crate::sys::Driver::cuIpcGetEventHandle).
+    ///
+    /// # Errors
+    /// Fails unless the event has [`EventFlags::INTERPROCESS`].
     #[doc(alias = "cuIpcGetEventHandle")]
     pub fn ipc_handle(&self) -> Result<EventHandle> {
         let cu = self.context().raw_context().enter()?;
@@ -209,13 +233,19 @@ unsafe fn exported(what: &str, export: impl FnOnce(*mut c_void) -> Result<()>) -
     })
 }
 
-/// The driver takes the number in place of a pointer.
+/// Casts the descriptor, because the driver takes its number in a pointer parameter.
 fn as_pointer(descriptor: BorrowedFd<'_>) -> *mut c_void {
     std::ptr::without_provenance_mut(descriptor.as_raw_fd() as usize)
 }
 
 impl MemoryPool {
-    /// A descriptor for [`Context::open_ipc_pool`].
+    /// Returns a file descriptor for [`Context::open_ipc_pool`].
+    ///
+    /// Calls
+    /// [`cuMemPoolExportToShareableHandle`](crate::sys::Driver::cuMemPoolExportToShareableHandle).
+    ///
+    /// # Errors
+    /// Fails unless the pool is [shareable](crate::PoolOptions::shareable).
     #[doc(alias = "cuMemPoolExportToShareableHandle")]
     pub fn ipc_descriptor(&self) -> Result<OwnedFd> {
         let cu = self.context().raw_context().enter()?;
@@ -229,7 +259,13 @@ impl MemoryPool {
 }
 
 impl PhysicalMemory {
-    /// A descriptor for [`Context::open_ipc_physical`]. The memory lasts while any process has it or a mapping.
+    /// Returns a file descriptor for [`Context::open_ipc_physical`]. The memory lives while any
+    /// process holds the memory or a mapping of it.
+    ///
+    /// Calls [`cuMemExportToShareableHandle`](crate::sys::Driver::cuMemExportToShareableHandle).
+    ///
+    /// # Errors
+    /// Fails unless the memory is [shareable](Context::alloc_physical_shareable).
     #[doc(alias = "cuMemExportToShareableHandle")]
     pub fn ipc_descriptor(&self) -> Result<OwnedFd> {
         let cu = self.handle.context().enter()?;
@@ -242,16 +278,23 @@ impl PhysicalMemory {
     }
 }
 
+/// # Sharing with other processes
 impl Context {
-    /// As [`alloc_physical`](Self::alloc_physical), for memory that can be [shared](PhysicalMemory::ipc_descriptor).
+    /// Allocates like [`alloc_physical`](Self::alloc_physical), but the memory can be
+    /// [shared](PhysicalMemory::ipc_descriptor) with other processes.
     pub fn alloc_physical_shareable(&self, bytes: usize) -> Result<PhysicalMemory> {
         self.create_physical(bytes, true)
     }
 
-    /// Another process's physical memory, whose [`byte_len`](PhysicalMemory::byte_len) is `bytes`.
+    /// Opens another process's physical memory, whose [`byte_len`](PhysicalMemory::byte_len) is
+    /// `bytes`.
+    ///
+    /// Calls
+    /// [`cuMemImportFromShareableHandle`](crate::sys::Driver::cuMemImportFromShareableHandle).
     ///
     /// # Safety
-    /// `descriptor` was exported from memory of that size, and all that map it keep their uses in order.
+    /// `descriptor` must have been exported from memory of that size. Everyone who maps the memory
+    /// must order their uses of it.
     #[doc(alias = "cuMemImportFromShareableHandle")]
     pub unsafe fn open_ipc_physical(
         &self,
@@ -267,10 +310,14 @@ impl Context {
         }
     }
 
-    /// Another process's pool, for [`Stream::open_ipc_pool_buffer`]. Nothing can be allocated from it.
+    /// Opens another process's pool, for [`Stream::open_ipc_pool_buffer`]. Nothing can be allocated
+    /// from the opened pool.
+    ///
+    /// Calls
+    /// [`cuMemPoolImportFromShareableHandle`](crate::sys::Driver::cuMemPoolImportFromShareableHandle).
     ///
     /// # Safety
-    /// `descriptor` was exported from a pool on this context's device.
+    /// `descriptor` must have been exported from a pool on this context's device.
     #[doc(alias = "cuMemPoolImportFromShareableHandle")]
     pub unsafe fn open_ipc_pool(&self, descriptor: BorrowedFd<'_>) -> Result<MemoryPool> {
         let cu = self.raw_context().enter()?;
@@ -282,10 +329,13 @@ impl Context {
         }
     }
 
-    /// Another process's event.
+    /// Opens another process's event.
+    ///
+    /// Calls [`cuIpcOpenEventHandle`](crate::sys::Driver::cuIpcOpenEventHandle).
     ///
     /// # Safety
-    /// The handle is as that process made it, and it keeps the event for as long as this one uses it.
+    /// The handle must be exactly as the exporting process made it. That process must keep the
+    /// event for as long as this process uses it.
     #[doc(alias = "cuIpcOpenEventHandle")]
     pub unsafe fn open_ipc_event(&self, handle: &EventHandle) -> Result<Event> {
         let cu = self.raw_context().enter()?;

@@ -8,17 +8,23 @@ use super::{AsView, DeviceSlice, MemoryPool};
 use crate::alloc::{Pool, byte_count};
 use crate::{Result, Stream};
 
+/// # Allocating device memory
 impl Stream {
     /// Allocates `len` elements from the context's pool, without blocking. Their values are
     /// unspecified.
     ///
-    /// During a capture the memory is the graph's scratch: each replay may overwrite it.
+    /// Calls [`cuMemAllocFromPoolAsync`](crate::sys::Driver::cuMemAllocFromPoolAsync) if the device
+    /// [has pools](crate::Context::has_pools). During a capture, the buffer is the graph's scratch
+    /// memory, which each replay may overwrite.
     #[doc(alias = "cuMemAllocAsync", alias = "cuMemAllocFromPoolAsync")]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceSlice<T>> {
         self.alloc_from(self.context().0.pool.as_ref(), len)
     }
 
-    /// As [`alloc`](Self::alloc), from `pool`.
+    /// Allocates `len` elements from `pool`. See [`alloc`](Self::alloc).
+    ///
+    /// # Errors
+    /// Fails if the pool belongs to another context, or if the memory cannot be allocated.
     pub fn alloc_in<T: Pod>(&self, pool: &MemoryPool, len: usize) -> Result<DeviceSlice<T>> {
         pool.context().raw_context().check_same(self.raw_context(), "the pool")?;
         self.alloc_from(Some(&pool.pool), len)
@@ -26,7 +32,8 @@ impl Stream {
 
     /// Allocates `len` elements outside any pool. Their values are unspecified.
     ///
-    /// Some libraries need such memory. It is slow to get, and freeing it waits for the device.
+    /// Some libraries need such memory. Allocating it is slow, and freeing it synchronizes the
+    /// device. Calls [`cuMemAlloc`](crate::sys::Driver::cuMemAlloc_v2).
     #[doc(alias = "cuMemAlloc")]
     pub fn alloc_plain<T: Pod>(&self, len: usize) -> Result<DeviceSlice<T>> {
         self.alloc_from(None, len)

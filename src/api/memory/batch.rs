@@ -6,12 +6,19 @@ use super::{DeviceView, DeviceViewMut, linear_copy};
 use crate::op::{CopyBatch, Op};
 use crate::{Result, Stream};
 
+/// # Batched copies
 impl Stream {
-    /// Copies each source to its destination, in no order and without blocking. No destination may overlap
-    /// any other view. If one pair is wrong, nothing is copied.
+    /// Enqueues a copy from each source to its destination, without blocking. The copies run in no
+    /// particular order.
     ///
-    /// It is one driver call from CUDA 12.8 on, outside captures, and else one for each pair.
+    /// Calls [`cuMemcpyBatchAsync`](crate::sys::Driver::cuMemcpyBatchAsync) once from CUDA 12.8 on.
+    /// With an older driver or during a capture, makes one driver call for each pair.
     ///
+    /// # Errors
+    /// Fails if a destination overlaps any other view, or if a pair is invalid. Nothing is copied
+    /// in either case.
+    ///
+    /// # Examples
     /// ```
     /// # cudrive_emulator::install_if_no_gpu()?;
     /// # let stream = cudrive::Context::new(0)?.create_stream()?;

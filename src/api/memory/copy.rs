@@ -1,4 +1,4 @@
-//! Copies between buffers, which never block.
+//! Copies between buffers.
 
 use bytemuck::Pod;
 
@@ -7,11 +7,20 @@ use crate::base::{AccessKind, error};
 use crate::op::LinearCopy;
 use crate::{Result, Stream};
 
+/// # Copies
 impl Stream {
-    /// Copies `source` to `destination`, which is as long, without blocking.
+    /// Enqueues a copy of `source` to `destination`, without blocking.
     ///
-    /// Either may be device or [pinned](crate::PinnedSlice) memory, and device memory may be on
-    /// another GPU. Only a copy from pinned to pinned memory blocks, as the driver makes it.
+    /// Either side may be device or [pinned](crate::PinnedSlice) memory, and device memory may be
+    /// on another GPU. Only a copy from pinned to pinned memory blocks, because the driver makes
+    /// that copy synchronous.
+    ///
+    /// Calls [`cuMemcpyAsync`](crate::sys::Driver::cuMemcpyAsync), or
+    /// [`cuMemcpyPeerAsync`](crate::sys::Driver::cuMemcpyPeerAsync) between GPUs if this context
+    /// cannot address both sides.
+    ///
+    /// # Errors
+    /// Fails if the two sides differ in length or overlap.
     #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyDtoDAsync", alias = "memcpy_dtod")]
     pub fn copy<T: Pod>(
         &self,

@@ -7,17 +7,21 @@ use crate::base::AccessKind;
 use crate::op::Fill;
 use crate::{Result, Stream};
 
+/// # Memsets
 impl Stream {
-    /// Sets every byte of `destination` to zero.
+    /// Enqueues a memset of every byte of `destination` to zero.
     #[doc(alias = "memset_zeros")]
     pub fn zero<T: Pod>(&self, destination: &mut impl AsViewMut<T>) -> Result<()> {
         self.0.submit(Fill::new(destination.as_view().access(AccessKind::Write), &[0]))
     }
 
-    /// Sets every element of `destination` to `value`.
+    /// Enqueues a write of `value` to every element of `destination`.
     ///
-    /// A value whose bytes repeat every 1, 2 or 4 takes one driver call. Any other is written once
-    /// and then doubled by copies.
+    /// If the value's bytes repeat every 1, 2 or 4 bytes, this is one call of
+    /// [`cuMemsetD8Async`](crate::sys::Driver::cuMemsetD8Async),
+    /// [`cuMemsetD16Async`](crate::sys::Driver::cuMemsetD16Async) or
+    /// [`cuMemsetD32Async`](crate::sys::Driver::cuMemsetD32Async). Any other value is written once,
+    /// and copies then double the filled part.
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD32Async", alias = "memset")]
     pub fn fill<T: Pod>(&self, destination: &mut impl AsViewMut<T>, value: T) -> Result<()> {
         let destination = destination.as_view().access(AccessKind::Write);

@@ -9,7 +9,7 @@ use crate::alloc::{Buffer, byte_count};
 use crate::base::error;
 use crate::{Context, Refused, Result};
 
-/// Elements in device memory that can grow in place, so that addresses and captured graphs stay valid.
+/// A device buffer that grows in place, so that addresses and captured graphs stay valid.
 ///
 /// ```no_run
 /// # let ctx = cudrive::Context::new(0)?;
@@ -33,8 +33,9 @@ pub struct GrowableSlice<T> {
 
 buffer_type!(GrowableSlice);
 
+/// # Growable buffers
 impl Context {
-    /// A buffer with no elements yet, and addresses for `capacity`.
+    /// Creates an empty buffer, and reserves addresses for `capacity` elements.
     pub fn alloc_growable<T: Pod>(&self, capacity: usize) -> Result<GrowableSlice<T>> {
         let range = self.reserve_addresses(byte_count::<T>(capacity)?)?;
         let buffer = range.buffer.clone();
@@ -43,17 +44,21 @@ impl Context {
 }
 
 impl<T: Pod> GrowableSlice<T> {
-    /// The context that it belongs to.
+    /// Returns the context that the buffer belongs to.
     pub fn context(&self) -> &Context {
         self.range.context()
     }
 
-    /// The most elements that it can have.
+    /// Returns the number of elements that the buffer can grow to.
     pub fn capacity(&self) -> usize {
         self.capacity
     }
 
-    /// Makes it `len` elements long, unless it is longer. The new ones' values are unspecified.
+    /// Grows the buffer to `len` elements. A longer buffer stays as it is. The values of the new
+    /// elements are unspecified.
+    ///
+    /// # Errors
+    /// Fails if `len` exceeds the capacity, or if the memory cannot be allocated or mapped.
     pub fn grow_to(&mut self, len: usize) -> Result<()> {
         if len > self.capacity {
             return Err(error!(
@@ -71,7 +76,7 @@ impl<T: Pod> GrowableSlice<T> {
         Ok(())
     }
 
-    /// Lets `peer`'s work use it, from now on.
+    /// Lets `peer`'s work use the buffer from now on.
     pub fn grant_access(&mut self, peer: &Context) -> Result<()> {
         self.range.grant_access(peer)
     }

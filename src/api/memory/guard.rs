@@ -14,10 +14,12 @@ use crate::queue::refuse_if_captured;
 use crate::stream::await_points;
 use crate::{Context, Result};
 
-/// Lets the host read pinned or managed memory. Meanwhile the device may read it, but not write.
+/// Lets the host read pinned or managed memory. While the guard lives, the device may read those
+/// elements but not write them.
 pub struct ReadGuard<'a, T: Pod>(Guard<'a, T>);
 
-/// Lets the host write pinned or managed memory. Meanwhile the device can't use it.
+/// Lets the host write pinned or managed memory. While the guard lives, the device cannot use those
+/// elements.
 pub struct WriteGuard<'a, T: Pod>(Guard<'a, T>);
 
 struct Guard<'a, T: Pod> {
@@ -28,33 +30,37 @@ struct Guard<'a, T: Pod> {
 macro_rules! host_access {
     ($($slice:ident)*) => {$(
         impl<T: Pod> $slice<T> {
-            /// Waits for device work that writes it, and lets the host read.
+            /// Waits for device work that writes the buffer, and returns a guard for reading.
             pub fn read(&self) -> Result<ReadGuard<'_, T>> {
                 self.read_range(..)
             }
 
-            /// As [`read`](Self::read), leaving the rest to the device.
+            /// Returns a guard like [`read`](Self::read), but for `range` only. The device can
+            /// still use the other elements.
             pub fn read_range(&self, range: impl RangeBounds<usize>) -> Result<ReadGuard<'_, T>> {
                 Guard::new(self.try_slice(range)?, AccessKind::Read).map(ReadGuard)
             }
 
-            /// As [`read`](Self::read), but awaits the device's work in place of blocking.
+            /// Returns a guard like [`read`](Self::read), but awaits the device's work instead of
+            /// blocking.
             pub async fn read_async(&self) -> Result<ReadGuard<'_, T>> {
                 await_conflicts(self.context(), self.as_view().access(AccessKind::Read)).await?;
                 self.read()
             }
 
-            /// Waits for device work that uses it, and lets the host write.
+            /// Waits for device work that uses the buffer, and returns a guard for writing.
             pub fn write(&mut self) -> Result<WriteGuard<'_, T>> {
                 self.write_range(..)
             }
 
-            /// As [`write`](Self::write), leaving the rest to the device.
+            /// Returns a guard like [`write`](Self::write), but for `range` only. The device can
+            /// still use the other elements.
             pub fn write_range(&mut self, range: impl RangeBounds<usize>) -> Result<WriteGuard<'_, T>> {
                 Guard::new(self.try_slice(range)?, AccessKind::Write).map(WriteGuard)
             }
 
-            /// As [`write`](Self::write), but awaits the device's work in place of blocking.
+            /// Returns a guard like [`write`](Self::write), but awaits the device's work instead of
+            /// blocking.
             pub async fn write_async(&mut self) -> Result<WriteGuard<'_, T>> {
                 await_conflicts(self.context(), self.as_view().access(AccessKind::Write)).await?;
                 self.write()

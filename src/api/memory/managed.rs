@@ -12,8 +12,10 @@ use crate::op::Prefetch;
 use crate::sys::{CU_DEVICE_CPU, CUdevice, CUmem_advise as Raw};
 use crate::{Context, Device, DeviceAttribute, Result, Stream};
 
-/// Elements whose pages move to whoever touches them. To the device it is a buffer like any other, and
-/// the host gets at it through a guard, as for a [`PinnedSlice`](crate::PinnedSlice).
+/// A buffer in managed memory, whose pages migrate to the processor that accesses them.
+///
+/// Device work uses it like any other buffer. The host accesses the elements through a guard, as
+/// with a [`PinnedSlice`](crate::PinnedSlice).
 ///
 /// ```no_run
 /// # let ctx = cudrive::Context::new(0)?;
@@ -35,26 +37,26 @@ pub struct ManagedSlice<T> {
 
 buffer_type!(ManagedSlice);
 
-/// Where managed memory can be.
+/// A place where managed memory can reside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Location {
     /// The host's memory.
     Host,
-    /// A GPU's.
+    /// A GPU's memory.
     Device(Device),
 }
 
-/// How managed memory will be used. It changes only the speed.
+/// A hint about how managed memory will be used. Advice affects only speed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "CUmem_advise")]
 pub enum Advice {
-    /// Whether each reader gets a copy, which makes writing slow.
+    /// Whether each processor that reads the memory gets its own copy, which makes writes slow.
     ReadMostly(bool),
-    /// Where it should stay, if anywhere.
+    /// Where the memory should stay, or `None` for no preference.
     PreferredLocation(Option<Location>),
-    /// Whether it stays mapped for that processor, wherever it is.
+    /// Whether the memory stays mapped for this processor, wherever the pages reside.
     AccessedBy(Location, bool),
 }
 
@@ -67,10 +69,16 @@ impl Location {
     }
 }
 
+/// # Managed memory
 impl Context {
-    /// Allocates `len` elements of managed memory, whose bytes are all zero. Dropping it waits for the device.
+    /// Allocates `len` elements of zeroed managed memory. Dropping the buffer synchronizes the
+    /// device.
     ///
-    /// It is refused where the host may not touch any such memory while a kernel runs, as on Windows.
+    /// Calls [`cuMemAllocManaged`](crate::sys::Driver::cuMemAllocManaged).
+    ///
+    /// # Errors
+    /// Fails on systems where the host may not access any managed memory while a kernel runs, such
+    /// as Windows.
     #[doc(alias = "cuMemAllocManaged")]
     pub fn alloc_managed<T: Pod>(&self, len: usize) -> Result<ManagedSlice<T>> {
         if self.device().attribute(DeviceAttribute::CONCURRENT_MANAGED_ACCESS)? == 0 {
@@ -95,12 +103,17 @@ impl Context {
 }
 
 impl<T: Pod> ManagedSlice<T> {
-    /// The context that made it. Every context's streams can use it.
+    /// Returns the context that allocated the buffer. Every context's streams can use the buffer.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// Tells the driver how these elements will be used. It goes by whole pages.
+    /// Tells the driver how the elements in `range` will be used. Advice applies to whole pages.
+    ///
+    /// Calls [`cuMemAdvise`](crate::sys::Driver::cuMemAdvise).
+    ///
+    /// # Errors
+    /// Fails if the range is out of bounds.
     #[doc(alias = "cuMemAdvise")]
     pub fn advise(&self, range: impl std::ops::RangeBounds<usize>, advice: Advice) -> Result<()> {
         let (raw, location) = match advice {
@@ -123,8 +136,12 @@ impl<T: Pod> ManagedSlice<T> {
     }
 }
 
+/// # Prefetching managed memory
 impl Stream {
-    /// Moves managed memory ahead of its use, which is faster than page by page.
+    /// Enqueues a migration of managed memory ahead of its use, which is faster than migrating page
+    /// by page.
+    ///
+    /// Calls [`cuMemPrefetchAsync`](crate::sys::Driver::cuMemPrefetchAsync).
     #[doc(alias = "cuMemPrefetchAsync")]
     pub fn prefetch<T: Pod>(&self, managed: &impl AsView<T>, to: Location) -> Result<()> {
         self.0.submit(Prefetch(managed.as_view().access(AccessKind::Read), to.as_raw()))

@@ -1,4 +1,4 @@
-//! Virtual memory: addresses and physical memory apart, and mapping one to the other.
+//! Virtual memory: reserving addresses, allocating physical memory, and mapping one to the other.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -29,8 +29,10 @@ impl Destroy for Physical {
     }
 }
 
-/// Device addresses, parts of which are mapped to memory. Nothing is unmapped until it, the graphs that
-/// touch it and their queued work are gone. [`GrowableSlice`](crate::GrowableSlice) is the easy way to use one.
+/// A reserved range of device addresses, parts of which are mapped to memory.
+///
+/// Nothing is unmapped until the range, the graphs that use it and their enqueued work are gone.
+/// [`GrowableSlice`](crate::GrowableSlice) is the easy way to use a range.
 ///
 /// ```no_run
 /// # let ctx = cudrive::Context::new(0)?;
@@ -45,7 +47,7 @@ pub struct AddressRange {
     pub(super) buffer: Buffer,
     reservation: Arc<Owned<Reservation>>,
     grants: Arc<PeerSet>,
-    /// Those that can address it, which start with its own.
+    /// The devices that can access the range, starting with the range's own.
     devices: Vec<Device>,
     context: Context,
 }
@@ -70,8 +72,15 @@ impl Destroy for Reservation {
     }
 }
 
+/// # Virtual memory
 impl Context {
-    /// The bytes that the sizes and offsets of mappings are a multiple of, usually 2 MiB.
+    /// Returns the granularity of mappings in bytes, usually 2 MiB. Every mapping's size and offset
+    /// is a multiple of the granularity.
+    ///
+    /// Calls [`cuMemGetAllocationGranularity`](crate::sys::Driver::cuMemGetAllocationGranularity).
+    ///
+    /// # Errors
+    /// Fails if the device has no virtual memory management.
     #[doc(alias = "cuMemGetAllocationGranularity")]
     pub fn mapping_granularity(&self) -> Result<usize> {
         let (cu, properties) = (self.raw_context().enter()?, self.physical_properties(false)?);
@@ -80,7 +89,9 @@ impl Context {
         out(|bytes| unsafe { call!(cu, cuMemGetAllocationGranularity(bytes, &properties, least)) })
     }
 
-    /// Reserves at least `bytes` of addresses, which takes no memory.
+    /// Reserves at least `bytes` of addresses, without allocating memory.
+    ///
+    /// Calls [`cuMemAddressReserve`](crate::sys::Driver::cuMemAddressReserve).
     #[doc(alias = "cuMemAddressReserve")]
     pub fn reserve_addresses(&self, bytes: usize) -> Result<AddressRange> {
         let (cu, bytes) = (self.raw_context().enter()?, self.whole_pages(bytes)?);
@@ -102,7 +113,9 @@ impl Context {
         Ok(AddressRange { buffer, reservation, grants, devices, context: self.clone() })
     }
 
-    /// Allocates at least `bytes`, whose values are unspecified.
+    /// Allocates at least `bytes` of physical memory, whose contents are unspecified.
+    ///
+    /// Calls [`cuMemCreate`](crate::sys::Driver::cuMemCreate).
     #[doc(alias = "cuMemCreate")]
     pub fn alloc_physical(&self, bytes: usize) -> Result<PhysicalMemory> {
         self.create_physical(bytes, false)
@@ -141,21 +154,22 @@ impl Context {
 }
 
 impl PhysicalMemory {
-    /// Its size, which is a multiple of the granularity.
+    /// Returns the size in bytes, which is a multiple of the
+    /// [granularity](Context::mapping_granularity).
     pub fn byte_len(&self) -> usize {
         self.bytes
     }
 
-    /// The driver's handle, valid while this lives.
+    /// Returns the driver's handle, which is valid while `self` lives.
     pub fn as_raw(&self) -> CUmemGenericAllocationHandle {
         self.handle.0
     }
 
-    /// Takes over a handle.
+    /// Takes ownership of a handle.
     ///
     /// # Safety
-    /// `raw` is live, is of `bytes`, and nothing else releases it. Uses through other mappings of it
-    /// are kept in order by the caller.
+    /// `raw` must be a live handle to `bytes` of memory, and nothing else may release it. The
+    /// caller must order any uses through other mappings of the memory.
     pub unsafe fn from_raw(
         context: &Context,
         raw: CUmemGenericAllocationHandle,
@@ -165,7 +179,7 @@ impl PhysicalMemory {
         Self { handle: unsafe { Owned::new(context.raw_context(), Physical(raw)) }, bytes }
     }
 
-    /// Hands over the duty to release it.
+    /// Gives up ownership, so the caller must release the handle.
     pub fn into_raw(self) -> CUmemGenericAllocationHandle {
         self.handle.disown();
         self.as_raw()
@@ -173,23 +187,30 @@ impl PhysicalMemory {
 }
 
 impl AddressRange {
-    /// The context that it belongs to.
+    /// Returns the context that the range belongs to.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// Its size, mapped or not.
+    /// Returns the size of the range in bytes, including unmapped parts.
     pub fn byte_len(&self) -> usize {
         self.reservation.bytes
     }
 
-    /// Its first address.
+    /// Returns the first address of the range.
     pub fn as_ptr(&self) -> DevicePtr<u8> {
         DevicePtr::from_raw(self.reservation.start)
     }
 
-    /// Maps all of `memory` at `offset`, for reading and writing. It takes the memory, so that no two
-    /// addresses share their bytes. That comes back with the error if this fails.
+    /// Maps all of `memory` at byte `offset`, for reading and writing. The memory is consumed, so
+    /// that no two addresses refer to the same bytes.
+    ///
+    /// Calls [`cuMemMap`](crate::sys::Driver::cuMemMap) and
+    /// [`cuMemSetAccess`](crate::sys::Driver::cuMemSetAccess).
+    ///
+    /// # Errors
+    /// Fails if `offset` is not a multiple of the granularity, or if the mapping would leave the
+    /// range or overlap another mapping. Every failure gives the memory back.
     #[doc(alias = "cuMemMap")]
     pub fn map(
         &mut self,
@@ -212,12 +233,12 @@ impl AddressRange {
         if !offset.is_multiple_of(page) || end > self.byte_len() {
             return Err(error!(
                 InvalidInput,
-                "that must be a multiple of {page}, and they must lie within {} bytes",
+                "the offset must be a multiple of {page}, and the mapping must lie within {} bytes",
                 self.byte_len()
             ));
         }
         if mappings.range(..end).next_back().is_some_and(|(start, len)| start + len > offset) {
-            return Err(error!(InvalidInput, "some of them are mapped already"));
+            return Err(error!(InvalidInput, "some of those addresses are mapped already"));
         }
         let address = self.reservation.start + offset as u64;
         let access = Vec::from_iter(self.devices.iter().copied().map(full_access));
@@ -231,7 +252,9 @@ impl AddressRange {
         Ok(())
     }
 
-    /// Lets `peer`'s work use what is mapped, now or later.
+    /// Lets `peer`'s work use the range's current and future mappings.
+    ///
+    /// Calls [`cuMemSetAccess`](crate::sys::Driver::cuMemSetAccess).
     #[doc(alias = "cuMemSetAccess")]
     pub fn grant_access(&mut self, peer: &Context) -> Result<()> {
         if !self.devices.contains(&peer.device()) {
@@ -247,7 +270,11 @@ impl AddressRange {
         Ok(())
     }
 
-    /// These bytes as elements of `T`, if all of them are mapped.
+    /// Returns a view of `bytes` as elements of `T`.
+    ///
+    /// # Errors
+    /// Fails if any of the bytes is out of bounds or unmapped, or if the bytes cannot be
+    /// [cast](DeviceView::cast) to `T`.
     pub fn view<T: Pod>(&self, bytes: Range<usize>) -> Result<DeviceView<'_, T>> {
         process::check_usable()?;
         let view =
@@ -262,7 +289,7 @@ impl AddressRange {
         view.cast()
     }
 
-    /// As [`view`](Self::view), for work that writes.
+    /// Returns a mutable view of `bytes` as elements of `T`. See [`view`](Self::view).
     pub fn view_mut<T: Pod>(&mut self, bytes: Range<usize>) -> Result<DeviceViewMut<'_, T>> {
         self.view(bytes).map(|view| view.shared_mut())
     }

@@ -1,4 +1,24 @@
-//! Device and pinned memory, and the operations on it.
+//! Device, pinned, managed and virtual memory, and the views that borrow it.
+//!
+//! Start with [`Stream::upload`](crate::Stream::upload), [`Stream::alloc`](crate::Stream::alloc) or
+//! [`Stream::zeros`](crate::Stream::zeros), which return a [`DeviceSlice`]. Copies and memsets are
+//! also methods of [`Stream`](crate::Stream).
+//!
+//! | Buffer | Memory | Host access |
+//! |---|---|---|
+//! | [`DeviceSlice`] | Device memory, usually from the context's pool or a [`MemoryPool`] | By copying |
+//! | [`PinnedSlice`] | Page-locked host memory | Through a [`ReadGuard`] or [`WriteGuard`] |
+//! | [`ManagedSlice`] | Managed memory, which migrates on demand | Through the same guards |
+//! | [`GrowableSlice`] | An [`AddressRange`] that maps [`PhysicalMemory`] as it grows | By copying |
+//!
+//! A [`DeviceView`] or [`DeviceViewMut`] borrows part of a buffer, as `&[T]` and `&mut [T]` do.
+//! Operations take any buffer or view through [`AsView`] and [`AsViewMut`], and cudrive orders
+//! conflicting uses across streams.
+//!
+//! [`DevicePtr`] and [`DeviceSpan`] are plain addresses, which cudrive does not track. Declare the
+//! buffers behind them with [`Stream::with_ptrs`](crate::Stream::with_ptrs).
+//!
+//! The manual's [memory page](crate::manual::memory) has more.
 
 mod allocate;
 mod batch;

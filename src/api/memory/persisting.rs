@@ -9,10 +9,18 @@ use crate::op::SetCachePolicy;
 use crate::sys::{CUaccessPolicyWindow, CUaccessProperty};
 use crate::{Context, DeviceAttribute, Result, Stream};
 
+/// # Persisting data in the L2 cache
 impl Stream {
-    /// Has this stream's later kernels keep a `share`, from 0 to 1, of `buffer` in the L2 cache. It takes
-    /// the place of the stream's earlier buffer, changes only the speed, and keeps nothing alive.
+    /// Makes this stream's later kernels keep a `share` of `buffer`, from 0 to 1, in the L2 cache.
     ///
+    /// The setting replaces the stream's previous one, affects only speed, and does not keep the
+    /// buffer alive. Calls [`cuStreamSetAttribute`](crate::sys::Driver::cuStreamSetAttribute).
+    ///
+    /// # Errors
+    /// Fails below compute capability 8.0, if `share` is out of range, or if the buffer is larger
+    /// than the device's maximum access policy window.
+    ///
+    /// # Examples
     /// ```no_run
     /// # let ctx = cudrive::Context::new(0)?;
     /// # let stream = ctx.create_stream()?;
@@ -53,8 +61,14 @@ impl Stream {
     }
 }
 
+/// # Persisting data in the L2 cache
 impl Context {
-    /// Lets what persists in the L2 cache be replaced again. It is refused while a stream is being captured.
+    /// Resets the persisting lines of the L2 cache, so that they can be evicted again.
+    ///
+    /// Calls [`cuCtxResetPersistingL2Cache`](crate::sys::Driver::cuCtxResetPersistingL2Cache).
+    ///
+    /// # Errors
+    /// Fails while a stream is being captured.
     #[doc(alias = "cuCtxResetPersistingL2Cache")]
     pub fn reset_persisting(&self) -> Result<()> {
         // SAFETY: the context is current.

@@ -1,4 +1,4 @@
-//! Host memory that the device can use while the host goes on.
+//! Page-locked host memory, which the device can use asynchronously.
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -13,14 +13,16 @@ use crate::base::{Mutex, Rank};
 use crate::driver::{Destroy, Owned, RawContext, call, out, report, retry_once};
 use crate::{Context, Error, Refused, Result, sys};
 
-/// Elements in page-locked host memory, which is mapped into the device's addresses.
+/// A buffer in page-locked host memory, which is mapped into the device's address space.
 ///
-/// To the device it is a buffer like any other: [`Stream::copy`](crate::Stream::copy) moves it or
-/// its views at the link's full speed without blocking, and kernels can take it. The host gets at
-/// it through a guard, which first waits for the device. While a guard lives, device work that
-/// conflicts with it fails.
+/// Device work uses it like any other buffer. [`Stream::copy`](crate::Stream::copy) transfers the
+/// buffer or its views at the link's full speed without blocking, and kernels can take the buffer
+/// as an argument.
 ///
-/// Pinning is slow and dropping waits for the device, so keep these and reuse them.
+/// The host accesses the elements through a guard, which first waits for the device. While a guard
+/// lives, device work that conflicts with the guard fails.
+///
+/// Pinning is slow and dropping synchronizes the device, so reuse these buffers.
 #[doc(alias = "PinnedHostSlice")]
 pub struct PinnedSlice<T> {
     buffer: Buffer,
@@ -34,7 +36,7 @@ buffer_type!(PinnedSlice);
 /// A vector that stays where it is for as long as the driver has it pinned.
 struct Registered<T> {
     start: u64,
-    /// It is leaked if unpinning fails, since the driver may still have it.
+    /// Leaked if unpinning fails, since the driver may still use the memory.
     elements: Mutex<ManuallyDrop<Vec<T>>>,
 }
 
@@ -47,15 +49,20 @@ impl<T: Send + 'static> Destroy for Registered<T> {
     }
 }
 
+/// # Pinned host memory
 impl Context {
-    /// Allocates `len` elements of pinned host memory, whose bytes are all zero.
+    /// Allocates `len` elements of zeroed, pinned host memory.
+    ///
+    /// Calls [`cuMemHostAlloc`](crate::sys::Driver::cuMemHostAlloc).
     #[doc(alias = "cuMemHostAlloc", alias = "cuMemAllocHost")]
     pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<PinnedSlice<T>> {
         self.pin(len, 0)
     }
 
-    /// As [`alloc_pinned`](Self::alloc_pinned), but not cached by the processor. Some systems upload from
-    /// it faster, and all read it very slowly on the host.
+    /// Allocates like [`alloc_pinned`](Self::alloc_pinned), but the memory is write-combined, so
+    /// the CPU does not cache it.
+    ///
+    /// Some systems upload faster from such memory. Reading it on the host is always very slow.
     #[doc(alias = "CU_MEMHOSTALLOC_WRITECOMBINED")]
     pub fn alloc_write_combined<T: Pod>(&self, len: usize) -> Result<PinnedSlice<T>> {
         self.pin(len, sys::CU_MEMHOSTALLOC_WRITECOMBINED)
@@ -68,8 +75,14 @@ impl Context {
         Ok(pinned)
     }
 
-    /// Pins `elements` where they are, with no copy. They come back with the error if that fails.
+    /// Pins `elements` in place, with no copy.
     ///
+    /// Calls [`cuMemHostRegister`](crate::sys::Driver::cuMemHostRegister_v2).
+    ///
+    /// # Errors
+    /// Gives the vector back if pinning fails.
+    ///
+    /// # Examples
     /// ```
     /// # cudrive_emulator::install_if_no_gpu()?;
     /// # let ctx = cudrive::Context::new(0)?;
@@ -140,20 +153,23 @@ impl<T: Pod> PinnedSlice<T> {
         Self { buffer: region.into(), context: context.clone(), len, element: PhantomData }
     }
 
-    /// The context that made it. Every context's streams can use it, unless it is registered or
-    /// write-combined on a system that maps those to other addresses.
+    /// Returns the context that created the buffer.
+    ///
+    /// Every context's streams can use the buffer, unless the memory is registered or
+    /// write-combined on a system that maps such memory to different device addresses.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// Takes over pinned memory.
+    /// Takes ownership of pinned memory.
     ///
     /// # Safety
-    /// `elements` are at the start of a live allocation by `cuMemHostAlloc` in `context`, portable, mapped and
-    /// not write-combined, and are initialised. Nothing else uses or frees it.
+    /// `elements` must be initialised, and be at the start of a live allocation that
+    /// `cuMemHostAlloc` made in `context`. The allocation must be portable, mapped and not
+    /// write-combined. Nothing else may use or free it.
     pub unsafe fn from_raw(context: &Context, elements: NonNull<[T]>) -> Self {
         let (start, len) = (elements.cast::<T>(), elements.len());
-        // What `into_raw` gives for no bytes was never allocated.
+        // The dangling pointer that `into_raw` returns for zero bytes was never allocated.
         if start == NonNull::dangling() {
             return Self::new(context, Region::empty(), len);
         }
@@ -165,10 +181,15 @@ impl<T: Pod> PinnedSlice<T> {
         Self::new(context, region.on_host(address, address), len)
     }
 
-    /// Waits for its uses, and hands over the duty to free it, by `cuMemFreeHost` or
-    /// [`from_raw`](Self::from_raw). With no bytes, the pointer is dangling. It is valid while its context lives.
+    /// Waits for the buffer's uses, and gives up ownership. The caller must free the memory with
+    /// `cuMemFreeHost`, or pass it to [`from_raw`](Self::from_raw).
     ///
-    /// If it is registered, or a graph or an export shares it, it comes back with the error.
+    /// The pointer is valid while the buffer's context lives. For a buffer of zero bytes, the
+    /// pointer is dangling.
+    ///
+    /// # Errors
+    /// Fails, and gives the buffer back, if the buffer is [registered](Context::register_pinned) or
+    /// a graph or an export shares it.
     pub fn into_raw(mut self) -> Result<NonNull<[T]>, Refused<Self>> {
         let checked = check_can_be_given_away(&mut self.buffer, &self.context);
         match checked.and_then(|()| Ok(self.write()?.elements())) {

@@ -8,9 +8,13 @@ use crate::op::BoxCopy;
 use crate::sys::{CUDA_MEMCPY3D, CUmemorytype};
 use crate::{Result, Stream};
 
+/// # 2D and 3D copies
 impl Stream {
-    /// Copies a rectangle of `[width, height]` elements, without blocking. On each side it starts at the
-    /// first element, and its rows lie that side's pitch of elements apart.
+    /// Enqueues a copy of a rectangle of `[width, height]` elements, without blocking.
+    ///
+    /// In each buffer, the rectangle starts at the first element, and the pitch is the number of
+    /// elements from the start of one row to the next. See [`copy_3d`](Self::copy_3d) for the
+    /// errors.
     ///
     /// ```
     /// # cudrive_emulator::install_if_no_gpu()?;
@@ -34,10 +38,14 @@ impl Stream {
         self.copy_3d(source, source_layout, destination, destination_layout, [width, height, 1])
     }
 
-    /// Copies a box of `[width, height, depth]` elements, without blocking. Each side's layout is the
-    /// elements in one of its rows, and the rows in one of its layers.
+    /// Enqueues a copy of a box of `[width, height, depth]` elements, without blocking.
     ///
-    /// All elements from a box's first to its last count as used, and the two such spans may not overlap.
+    /// Each layout is `[elements per row, rows per layer]`. In each buffer, the whole span from the
+    /// box's first element to its last counts as used. Calls
+    /// [`cuMemcpy3DAsync`](crate::sys::Driver::cuMemcpy3DAsync_v2).
+    ///
+    /// # Errors
+    /// Fails if the box does not fit a layout or a buffer, or if the two spans overlap.
     #[doc(alias = "cuMemcpy3DAsync")]
     pub fn copy_3d<T: Pod>(
         &self,
@@ -72,7 +80,7 @@ impl Stream {
     }
 }
 
-/// The elements of `view` from the box's first to its last. The box is not empty.
+/// Returns the elements of `view` from the box's first to its last. The box must not be empty.
 fn spanned<'a, T: Pod>(
     view: DeviceView<'a, T>,
     [pitch, rows]: [usize; 2],

@@ -8,8 +8,9 @@ use crate::driver::{self, Owned, Raw};
 use crate::sys::CUmemoryPool;
 use crate::{Context, PoolStats, Result, Version};
 
-/// A pool of the user's own, beside the one that each context has. It is cheap to clone, and its buffers
-/// keep it alive.
+/// A memory pool in addition to the one that each context has.
+///
+/// Cloning the handle is cheap. The pool's buffers keep the pool alive.
 ///
 /// ```
 /// # cudrive_emulator::install_if_no_gpu()?;
@@ -37,19 +38,20 @@ pub struct PoolOptions {
 }
 
 impl PoolOptions {
-    /// The defaults: it keeps all that is freed, and has no limit.
+    /// Returns the defaults: the pool keeps all freed memory, and has no limit.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// At each wait, it gives unused memory back to the device until it holds `bytes`.
+    /// Sets the release threshold. At each synchronization, the pool returns unused memory to the
+    /// device until the pool holds `bytes`.
     pub fn retention(mut self, bytes: usize) -> Self {
         self.retained = Some(bytes);
         self
     }
 
-    /// An allocation that needs it to hold more than `bytes` runs out of memory. The driver rounds the
-    /// limit up. Needs CUDA 12.2.
+    /// Limits the pool's size. An allocation that would grow the pool beyond `bytes` fails as out
+    /// of memory. The driver rounds the limit up. Needs CUDA 12.2.
     ///
     /// A limit of all the device's memory or more, such as `usize::MAX`, means no limit.
     pub fn limit(mut self, bytes: usize) -> Self {
@@ -57,34 +59,45 @@ impl PoolOptions {
         self
     }
 
-    /// Lets it be shared with other processes, on Unix.
+    /// Sets whether the pool can be shared with other processes, on Unix.
     pub fn shareable(mut self, on: bool) -> Self {
         self.is_shareable = on;
         self
     }
 }
 
+/// # Memory pools
 impl Context {
-    /// Whether the device has memory pools. Without them every allocation is a plain one.
+    /// Returns whether the device supports memory pools. Without pools, every allocation is a
+    /// [plain](crate::Stream::alloc_plain) one.
     pub fn has_pools(&self) -> bool {
         self.0.pool.is_some()
     }
 
-    /// What the context's own pool holds. All is zero on a device without pools.
+    /// Returns the statistics of the context's own pool, or all zeros on a device without pools.
+    ///
+    /// Calls [`cuMemPoolGetAttribute`](crate::sys::Driver::cuMemPoolGetAttribute).
     #[doc(alias = "cuMemPoolGetAttribute")]
     pub fn pool_stats(&self) -> Result<PoolStats> {
         self.0.pool.as_deref().map_or(Ok(PoolStats::default()), Pool::stats)
     }
 
-    /// Gives its own pool's unused memory back to the device, down to `keep` bytes reserved.
+    /// Releases unused memory from the context's own pool, down to `keep` reserved bytes.
     ///
-    /// Memory counts as unused once the host has waited for the stream that freed it.
+    /// Memory counts as unused once the host has synchronized with the stream that freed it. Calls
+    /// [`cuMemPoolTrimTo`](crate::sys::Driver::cuMemPoolTrimTo).
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim_pool(&self, keep: usize) -> Result<()> {
         self.0.pool.as_ref().map_or(Ok(()), |pool| pool.trim(keep))
     }
 
-    /// A new pool, for [`Stream::alloc_in`](crate::Stream::alloc_in).
+    /// Creates a pool for [`Stream::alloc_in`](crate::Stream::alloc_in).
+    ///
+    /// Calls [`cuMemPoolCreate`](crate::sys::Driver::cuMemPoolCreate).
+    ///
+    /// # Errors
+    /// Fails if the device has no memory pools, or if `options` has a limit and the driver is older
+    /// than CUDA 12.2.
     #[doc(alias = "cuMemPoolCreate")]
     pub fn create_pool(&self, options: &PoolOptions) -> Result<MemoryPool> {
         if !self.has_pools() {
@@ -105,27 +118,30 @@ impl Context {
 }
 
 impl MemoryPool {
-    /// The context whose streams allocate from it.
+    /// Returns the context whose streams allocate from the pool.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// What it holds.
+    /// Returns the pool's statistics.
     pub fn stats(&self) -> Result<PoolStats> {
         self.pool.stats()
     }
 
-    /// As [`Context::trim_pool`].
+    /// Releases the pool's unused memory, down to `keep` reserved bytes. See
+    /// [`Context::trim_pool`].
     pub fn trim(&self, keep: usize) -> Result<()> {
         self.pool.trim(keep)
     }
 
-    /// Changes what [`PoolOptions::retention`] set.
+    /// Changes the release threshold. See [`PoolOptions::retention`].
     pub fn set_retention(&self, bytes: usize) -> Result<()> {
         self.pool.set_retention(bytes)
     }
 
-    /// Lets `peer`'s work use all its buffers, from now on.
+    /// Lets `peer`'s work use all of the pool's buffers from now on.
+    ///
+    /// Calls [`cuMemPoolSetAccess`](crate::sys::Driver::cuMemPoolSetAccess).
     #[doc(alias = "cuMemPoolSetAccess")]
     pub fn grant_access(&self, peer: &Context) -> Result<()> {
         self.pool
@@ -137,27 +153,29 @@ impl MemoryPool {
         Ok(())
     }
 
-    /// The driver's handle, valid while this pool lives.
+    /// Returns the driver's handle, which is valid while this pool lives.
     pub fn as_raw(&self) -> CUmemoryPool {
         self.pool.raw.raw()
     }
 
-    /// A handle to another library's pool, or to a device's default one, which it never destroys.
+    /// Wraps another library's pool, or a device's default pool. cudrive never destroys the pool.
     ///
     /// # Safety
-    /// `raw` is a pool on `context`'s device, and stays live until this handle, its clones, their buffers and
-    /// the graphs that use those are gone, and the buffers' frees have finished.
+    /// `raw` must be a pool on `context`'s device. The pool must stay live until this handle, its
+    /// clones, their buffers and the graphs that use those buffers are gone, and the buffers' frees
+    /// have finished.
     pub unsafe fn borrow_raw(context: &Context, raw: CUmemoryPool) -> Self {
         // SAFETY: as the caller promises.
         let raw = unsafe { Owned::borrowed(context.raw_context(), Raw(raw)) };
         Self { pool: Arc::new(Pool::new(raw)), context: context.clone() }
     }
 
-    /// Takes over a pool.
+    /// Takes ownership of a pool.
     ///
     /// # Safety
-    /// `raw` is a live pool on `context`'s device that nothing else destroys. Whatever other code allocates from it
-    /// is freed, and those frees have finished, before this handle and its clones are gone.
+    /// `raw` must be a live pool on `context`'s device that nothing else destroys. Whatever other
+    /// code allocates from the pool must be freed, and those frees must have finished, before this
+    /// handle and its clones are gone.
     pub unsafe fn from_raw(context: &Context, raw: CUmemoryPool) -> Self {
         // SAFETY: as the caller promises.
         let pool = unsafe { Self::borrow_raw(context, raw) };
@@ -166,8 +184,14 @@ impl MemoryPool {
         pool
     }
 
-    /// Hands over the duty to destroy it. Clones and buffers that are left [borrow](Self::borrow_raw) it from now on.
-    /// Wait for its buffers' frees before destroying it, or the driver may crash.
+    /// Gives up ownership, so the caller must destroy the pool. Remaining clones and buffers
+    /// [borrow](Self::borrow_raw) the pool from now on.
+    ///
+    /// Wait for the frees of the pool's buffers before destroying the pool, or the driver may
+    /// crash.
+    ///
+    /// # Errors
+    /// Fails if the pool is borrowed or was given away already.
     pub fn into_raw(self) -> Result<CUmemoryPool> {
         self.pool.raw.disown().then(|| self.as_raw()).ok_or_else(|| not_owned("pool"))
     }

@@ -10,15 +10,15 @@ use crate::sys::CUdeviceptr;
 
 /// A device address: `T *` to a kernel.
 ///
-/// It keeps nothing alive and is not tracked. Work that reaches a buffer through one declares that
-/// buffer with [`Stream::with_ptrs`](crate::Stream::with_ptrs).
+/// The pointer keeps nothing alive and is not tracked. When work reaches a buffer through a
+/// pointer, declare that buffer with [`Stream::with_ptrs`](crate::Stream::with_ptrs).
 #[repr(transparent)]
 #[doc(alias = "CUdeviceptr")]
 pub struct DevicePtr<T>(u64, PhantomData<fn() -> T>);
 
 /// A device address and a count of elements: `struct { T *ptr; size_t len; }` to a kernel.
 ///
-/// Like [`DevicePtr`], it keeps nothing alive and is not tracked.
+/// Like a [`DevicePtr`], a span keeps nothing alive and is not tracked.
 #[repr(C)]
 pub struct DeviceSpan<T> {
     ptr: DevicePtr<T>,
@@ -26,32 +26,32 @@ pub struct DeviceSpan<T> {
 }
 
 impl<T> DevicePtr<T> {
-    /// The null pointer.
+    /// Returns the null pointer.
     pub const fn null() -> Self {
         Self::from_raw(0)
     }
 
-    /// The pointer with this address.
+    /// Creates a pointer to `address`.
     pub const fn from_raw(address: CUdeviceptr) -> Self {
         Self(address, PhantomData)
     }
 
-    /// Its address.
+    /// Returns the address.
     pub const fn as_raw(self) -> CUdeviceptr {
         self.0
     }
 
-    /// Whether it is null, as the pointer of a buffer with no bytes is.
+    /// Returns whether the pointer is null. A buffer of zero bytes has a null pointer.
     pub const fn is_null(self) -> bool {
         self.0 == 0
     }
 
-    /// The same address as a pointer to `U`.
+    /// Returns the same address as a pointer to `U`.
     pub const fn cast<U>(self) -> DevicePtr<U> {
         DevicePtr::from_raw(self.0)
     }
 
-    /// The pointer `count` elements on. Nothing is checked.
+    /// Returns the pointer advanced by `count` elements. Nothing is checked.
     #[must_use]
     pub const fn wrapping_add(self, count: usize) -> Self {
         Self::from_raw(self.0.wrapping_add(count.wrapping_mul(size_of::<T>()) as u64))
@@ -59,28 +59,28 @@ impl<T> DevicePtr<T> {
 }
 
 impl<T> DeviceSpan<T> {
-    /// `len` elements from `ptr` on.
+    /// Creates a span of `len` elements that starts at `ptr`.
     pub const fn new(ptr: DevicePtr<T>, len: usize) -> Self {
         Self { ptr, len }
     }
 
-    /// Its first element.
+    /// Returns a pointer to the first element.
     pub const fn ptr(self) -> DevicePtr<T> {
         self.ptr
     }
 
-    /// The number of elements.
+    /// Returns the number of elements.
     pub const fn len(self) -> usize {
         self.len
     }
 
-    /// Whether it has no elements.
+    /// Returns whether the span has no elements.
     pub const fn is_empty(self) -> bool {
         self.len == 0
     }
 }
 
-/// Deriving these would demand them of `T`.
+/// Implements the traits of plain data. Deriving them would require `T` to implement them too.
 macro_rules! plain_data {
     ($name:ident, $this:ident => $key:expr, $null:expr) => {
         impl<T> Clone for $name<T> {

@@ -10,13 +10,14 @@ use crate::driver::process;
 use crate::op::{Declare, OpInfo};
 use crate::{Context, DeviceSpan, Refused, Result, Stream};
 
-/// Elements in device memory: the device's `Box<[T]>`.
+/// A buffer in device memory: the device's `Box<[T]>`.
 ///
-/// Any stream of its context can use it. Dropping it frees it on the stream that made it, after
-/// all its uses and without blocking; a graph that touches it keeps the memory as long as it needs.
+/// Any stream of the buffer's context can use the buffer. Dropping the buffer frees it on the
+/// stream that allocated it, after all its uses and without blocking. A graph that uses the buffer
+/// keeps the memory for as long as the graph needs it.
 #[doc(alias = "CudaSlice", alias = "DeviceBuffer")]
 pub struct DeviceSlice<T> {
-    // Declared first, so that it is freed while its stream is still there.
+    // Declared first, so that the buffer is freed before its stream is dropped.
     buffer: Buffer,
     stream: Stream,
     len: usize,
@@ -33,31 +34,37 @@ impl<T: Pod> DeviceSlice<T> {
         self.buffer.region()
     }
 
-    /// The stream that made it, and that will free it.
+    /// Returns the stream that allocated the buffer and will free it.
     pub fn stream(&self) -> &Stream {
         &self.stream
     }
 
-    /// The context that it belongs to.
+    /// Returns the context that the buffer belongs to.
     pub fn context(&self) -> &Context {
         self.stream.context()
     }
 
-    /// Whether it was [imported](Stream::import_read_only) as memory that no work may write.
+    /// Returns whether the buffer was [imported](Stream::import_read_only) as memory that no work
+    /// may write.
     pub fn is_read_only(&self) -> bool {
         self.buffer.region().is_read_only
     }
 
-    /// A copy of it, on its stream.
+    /// Allocates a copy of the buffer, on the buffer's stream.
     pub fn try_clone(&self) -> Result<Self> {
         self.stream.duplicate(self)
     }
 
-    /// Hands over the duty to free it, by `cuMemFreeAsync` or [`from_raw`](Self::from_raw). Work on its
-    /// stream from now on follows all of its uses. Keep its context, and any
-    /// [`MemoryPool`](crate::MemoryPool) that it is from, until that free has finished.
+    /// Gives up ownership. The caller must free the memory with `cuMemFreeAsync`, or pass it to
+    /// [`from_raw`](Self::from_raw).
     ///
-    /// If it is imported, or a graph or an export shares it, it comes back with the error.
+    /// Work enqueued on the buffer's stream from now on follows all of the buffer's uses. Keep the
+    /// context, and any [`MemoryPool`](crate::MemoryPool) that the buffer came from, until the free
+    /// has finished.
+    ///
+    /// # Errors
+    /// Fails, and gives the buffer back, if the buffer is imported or a graph or an export shares
+    /// it.
     #[doc(alias = "leak", alias = "into_raw_parts")]
     pub fn into_raw(mut self) -> Result<DeviceSpan<T>, Refused<Self>> {
         let info = OpInfo::not_capturable("give memory away", "the graph may need it");
@@ -73,8 +80,10 @@ impl<T: Pod> DeviceSlice<T> {
         Ok(span)
     }
 
-    /// The same memory as elements of `U`. If its length does not allow that, it comes back with
-    /// the error.
+    /// Converts the buffer into a buffer of `U` over the same memory.
+    ///
+    /// # Errors
+    /// Fails, and gives the buffer back, where [`cast`](Self::cast) would fail.
     pub fn into_cast<U: Pod>(self) -> Result<DeviceSlice<U>, Refused<Self>> {
         match self.cast::<U>().map(|view| view.len()) {
             Ok(len) => Ok(DeviceSlice::new(self.buffer, self.stream, len)),
@@ -82,16 +91,16 @@ impl<T: Pod> DeviceSlice<T> {
         }
     }
 
-    /// Frees it as dropping does, but returns the error.
+    /// Frees the buffer as dropping does, but returns any error.
     #[doc(alias = "cuMemFreeAsync")]
     pub fn free_async(self) -> Result<()> {
         process::check_usable()?;
         self.buffer.into_region().map_or(Ok(()), |mut region| region.free())
     }
 
-    /// Blocks until its uses have finished, then frees it.
+    /// Blocks until the buffer's uses have finished, then frees the buffer.
     ///
-    /// If a graph touches it, this only waits, and the memory goes with the graph.
+    /// If a graph uses the buffer, this method only waits, and the memory is freed with the graph.
     #[doc(alias = "cuMemFree")]
     pub fn free_sync(self) -> Result<()> {
         process::check_usable()?;

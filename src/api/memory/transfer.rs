@@ -1,4 +1,4 @@
-//! Copies from and to plain slices.
+//! Uploads from and downloads to pageable host memory.
 
 use std::num::NonZeroUsize;
 use std::slice;
@@ -11,18 +11,25 @@ use crate::driver::process;
 use crate::op::prefer_huge_pages;
 use crate::{Context, Result, Stream};
 
+/// # Uploads and downloads
 impl Stream {
-    /// Allocates a device copy of `source`, as [`upload_into`](Self::upload_into) fills one.
+    /// Allocates a device buffer, and copies `source` to it as [`upload_into`](Self::upload_into)
+    /// does.
     #[doc(alias = "clone_htod", alias = "memcpy_stod")]
     pub fn upload<T: Pod>(&self, source: &[T]) -> Result<DeviceSlice<T>> {
         let mut buffer = self.alloc(source.len())?;
         self.upload_into(source, &mut buffer).map(|()| buffer)
     }
 
-    /// Copies `source` to `destination`, which is as long. `source` is done with on return.
+    /// Copies `source` to `destination`. The caller may reuse `source` as soon as this method
+    /// returns.
     ///
-    /// Beyond 2 MiB it first waits for this stream. A captured upload replays the bytes that
-    /// `source` holds now; for fresh ones at each replay, [`copy`](Self::copy) from pinned memory.
+    /// An upload of more than 2 MiB first waits for this stream. A captured upload replays the
+    /// bytes that `source` holds now. To send fresh bytes at each replay, [`copy`](Self::copy) from
+    /// pinned memory.
+    ///
+    /// # Errors
+    /// Fails if the two sides differ in length.
     #[doc(alias = "cuMemcpyHtoDAsync", alias = "memcpy_htod")]
     pub fn upload_into<T: Pod>(
         &self,
@@ -37,7 +44,7 @@ impl Stream {
         self.0.upload(bytemuck::cast_slice(source), destination.access(AccessKind::Write))
     }
 
-    /// Waits for `source`, and returns its elements.
+    /// Copies `source` to a new vector, and blocks until the elements have arrived.
     #[doc(alias = "clone_dtoh", alias = "memcpy_dtov")]
     pub fn download<T: Pod>(&self, source: &impl AsView<T>) -> Result<Vec<T>> {
         let source = source.as_view();
@@ -55,7 +62,10 @@ impl Stream {
         Ok(elements)
     }
 
-    /// Waits for `source`, and copies it to `destination`, which is as long.
+    /// Copies `source` to `destination`, and blocks until the elements have arrived.
+    ///
+    /// # Errors
+    /// Fails if the two sides differ in length.
     #[doc(alias = "cuMemcpyDtoHAsync", alias = "memcpy_dtoh")]
     pub fn download_into<T: Pod>(
         &self,
@@ -71,20 +81,21 @@ impl Stream {
     }
 }
 
+/// # Staging for uploads and downloads
 impl Context {
-    /// Caps the pinned memory that uploads and downloads of plain slices pass through.
+    /// Limits the pinned memory that stages uploads and downloads of pageable slices.
     ///
-    /// It is 64 MiB by default, made as needed in chunks of 2 MiB. With less than one chunk, those
-    /// copies still work, more slowly.
+    /// The default is 64 MiB, allocated on demand in chunks of 2 MiB. With a limit below one chunk,
+    /// those copies still work, but more slowly.
     pub fn set_staging_limit(&self, bytes: usize) -> Result<()> {
         process::check_usable()?;
         self.0.staging.set_limit(bytes);
         Ok(())
     }
 
-    /// Caps the threads that one large upload or download uses, counting the caller's.
+    /// Limits the threads that one large upload or download uses, including the caller's.
     ///
-    /// By default it is the number of cores, up to 12. They end before the copy returns.
+    /// The default is the number of cores, up to 12. The extra threads end before the copy returns.
     pub fn set_staging_threads(&self, threads: NonZeroUsize) {
         self.0.staging.set_threads(threads);
     }

@@ -1,4 +1,4 @@
-//! Writing a word in a stream's order, and holding a stream back until a word has a value.
+//! Stream-ordered writes of a word, and waits for a word's value.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::op::{WaitValue, WriteValue};
 use crate::sys::CUstreamWaitValue_flags as Raw;
 use crate::{Result, Stream};
 
-/// `u32` or `u64`.
+/// A type that a stream can write or wait for: `u32` or `u64`.
 pub trait Word: Pod + Into<u64> + Sealed {}
 
 impl Sealed for u32 {}
@@ -21,38 +21,56 @@ impl Sealed for u64 {}
 impl Word for u32 {}
 impl Word for u64 {}
 
-/// What [`Stream::wait_value`] waits for.
+/// The condition that [`Stream::wait_value`] waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Until<T> {
-    /// The word is this.
+    /// The word equals this value.
     Equal(T),
-    /// The word has reached this, as a counter that may wrap around: their signed difference is not negative.
+    /// The word has reached this value, as a counter that may wrap around: the signed difference
+    /// `word - value` is not negative.
     Reached(T),
-    /// The word has one of these bits set.
+    /// The word has at least one of these bits set.
     AnyBit(T),
 }
 
+/// # Writing and waiting for values
 impl Stream {
-    /// Sets `word`, which has one element, after the work queued so far and its writes are visible.
+    /// Enqueues a write of `value` to `word`. The write happens after the work enqueued so far,
+    /// once that work's writes are visible.
     ///
-    /// The driver refuses a pool's memory: take the word from [`alloc_plain`](Self::alloc_plain) or pinned memory.
+    /// Calls [`cuStreamWriteValue32`](crate::sys::Driver::cuStreamWriteValue32_v2) or
+    /// [`cuStreamWriteValue64`](crate::sys::Driver::cuStreamWriteValue64_v2).
+    ///
+    /// # Errors
+    /// Fails unless `word` has exactly one element. The driver refuses memory from a pool, so take
+    /// the word from [`alloc_plain`](Self::alloc_plain) or from pinned memory.
     #[doc(alias = "cuStreamWriteValue32", alias = "cuStreamWriteValue64")]
     pub fn write_value<T: Word>(&self, word: &mut impl AsViewMut<T>, value: T) -> Result<()> {
         let word = self.word(word.as_view(), AccessKind::Write)?;
         self.0.submit(WriteValue { word, value: value.into() })
     }
 
-    /// Holds later work back until `word`, which has one element, is as `until` says.
+    /// Makes this stream's later work wait until `word` meets the condition `until`.
     ///
-    /// The wait follows earlier writes of the word, and later ones do not wait for it: they are what ends it.
-    /// Nothing else knows of this order, so the writer must not wait for this stream's later work. If the
-    /// value never comes, the stream never goes on. Until it does, a call that waits for the whole device
-    /// hangs, and an allocation, replay or wait can make one when it frees what was dropped.
+    /// The wait follows earlier writes of the word. Later writes are not ordered after the wait,
+    /// because they are what ends it. Nothing else knows of this dependency, so the writer must not
+    /// wait for this stream's later work.
     ///
-    /// A capture of it first waits for the earlier writes. A replay of it follows only its own stream's work,
-    /// so wait for a reset of the word before replaying.
+    /// If the value never arrives, the stream never continues. Until the stream continues, any call
+    /// that synchronizes the whole device hangs. An allocation, a replay or a wait can make such a
+    /// call when it frees dropped objects.
     ///
+    /// Capturing this wait first waits for the earlier writes. In a replay, the wait follows only
+    /// its own stream's work, so wait for any reset of the word before you replay.
+    ///
+    /// Calls [`cuStreamWaitValue32`](crate::sys::Driver::cuStreamWaitValue32_v2) or
+    /// [`cuStreamWaitValue64`](crate::sys::Driver::cuStreamWaitValue64_v2).
+    ///
+    /// # Errors
+    /// Fails unless `word` has exactly one element.
+    ///
+    /// # Examples
     /// ```no_run
     /// # let ctx = cudrive::Context::new(0)?;
     /// # let stream = ctx.create_stream()?;
@@ -82,7 +100,7 @@ impl Stream {
         if len != 1 {
             return Err(error!(
                 InvalidInput,
-                "a value needs a view of one element, and this has {len}"
+                "a value needs a view of one element, but this has {len}"
             ));
         }
         let access = word.access(kind);

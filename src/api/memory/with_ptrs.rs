@@ -1,4 +1,4 @@
-//! Declaring the buffers of work that the crate can't see into.
+//! Declaring the buffers that other code's device work uses.
 
 use bytemuck::Pod;
 
@@ -8,17 +8,20 @@ use crate::base::AccessKind;
 use crate::op::{self, CaptureSupport, Nodes, OpInfo};
 use crate::{DevicePtr, Result, Stream};
 
+/// # Passing buffers to other libraries
 impl Stream {
-    /// Declares that `work` queues device work on this stream that uses `buffers`, and gives it their
-    /// addresses. This is how cuBLAS, a C launcher or a pointer inside a struct is kept in order.
+    /// Calls `work` with the addresses of `buffers`, and declares that `work` enqueues device work
+    /// on this stream that uses those buffers. Use this method to order cuBLAS calls, C launchers
+    /// and pointers inside structs.
     ///
-    /// `&buffer` is read, and `&mut buffer` or a mutable view is written. The work follows earlier
-    /// conflicting uses on any stream, later ones follow it, and a capture owns the buffers.
+    /// `&buffer` declares a read, and `&mut buffer` or a mutable view declares a write. The device
+    /// work follows earlier conflicting uses on any stream, and later conflicting uses follow the
+    /// work. During a capture, the graph keeps the buffers alive.
     ///
     /// A buffer may belong to another context, since `work` may have its own way to reach it.
     ///
-    /// `work` runs with the context current, and may use cudrive. Until it returns, other threads'
-    /// conflicting uses of the buffers wait, as for a lock.
+    /// `work` runs with the context current, and may use cudrive. Until `work` returns, other
+    /// threads' conflicting uses of the buffers block, as they would on a lock.
     ///
     /// ```
     /// # fn c_launcher(_: u64, _: u64, _: cudrive::sys::CUstream) {}
@@ -40,8 +43,8 @@ impl Stream {
     }
 }
 
-/// What [`Stream::with_ptrs`] takes: a reference to a buffer or view, a view, or an `Option`, array,
-/// `Vec` or tuple of those.
+/// The buffers that [`Stream::with_ptrs`] accepts: a reference to a buffer or view, a view, or an
+/// `Option`, array, `Vec` or tuple of those.
 pub trait Buffers: private::Declare {
     /// A [`DevicePtr`] for each buffer, in the same shape.
     type Ptrs;

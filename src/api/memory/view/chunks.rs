@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::{DeviceView, DeviceViewMut};
 
-/// Views of a fixed number of elements each, but for a shorter last one.
+/// An iterator over views of equal length. The last view may be shorter.
 #[derive(Clone, Debug)]
 #[must_use = "iterators are lazy"]
 pub struct Chunks<'a, T: Pod> {
@@ -14,7 +14,7 @@ pub struct Chunks<'a, T: Pod> {
     size: usize,
 }
 
-/// Mutable views of a fixed number of elements each, but for a shorter last one.
+/// An iterator over mutable views of equal length. The last view may be shorter.
 #[derive(Debug)]
 #[must_use = "iterators are lazy"]
 pub struct ChunksMut<'a, T: Pod>(pub(super) Chunks<'a, T>);

@@ -10,26 +10,26 @@ use crate::{DevicePtr, DeviceSpan, Result};
 /// `$view` is all of `$this`, borrowed for `$life`.
 macro_rules! reading_methods {
     ($life:lifetime, $this:ident => $view:expr) => {
-        /// The number of elements.
+        /// Returns the number of elements.
         #[inline]
         pub fn len(&$this) -> usize {
             $view.len
         }
 
-        /// Whether it has no elements.
+        /// Returns whether there are no elements.
         #[inline]
         pub fn is_empty(&$this) -> bool {
             $this.len() == 0
         }
 
-        /// The number of bytes.
+        /// Returns the size in bytes.
         #[inline]
         #[doc(alias = "num_bytes")]
         pub fn byte_len(&$this) -> usize {
             $this.len() * size_of::<T>()
         }
 
-        /// Its address on the device. Work that uses it is not tracked: see
+        /// Returns the device address. Work that uses the address is not tracked: see
         /// [`Stream::with_ptrs`](crate::Stream::with_ptrs).
         #[inline]
         #[doc(alias = "device_ptr", alias = "as_raw")]
@@ -37,13 +37,14 @@ macro_rules! reading_methods {
             $view.start()
         }
 
-        /// Its address and length, as untracked as [`as_ptr`](Self::as_ptr).
+        /// Returns the device address and the length. As with [`as_ptr`](Self::as_ptr), uses are
+        /// not tracked.
         #[inline]
         pub fn as_span(&$this) -> DeviceSpan<T> {
             DeviceSpan::new($this.as_ptr(), $this.len())
         }
 
-        /// A view of some elements.
+        /// Returns a view of the elements in `range`.
         ///
         /// # Panics
         /// If the range is out of bounds.
@@ -52,12 +53,12 @@ macro_rules! reading_methods {
             $view.part_or_panic(range)
         }
 
-        /// A view of some elements, or an error if the range is out of bounds.
+        /// Returns a view of the elements in `range`, or an error if the range is out of bounds.
         pub fn try_slice(&$this, range: impl RangeBounds<usize>) -> Result<DeviceView<$life, T>> {
             $view.part(range)
         }
 
-        /// Views of the elements before `middle`, and of the rest.
+        /// Returns views of the elements before `middle`, and of the rest.
         ///
         /// # Panics
         /// If `middle` is beyond the end.
@@ -66,7 +67,7 @@ macro_rules! reading_methods {
             ($this.slice(..middle), $this.slice(middle..))
         }
 
-        /// Views of `size` elements each, but for a shorter last one.
+        /// Returns an iterator over views of `size` elements. The last view may be shorter.
         ///
         /// # Panics
         /// If `size` is zero.
@@ -75,16 +76,19 @@ macro_rules! reading_methods {
             Chunks::new($view, size)
         }
 
-        /// The same bytes as elements of `U`, if their length and alignment allow it.
+        /// Returns a view of the same bytes as elements of `U`.
+        ///
+        /// # Errors
+        /// Fails if the bytes are not a whole number of `U`, or are not aligned for `U`.
         #[doc(alias = "transmute")]
         pub fn cast<U: Pod>(&$this) -> Result<DeviceView<$life, U>> {
             $view.reinterpret()
         }
 
-        /// A view for device work that writes, though `self` is shared.
+        /// Returns a view that device work can write, although `self` is a shared borrow.
         ///
-        /// It is safe because the host never holds a reference into memory that the device is
-        /// using. Conflicting operations still run in the order in which they were issued.
+        /// This method is safe because the host never holds a reference into memory that the device
+        /// is using. Conflicting operations still run in the order in which they were issued.
         #[inline]
         pub fn shared_mut(&$this) -> DeviceViewMut<$life, T> {
             DeviceViewMut($view)
@@ -94,7 +98,7 @@ macro_rules! reading_methods {
 
 macro_rules! writing_methods {
     () => {
-        /// A mutable view of some elements.
+        /// Returns a mutable view of the elements in `range`.
         ///
         /// # Panics
         /// If the range is out of bounds.
@@ -103,7 +107,8 @@ macro_rules! writing_methods {
             DeviceViewMut(self.slice(range))
         }
 
-        /// A mutable view of some elements, or an error if the range is out of bounds.
+        /// Returns a mutable view of the elements in `range`, or an error if the range is out of
+        /// bounds.
         pub fn try_slice_mut(
             &mut self,
             range: impl RangeBounds<usize>,
@@ -111,7 +116,7 @@ macro_rules! writing_methods {
             self.try_slice(range).map(DeviceViewMut)
         }
 
-        /// Mutable views of the elements before `middle`, and of the rest.
+        /// Returns mutable views of the elements before `middle`, and of the rest.
         ///
         /// # Panics
         /// If `middle` is beyond the end.
@@ -124,7 +129,7 @@ macro_rules! writing_methods {
             (DeviceViewMut(head), DeviceViewMut(tail))
         }
 
-        /// Mutable views of `size` elements each, but for a shorter last one.
+        /// Returns an iterator over mutable views of `size` elements. The last may be shorter.
         ///
         /// # Panics
         /// If `size` is zero.
@@ -133,7 +138,8 @@ macro_rules! writing_methods {
             ChunksMut(self.chunks(size))
         }
 
-        /// The same bytes as mutable elements of `U`, if their length and alignment allow it.
+        /// Returns a mutable view of the same bytes as elements of `U`. Fails where
+        /// [`cast`](Self::cast) would.
         pub fn cast_mut<U: Pod>(&mut self) -> Result<DeviceViewMut<'_, U>> {
             self.cast().map(DeviceViewMut)
         }
@@ -148,14 +154,16 @@ impl<'a, T: Pod> DeviceViewMut<'a, T> {
     reading_methods!('_, self => self.0);
     writing_methods!();
 
-    /// As [`split_at_mut`](Self::split_at_mut), but the parts outlive this view.
+    /// Splits the view like [`split_at_mut`](Self::split_at_mut), but consumes it, so the parts
+    /// keep its lifetime.
     #[track_caller]
     pub fn into_split_at(self, middle: usize) -> (Self, Self) {
         let (head, tail) = self.0.split_at(middle);
         (Self(head), Self(tail))
     }
 
-    /// As [`cast_mut`](Self::cast_mut), but the result outlives this view.
+    /// Casts the view like [`cast_mut`](Self::cast_mut), but consumes it, so the result keeps its
+    /// lifetime.
     pub fn into_cast<U: Pod>(self) -> Result<DeviceViewMut<'a, U>> {
         self.0.reinterpret().map(DeviceViewMut)
     }

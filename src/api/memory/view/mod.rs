@@ -31,15 +31,15 @@ pub struct DeviceViewMut<'a, T>(DeviceView<'a, T>);
 
 /// Memory that device work can read: any buffer, or a view of one.
 ///
-/// It is sealed: give a type of your own a method that returns a [`DeviceView`].
+/// The trait is sealed. Give your own type a method that returns a [`DeviceView`] instead.
 pub trait AsView<T: Pod>: Sealed<T> {
-    /// All of its elements.
+    /// Returns a view of all the elements.
     fn as_view(&self) -> DeviceView<'_, T>;
 }
 
 /// Memory that device work can write: any buffer, or a mutable view of one.
 pub trait AsViewMut<T: Pod>: AsView<T> + Writable {
-    /// All of its elements.
+    /// Returns a mutable view of all the elements.
     #[inline]
     fn as_view_mut(&mut self) -> DeviceViewMut<'_, T> {
         DeviceViewMut(self.as_view())
@@ -47,7 +47,7 @@ pub trait AsViewMut<T: Pod>: AsView<T> + Writable {
 }
 
 impl<'a, T: Pod> DeviceView<'a, T> {
-    /// The first `len` elements of `buffer`, which has room for them.
+    /// Returns a view of the first `len` elements of `buffer`, which must have room for them.
     #[inline]
     pub(crate) fn whole(buffer: &'a Buffer, len: usize) -> Self {
         Self { buffer, offset: buffer.range().start, len, element: PhantomData }
