@@ -56,10 +56,8 @@ impl Graph {
         destination: &mut impl AsViewMut<T>,
         value: T,
     ) -> Result<Node> {
-        self.add_op(
-            after,
-            &Fill::new(destination.as_view().access(AccessKind::Write), bytemuck::bytes_of(&value)),
-        )
+        let destination = destination.as_view().access(AccessKind::Write);
+        self.add_op(after, &Fill::new(destination, bytemuck::bytes_of(&value)))
     }
 
     /// Adds host code, under the rules of [`Stream::launch_host_fn`](crate::Stream::launch_host_fn).
@@ -97,23 +95,13 @@ impl Graph {
         // A private copy spares holding two graphs' locks, and lets a graph embed itself.
         let child = child.clone_locked(&child.lock_without_conditionals("embed")?)?;
         let mut added = child.resources.lock().without_nodes();
-        added
-            .unattributed
-            .push(Arc::new(Resources::keeping(child.root.state.lock().objects.clone())));
+        let objects = child.root.state.lock().objects.clone();
+        added.unattributed.push(Arc::new(Resources::keeping(objects)));
+        let (graph, copy) = (self.as_raw(), child.as_raw());
         let (mut guard, node) = self.add_raw(after, |cu, after| {
+            let (first, count) = (first_of(after), after.len());
             // SAFETY: the copy is live and this thread's alone, and this graph will own what it uses.
-            out(|node| unsafe {
-                call!(
-                    cu,
-                    cuGraphAddChildGraphNode(
-                        node,
-                        self.as_raw(),
-                        first_of(after),
-                        after.len(),
-                        child.as_raw()
-                    )
-                )
-            })
+            out(|to| unsafe { call!(cu, cuGraphAddChildGraphNode(to, graph, first, count, copy)) })
         })?;
         self.adopt(&mut guard.state, added);
         Ok(node)
@@ -152,7 +140,7 @@ impl Graph {
         create: impl FnOnce(&GraphGuard<'_>, &[CUgraphNode]) -> Result<CUgraphNode>,
     ) -> Result<(GraphGuard<'_>, Node)> {
         let (after, guard) = (self.raw_nodes(after)?, self.lock()?);
-        create(&guard, &after).map(|raw| (guard, self.node(raw)))
+        create(&guard, &after).map(|raw| (guard, self.subgraph.node(raw)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{Graph, Node, Status};
+use super::{Graph, Node, State, Status};
 use crate::base::{GraphId, error};
 use crate::driver::{Owned, Raw, call, out, process, run_or_defer};
 use crate::queue::{CaptureSession, Captured};
@@ -97,9 +97,9 @@ impl Stream {
     /// As [`capture_with`](Self::capture_with), for work that does not fit in a closure.
     #[doc(alias = "cuStreamBeginCapture")]
     pub fn begin_capture(&self, options: &CaptureOptions) -> Result<Capture<'_>> {
-        // SAFETY: it is captured into a new graph.
-        let session =
-            unsafe { self.0.begin_capture(GraphId::fresh(), options.mode.as_raw(), None) }?;
+        let mode = options.mode.as_raw();
+        // SAFETY: the stream is captured into a new graph.
+        let session = unsafe { self.0.begin_capture(GraphId::fresh(), mode, None) }?;
         Ok(Capture { stream: self, session: Some(session), target: None, not_send: PhantomData })
     }
 
@@ -119,11 +119,10 @@ impl Stream {
         graph.context.raw_context().check_same(self.raw_context(), "the graph")?;
         let (after, mode) = (graph.raw_nodes(after)?, options.mode.as_raw());
         graph.lock()?.state.status = Status::BeingCapturedInto;
+        let into = Some((graph.as_raw(), &after[..]));
         // SAFETY: the graph and its nodes are live, and its status keeps other calls off it.
-        let session = unsafe {
-            self.0.begin_capture(graph.subgraph.id, mode, Some((graph.as_raw(), &after)))
-        }
-        .inspect_err(|_| graph.root.state.lock().status = Status::Whole)?;
+        let session = unsafe { self.0.begin_capture(graph.subgraph.id, mode, into) }
+            .inspect_err(|_| graph.root.state.lock().status = Status::Whole)?;
         let target = Some(graph.handle_to(graph.subgraph));
         let capture =
             Capture { stream: self, session: Some(session.clone()), target, not_send: PhantomData };
@@ -140,16 +139,13 @@ impl Stream {
     #[doc(alias = "cuStreamIsCapturing")]
     pub fn capture_status(&self) -> Result<CaptureStatus> {
         let cu = self.raw_context().enter_to_enqueue()?;
+        let stream = self.clock().raw();
         // SAFETY: the stream is live, and the pointer is to a live status.
-        Ok(
-            match out(|status| unsafe {
-                call!(cu, cuStreamIsCapturing(self.clock().raw(), status))
-            })? {
-                CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE => CaptureStatus::Inactive,
-                CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE => CaptureStatus::Active,
-                _ => CaptureStatus::Failed,
-            },
-        )
+        Ok(match out(|status| unsafe { call!(cu, cuStreamIsCapturing(stream, status)) })? {
+            CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE => CaptureStatus::Inactive,
+            CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE => CaptureStatus::Active,
+            _ => CaptureStatus::Failed,
+        })
     }
 
     /// The node that was captured last on this stream, for updating it later.
@@ -192,7 +188,7 @@ fn end(stream: &Stream, session: &CaptureSession, target: Option<Graph>) -> Resu
         // SAFETY: the driver has just handed this graph over.
         None => ended
             .map(|raw| unsafe { Owned::new(stream.raw_context(), Raw(raw)) })
-            .map(|graph| Graph::new(stream.context(), session.graph, graph)),
+            .map(|graph| Graph::new(stream.context(), session.graph, State::new(graph))),
         Some(target) => {
             let mut state = target.root.state.lock();
             state.status = Status::Broken;

@@ -44,14 +44,12 @@ impl Graph {
     /// graph must use it. It needs a driver for CUDA 12.3.
     #[doc(alias = "cuGraphConditionalHandleCreate")]
     pub fn create_condition(&self, initial: u32) -> Result<Condition> {
-        let (mut guard, context, flags) =
-            (self.lock()?, self.context.as_raw(), CU_GRAPH_COND_ASSIGN_DEFAULT);
+        let mut guard = self.lock()?;
+        let (graph, context) = (self.as_raw(), self.context.as_raw());
+        let flags = CU_GRAPH_COND_ASSIGN_DEFAULT;
         // SAFETY: the graph is live and locked, and the pointer is to a live integer.
         let raw = out(|raw| unsafe {
-            call!(
-                guard,
-                cuGraphConditionalHandleCreate(raw, self.as_raw(), context, initial, flags)
-            )
+            call!(guard, cuGraphConditionalHandleCreate(raw, graph, context, initial, flags))
         })?;
         guard.state.conditions.insert(raw);
         Ok(Condition { raw, graph: self.subgraph.id })
@@ -100,45 +98,28 @@ impl Graph {
         if kind == SWITCH || size > 1 {
             driver::require(Version::new(12, 8), "an else or a switch")?;
         }
-        let mut params = CUgraphNodeParams {
-            type_: CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL,
-            ..Default::default()
-        };
+        let type_ = CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
+        let mut params = CUgraphNodeParams { type_, ..Default::default() };
         let (handle, ctx) = (condition.raw, self.context.as_raw());
         params.__bindgen_anon_1.conditional =
             CUDA_CONDITIONAL_NODE_PARAMS { handle, type_: kind, size, ctx, ..Default::default() };
 
-        let mut subgraphs = Vec::new();
-        let node = self.add_raw(after, |cu, after| {
-            let mut node = std::ptr::null_mut();
-            // SAFETY: the parameters are zero where not set. On success the driver has pointed them
-            // to `size` graphs, which live as long as this one.
-            let bodies = unsafe {
-                call!(
-                    cu,
-                    cuGraphAddNode(
-                        &mut node,
-                        self.as_raw(),
-                        first_of(after),
-                        after.len(),
-                        &mut params
-                    )
-                )?;
-                std::slice::from_raw_parts(
-                    params.__bindgen_anon_1.conditional.phGraph_out,
-                    size as usize,
-                )
-            };
-            subgraphs.extend(
-                bodies
-                    .iter()
-                    .map(|raw| Subgraph { id: GraphId::fresh(), raw: raw.expose_provenance() }),
-            );
-            Ok(node)
+        let added = self.add_raw(after, |cu, after| {
+            let (graph, first, count) = (self.as_raw(), first_of(after), after.len());
+            // SAFETY: the graph is live and locked, and the parameters are zero where not set.
+            out(|to| unsafe { call!(cu, cuGraphAddNode(to, graph, first, count, &mut params)) })
         });
-        let (mut guard, node) = node.map_err(|error| {
+        let (mut guard, node) = added.map_err(|error| {
             error.prefix("cannot add the node, which needs a body and a condition of its own")
         })?;
+        // SAFETY: the driver has pointed the parameters to an array of `size` graphs. The array lives
+        // as long as the node, and the graph is still locked.
+        let bodies = unsafe {
+            let first = params.__bindgen_anon_1.conditional.phGraph_out;
+            std::slice::from_raw_parts(first, size as usize)
+        };
+        let subgraph = |&raw| Subgraph::new(GraphId::fresh(), raw);
+        let subgraphs: Vec<_> = bodies.iter().map(subgraph).collect();
         guard.state.bodies.insert(node, subgraphs.clone());
         Ok((node, subgraphs.into_iter().map(|subgraph| self.handle_to(subgraph)).collect()))
     }

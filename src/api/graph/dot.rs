@@ -1,19 +1,19 @@
 //! A graph as a Graphviz picture.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::inspect::kind_of;
-use super::{Graph, GraphGuard, Node, NodeKind};
+use super::{Graph, GraphGuard, KernelNode, Node, NodeKind};
+use crate::op::Resources;
 use crate::{ErrorKind, Result};
 
 impl Graph {
     /// Describes it in Graphviz's language, for `dot -Tsvg`. Conditional bodies appear as boxes.
     #[doc(alias = "cuGraphDebugDotPrint")]
     pub fn to_dot(&self) -> Result<String> {
-        let mut lines = vec![
-            "digraph {".to_owned(),
-            "node [shape=box, style=rounded, fontname=Helvetica]".to_owned(),
-        ];
+        let style = "node [shape=box, style=rounded, fontname=Helvetica]";
+        let mut lines = vec!["digraph {".to_owned(), style.to_owned()];
         self.draw(&self.lock()?, "n", &mut lines)?;
         Ok(lines.join("\n") + "\n}\n")
     }
@@ -25,42 +25,33 @@ impl Graph {
         for (position, &node) in nodes.iter().enumerate() {
             let name = format!("{prefix}{position}");
             lines.push(format!("{name} [label={}]", quoted(&self.label(guard, node)?)));
-            for (index, &subgraph) in
-                guard.state.bodies.get(&node).into_iter().flatten().enumerate()
-            {
+            let bodies = guard.state.bodies.get(&node).into_iter().flatten();
+            for (index, &subgraph) in bodies.enumerate() {
                 let inner = format!("{name}_{index}_");
-                lines.push(format!(
-                    "subgraph cluster_{inner} {{\nlabel=\"body {index}\"\nfontname=Helvetica"
-                ));
+                lines.push(format!("subgraph cluster_{inner} {{"));
+                lines.push(format!("label=\"body {index}\"\nfontname=Helvetica"));
                 let count = self.handle_to(subgraph).draw(guard, &inner, lines)?;
                 lines.push("}".to_owned());
                 lines.extend((count > 0).then(|| format!("{name} -> {inner}0 [style=dashed]")));
             }
         }
         for edge in self.read_edges(guard, &nodes)? {
-            lines.push(format!(
-                "{prefix}{} -> {prefix}{}",
-                positions[&edge.earlier], positions[&edge.later]
-            ));
+            let (earlier, later) = (positions[&edge.earlier], positions[&edge.later]);
+            lines.push(format!("{prefix}{earlier} -> {prefix}{later}"));
         }
         Ok(nodes.len())
     }
 
     /// The lines of text in a node's box.
     fn label(&self, guard: &GraphGuard<'_>, node: Node) -> Result<Vec<String>> {
-        let kind = kind_of(guard, node)?;
-        let bytes = self
-            .resources
-            .lock()
-            .nodes
-            .get(&node.key())
-            .and_then(|resources| resources.accesses().next().map(|a| a.bytes()));
+        let kind = kind_of(guard, node.as_raw())?;
+        let first_size = |own: &Arc<Resources>| own.accesses().next().map(|access| access.bytes());
+        let bytes = self.resources.lock().nodes.get(&node.key()).and_then(first_size);
         Ok(match (kind, bytes) {
             (NodeKind::Kernel, _) => match self.read_kernel(guard, node) {
-                Ok(kernel) => vec![
-                    kernel.name,
-                    format!("{} x {}", kernel.config.grid(), kernel.config.block()),
-                ],
+                Ok(KernelNode { name, config, .. }) => {
+                    vec![name, format!("{} x {}", config.grid(), config.block())]
+                }
                 Err(error) if error.kind() == ErrorKind::DriverTooOld => vec!["Kernel".to_owned()],
                 Err(error) => return Err(error),
             },
@@ -72,12 +63,10 @@ impl Graph {
 
 /// A string in which Graphviz sees no escape, entity or end but those put there for it.
 fn quoted(lines: &[String]) -> String {
+    let visible = |c: char| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c };
     let plain = |line: &String| {
-        let visible: String = line
-            .chars()
-            .map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c })
-            .collect();
-        visible.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+        let line: String = line.chars().map(visible).collect();
+        line.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
     };
     format!("\"{}\"", lines.iter().map(plain).collect::<Vec<_>>().join("\\n"))
 }

@@ -60,7 +60,7 @@ impl Graph {
         let guard = self.lock_root("instantiate")?;
         let mut outline = Outline::of_nodes(self, &guard)?;
         outline.read_edges(&guard)?;
-        let mut exec = GraphExec::new(&self.context, self.instantiate_raw(&guard, &outline)?);
+        let mut exec = GraphExec::new(&self.context, self.make_exec(&guard, &outline)?);
         let bodies = guard.state.bodies.values().flatten();
         exec.subgraphs = bodies.map(|subgraph| subgraph.id).chain([self.subgraph.id]).collect();
         exec.adopt(self.resources.lock().clone());
@@ -70,11 +70,7 @@ impl Graph {
         Ok(exec)
     }
 
-    pub(super) fn instantiate_raw(
-        &self,
-        guard: &GraphGuard<'_>,
-        outline: &Outline,
-    ) -> Result<OwnedExec> {
+    pub(super) fn make_exec(&self, guard: &GraphGuard<'_>, outline: &Outline) -> Result<OwnedExec> {
         // With this flag, the priority of the replay's stream no longer counts.
         let flags = match outline.has_priorities {
             true => CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0,
@@ -147,8 +143,8 @@ impl GraphExec {
         let mut launched = None;
         // SAFETY: it is live, `&mut self` keeps other calls off it, and what it touches is owned until
         // `last_launch` ends. The caller vouches for the kernels.
-        let outcome =
-            stream.0.submit(unsafe { Replay::new(self.raw.raw(), &self.summary, &mut launched) });
+        let replay = unsafe { Replay::new(self.raw.raw(), &self.summary, &mut launched) };
+        let outcome = stream.0.submit(replay);
         if launched.is_some() {
             (self.last_launch, self.predecessor) = (launched, None);
             self.unlaunched.clear();

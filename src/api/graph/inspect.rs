@@ -56,7 +56,7 @@ impl Graph {
     #[doc(alias = "cuGraphNodeGetType")]
     pub fn node_kind(&self, node: Node) -> Result<NodeKind> {
         self.check_owns(node)?;
-        kind_of(&self.lock()?, node)
+        kind_of(&self.lock()?, node.as_raw())
     }
 
     /// What the kernel node `node` launches. For another library's kernel, it needs a driver for
@@ -68,7 +68,8 @@ impl Graph {
     }
 
     pub(super) fn read_nodes(&self, guard: &GraphGuard<'_>) -> Result<Vec<Node>> {
-        Ok(raw_nodes(guard, self.as_raw())?.into_iter().map(|raw| self.node(raw)).collect())
+        let nodes = raw_nodes(guard, self.as_raw())?;
+        Ok(nodes.into_iter().map(|raw| self.subgraph.node(raw)).collect())
     }
 
     /// The edges into `nodes`, which are this graph's. `cuGraphGetEdges` would take time that grows with the
@@ -76,32 +77,27 @@ impl Graph {
     pub(super) fn read_edges(&self, guard: &GraphGuard<'_>, nodes: &[Node]) -> Result<Vec<Edge>> {
         let mut edges = Vec::new();
         for &later in nodes {
-            let edge = |(from, has_data)| Edge { earlier: self.node(from), later, has_data };
-            edges.extend(dependencies(guard, later.as_raw())?.into_iter().map(edge));
+            for (from, has_data) in dependencies(guard, later.as_raw())? {
+                edges.push(Edge { earlier: self.subgraph.node(from), later, has_data });
+            }
         }
         Ok(edges)
     }
 
     /// `node` is this graph's.
     pub(super) fn read_kernel(&self, guard: &GraphGuard<'_>, node: Node) -> Result<KernelNode> {
-        match kind_of(guard, node)? {
+        match kind_of(guard, node.as_raw())? {
             NodeKind::Kernel => {}
             other => return Err(error!(InvalidInput, "this is a {other:?} node, not a kernel's")),
         }
         let launch = launch_of(guard, node.as_raw())?;
-        let is_same = |kernel: &&KernelUse| kernel.function == launch.func.addr();
         let resources = self.resources.lock();
         // A launch whose node was not found may be this one.
-        let known: Vec<KernelUse> = match resources.nodes.get(&node.key()) {
-            Some(own) => own.kernel.iter().filter(is_same).cloned().collect(),
-            None => resources
-                .unattributed
-                .iter()
-                .flat_map(|any| &any.kernel)
-                .filter(is_same)
-                .cloned()
-                .collect(),
-        };
+        let own = resources.nodes.get(&node.key());
+        let candidates = own.map_or(&resources.unattributed[..], std::slice::from_ref);
+        let kernels = candidates.iter().flat_map(|candidate| &candidate.kernel);
+        let is_same = |kernel: &&KernelUse| kernel.function == launch.func.addr();
+        let known = Vec::from_iter(kernels.filter(is_same).cloned());
         drop(resources);
         let signature = match known.first() {
             Some(known) => known.signature.clone(),
@@ -113,16 +109,15 @@ impl Graph {
             if known.iter().any(|known| known.padded.contains(&index)) {
                 return Vec::new();
             }
-            // SAFETY: the node holds a pointer to its own copy of each argument, which is initialised.
-            unsafe {
-                std::slice::from_raw_parts((*launch.kernelParams.add(index)).cast(), param.size())
-            }
-            .to_vec()
+            // SAFETY: the node holds one pointer for each parameter.
+            let arg = unsafe { *launch.kernelParams.add(index) };
+            // SAFETY: that points to the node's own copy of the argument, which is initialised.
+            unsafe { std::slice::from_raw_parts(arg.cast(), param.size()) }.to_vec()
         };
         let params = params.filter(|params| params.is_empty() || !launch.kernelParams.is_null());
         let grid = (launch.gridDimX, launch.gridDimY, launch.gridDimZ);
-        let mut config =
-            LaunchConfig::new(grid, (launch.blockDimX, launch.blockDimY, launch.blockDimZ));
+        let block = (launch.blockDimX, launch.blockDimY, launch.blockDimZ);
+        let mut config = LaunchConfig::new(grid, block);
         let attributes = NodeAttributes::read(guard, node.as_raw())?;
         config.attributes.cluster = attributes.cluster;
         config.attributes.is_cooperative = attributes.is_cooperative;
@@ -131,14 +126,9 @@ impl Graph {
     }
 }
 
-/// `node` belongs to the locked graph.
-pub(super) fn kind_of(guard: &GraphGuard<'_>, node: Node) -> Result<NodeKind> {
-    raw_kind(guard, node.as_raw())
-}
-
 // Each of the handles below belongs to the locked graph, or to a graph inside it.
 
-pub(super) fn raw_kind(guard: &GraphGuard<'_>, node: CUgraphNode) -> Result<NodeKind> {
+pub(super) fn kind_of(guard: &GraphGuard<'_>, node: CUgraphNode) -> Result<NodeKind> {
     // SAFETY: the node is live and its graph locked, and the pointer is to a live integer.
     out(|kind| unsafe { call!(guard, cuGraphNodeGetType(node, kind)) }).map(NodeKind::from_raw)
 }
@@ -180,8 +170,8 @@ pub(super) fn dependencies(
 
 pub(super) fn launch_of(
     guard: &GraphGuard<'_>,
-    kernel_node: CUgraphNode,
+    node: CUgraphNode,
 ) -> Result<CUDA_KERNEL_NODE_PARAMS> {
     // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
-    out(|launch| unsafe { call!(guard, cuGraphKernelNodeGetParams_v2(kernel_node, launch)) })
+    out(|launch| unsafe { call!(guard, cuGraphKernelNodeGetParams_v2(node, launch)) })
 }

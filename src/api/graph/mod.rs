@@ -51,6 +51,10 @@ struct Subgraph {
 }
 
 impl Subgraph {
+    fn new(id: GraphId, raw: CUgraph) -> Self {
+        Self { id, raw: raw.expose_provenance() }
+    }
+
     fn as_raw(self) -> CUgraph {
         std::ptr::with_exposed_provenance_mut(self.raw)
     }
@@ -130,21 +134,17 @@ impl Context {
     #[doc(alias = "cuGraphCreate")]
     pub fn create_graph(&self) -> Result<Graph> {
         let cu = self.raw_context().enter()?;
+        let context = self.raw_context();
         // SAFETY: the call stores a new graph.
-        let graph =
-            unsafe { Owned::create(self.raw_context(), |raw| call!(cu, cuGraphCreate(raw, 0))) }?;
-        Ok(Graph::new(self, GraphId::fresh(), graph))
+        let graph = unsafe { Owned::create(context, |raw| call!(cu, cuGraphCreate(raw, 0))) }?;
+        Ok(Graph::new(self, GraphId::fresh(), State::new(graph)))
     }
 }
 
 impl Graph {
-    fn new(context: &Context, id: GraphId, graph: Owned<Raw<CUgraph_st>>) -> Self {
-        Self::with_state(context, id, State::new(graph))
-    }
-
-    fn with_state(context: &Context, id: GraphId, state: State) -> Self {
+    fn new(context: &Context, id: GraphId, state: State) -> Self {
         Self {
-            subgraph: Subgraph { id, raw: state.graph.raw().expose_provenance() },
+            subgraph: Subgraph::new(id, state.graph.raw()),
             root: Arc::new(Root { id, state: Mutex::new(Rank::Graph, state) }),
             resources: Arc::new(Mutex::new(Rank::GraphResources, GraphResources::default())),
             context: context.clone(),
@@ -180,24 +180,18 @@ impl Graph {
     }
 
     fn clone_locked(&self, guard: &GraphGuard<'_>) -> Result<Self> {
+        let context = self.context.raw_context();
         // SAFETY: the graph is live and locked, and the call stores a new one.
         let graph = unsafe {
-            Owned::create(self.context.raw_context(), |raw| {
-                call!(guard, cuGraphClone(raw, self.as_raw()))
-            })
+            Owned::create(context, |raw| call!(guard, cuGraphClone(raw, self.as_raw())))
         }?;
-        let state = State {
-            objects: guard.state.objects.clone(),
-            original: Some(self.subgraph.id),
-            ..State::new(graph)
-        };
-        let clone = Self::with_state(&self.context, GraphId::fresh(), state);
+        let objects = guard.state.objects.clone();
+        let state = State { objects, original: Some(self.subgraph.id), ..State::new(graph) };
+        let clone = Self::new(&self.context, GraphId::fresh(), state);
         let mut copy = self.resources.lock().clone();
         for (node, resources) in std::mem::take(&mut copy.nodes) {
-            copy.nodes.insert(
-                clone.find_in_clone(guard, Node::new(self.subgraph.id, node))?.key(),
-                resources,
-            );
+            let cloned = clone.find_in_clone(guard, Node::new(self.subgraph.id, node))?;
+            copy.nodes.insert(cloned.key(), resources);
         }
         *clone.resources.lock() = copy;
         Ok(clone)
@@ -260,27 +254,19 @@ impl Graph {
 
     /// The handles of `nodes`, which must be this graph's, each once.
     fn raw_nodes(&self, nodes: &[Node]) -> Result<Vec<CUgraphNode>> {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         let distinct = nodes.iter().filter(|node| seen.insert(**node));
         distinct.map(|&node| self.check_owns(node).map(|()| node.as_raw())).collect()
     }
 
-    fn node(&self, raw: CUgraphNode) -> Node {
-        self.subgraph.node(raw)
-    }
-
     fn new_node(&self, create: impl FnOnce(&mut CUgraphNode) -> Result<()>) -> Result<Node> {
-        out(create).map(|raw| self.node(raw))
+        out(create).map(|raw| self.subgraph.node(raw))
     }
 
     /// Another handle to this graph, or to another part of its root.
     fn handle_to(&self, subgraph: Subgraph) -> Self {
-        Self {
-            subgraph,
-            root: self.root.clone(),
-            resources: self.resources.clone(),
-            context: self.context.clone(),
-        }
+        let (root, resources) = (self.root.clone(), self.resources.clone());
+        Self { subgraph, root, resources, context: self.context.clone() }
     }
 }
 

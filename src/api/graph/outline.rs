@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::inspect::{dependencies, launch_of, raw_kind, raw_nodes};
+use super::inspect::{dependencies, kind_of, launch_of, raw_nodes};
 use super::{Graph, GraphGuard, NodeKind, Subgraph};
 use crate::driver::{call, out};
 use crate::sys::{
@@ -48,33 +48,33 @@ impl NodeAttributes {
 
 /// The cluster that a live function's code fixes.
 pub(super) fn fixed_cluster(guard: &GraphGuard<'_>, function: CUfunction) -> Result<Option<Dim3>> {
-    let size = |attribute| {
-        // SAFETY: the function is live, and the pointer is to a live integer.
-        out(|size| unsafe { call!(guard, cuFuncGetAttribute(size, attribute, function)) })
-            .map(i32::unsigned_abs)
-    };
+    // SAFETY: the function is live, and the pointer is to a live integer.
+    let read = |id| out(|size| unsafe { call!(guard, cuFuncGetAttribute(size, id, function)) });
     if function.is_null() {
         return Ok(None);
     }
-    Ok(match size(CUfunction_attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)? {
-        0 => None,
-        x => Some(Dim3::new(
-            x,
-            size(CUfunction_attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT)?,
-            size(CUfunction_attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)?,
-        )),
-    })
+    let x = read(CUfunction_attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)?;
+    if x == 0 {
+        return Ok(None);
+    }
+    let y = read(CUfunction_attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT)?;
+    let z = read(CUfunction_attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)?;
+    Ok(Some([x, y, z].map(i32::unsigned_abs).into()))
 }
 
 /// All zeros if this driver or device has no such attribute.
 fn attribute(guard: &GraphGuard<'_>, node: CUgraphNode, id: Id) -> Result<CUlaunchAttributeValue> {
     // SAFETY: the node is live and its graph locked, and the pointer is to a live value.
-    out(|value| unsafe { call!(guard, cuGraphKernelNodeGetAttribute(node, id, value)) }).or_else(
-        |error| match error.kind() {
-            ErrorKind::InvalidInput | ErrorKind::Unsupported => Ok(Default::default()),
-            _ => Err(error),
-        },
-    )
+    let value = out(|to| unsafe { call!(guard, cuGraphKernelNodeGetAttribute(node, id, to)) });
+    value.or_else(|error| match error.kind() {
+        ErrorKind::InvalidInput | ErrorKind::Unsupported => Ok(Default::default()),
+        _ => Err(error),
+    })
+}
+
+fn fill_of(guard: &GraphGuard<'_>, node: CUgraphNode) -> Result<CUDA_MEMSET_NODE_PARAMS> {
+    // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
+    out(|fill| unsafe { call!(guard, cuGraphMemsetNodeGetParams(node, fill)) })
 }
 
 /// The nodes of a graph and of the graphs inside it, each after the node that contains it.
@@ -101,6 +101,12 @@ pub(super) struct NodeOutline {
 }
 
 impl NodeOutline {
+    fn new(node: CUgraphNode, kind: NodeKind, parent: Option<(usize, usize)>) -> Self {
+        let handle = node.expose_provenance();
+        let attributes = NodeAttributes::default();
+        Self { handle, kind, parent, attributes, fill: None, starts_early: None, after: Vec::new() }
+    }
+
     pub fn as_raw(&self) -> CUgraphNode {
         std::ptr::with_exposed_provenance_mut(self.handle)
     }
@@ -113,62 +119,41 @@ impl Outline {
         let mut graphs = vec![(graph.subgraph, None)];
         while let Some((subgraph, parent)) = graphs.pop() {
             for node in raw_nodes(guard, subgraph.as_raw())? {
-                let (kind, position) = (raw_kind(guard, node)?, outline.nodes.len());
-                let mut attributes = NodeAttributes::default();
-                let mut fill = None;
-                match kind {
+                let position = outline.nodes.len();
+                let mut entry = NodeOutline::new(node, kind_of(guard, node)?, parent);
+                match entry.kind {
                     NodeKind::Kernel => {
-                        attributes = NodeAttributes::read(guard, node)?;
+                        entry.attributes = NodeAttributes::read(guard, node)?;
                         // Only a captured node has the cluster of its code as an attribute.
-                        if attributes.cluster.is_none() {
-                            attributes.cluster =
-                                fixed_cluster(guard, launch_of(guard, node)?.func)?;
+                        if entry.attributes.cluster.is_none() {
+                            let function = launch_of(guard, node)?.func;
+                            entry.attributes.cluster = fixed_cluster(guard, function)?;
                         }
                         let value = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_PRIORITY)?;
-                        // SAFETY: it is read as its attribute's type.
+                        // SAFETY: the value is read as its attribute's type.
                         outline.has_priorities |= unsafe { value.priority } != 0;
                     }
-                    NodeKind::Fill => {
-                        // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
-                        fill = Some(out(|to| unsafe {
-                            call!(guard, cuGraphMemsetNodeGetParams(node, to))
-                        })?);
-                    }
+                    NodeKind::Fill => entry.fill = Some(fill_of(guard, node)?),
                     NodeKind::Child => {
                         // SAFETY: the node is live and its graph locked. The child lives as long as its node.
                         let child = out(|to| unsafe {
                             call!(guard, cuGraphChildGraphNodeGetGraph(node, to))
                         })?;
-                        graphs.push((
-                            Subgraph { raw: child.expose_provenance(), ..subgraph },
-                            Some((position, 0)),
-                        ));
+                        graphs.push((Subgraph::new(subgraph.id, child), Some((position, 0))));
                     }
                     NodeKind::Conditional => {
-                        let bodies =
-                            guard.state.bodies.get(&subgraph.node(node)).into_iter().flatten();
-                        graphs.extend(
-                            bodies.zip(0..).map(|(&body, index)| (body, Some((position, index)))),
-                        );
+                        let bodies = guard.state.bodies.get(&subgraph.node(node));
+                        let parents = (0..).map(|index| Some((position, index)));
+                        graphs.extend(bodies.into_iter().flatten().copied().zip(parents));
                     }
                     _ => {}
                 }
-                let handle = node.expose_provenance();
-                outline.nodes.push(NodeOutline {
-                    handle,
-                    kind,
-                    attributes,
-                    fill,
-                    starts_early: None,
-                    parent,
-                    after: Vec::new(),
-                });
+                outline.nodes.push(entry);
             }
         }
         let host_nodes = outline.nodes.iter().filter(|node| node.kind == NodeKind::HostFn).count();
-        outline.has_foreign_host_nodes = host_nodes > 0
-            && host_nodes
-                > graph.resources.lock().all().filter(|resources| resources.is_host_fn).count();
+        let own_host_nodes = || graph.resources.lock().all().filter(|own| own.is_host_fn).count();
+        outline.has_foreign_host_nodes = host_nodes > 0 && host_nodes > own_host_nodes();
         Ok(outline)
     }
 
@@ -215,16 +200,11 @@ impl Outline {
         } else if let Some(node) = first(|new, old| new.kind != old.kind) {
             (Why::CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, Some(node))
         } else {
-            (
-                Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED,
-                first(|new, old| new.attributes != old.attributes),
-            )
+            let node = first(|new, old| new.attributes != old.attributes);
+            (Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED, node)
         };
-        CUgraphExecUpdateResultInfo {
-            result,
-            errorNode: node.unwrap_or_default(),
-            ..Default::default()
-        }
+        let node = node.unwrap_or_default();
+        CUgraphExecUpdateResultInfo { result, errorNode: node, ..Default::default() }
     }
 
     /// Whether every node keeps its attributes, however the driver pairs the two graphs' nodes.
@@ -270,9 +250,8 @@ impl Outline {
         for (position, node) in self.nodes.iter().enumerate() {
             node.parent.iter().for_each(|&(parent, _)| followers[parent].push(position));
         }
-        let mut missing = Vec::from_iter(
-            self.nodes.iter().map(|node| node.after.len() + usize::from(node.parent.is_some())),
-        );
+        let inputs = |node: &NodeOutline| node.after.len() + usize::from(node.parent.is_some());
+        let mut missing = Vec::from_iter(self.nodes.iter().map(inputs));
         let mut ready = Vec::from_iter((0..missing.len()).filter(|&node| missing[node] == 0));
         let mut digests = vec![[0u64; 2]; self.nodes.len()];
         while let Some(position) = ready.pop() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Graph, GraphExec};
+use super::{Graph, GraphExec, State};
 use crate::alloc::Access;
 use crate::base::{GraphId, not_owned};
 use crate::driver::{Owned, Raw, process};
@@ -17,9 +17,8 @@ impl Graph {
     /// its executables are gone. What is added through this handle is not run after that.
     pub unsafe fn borrow_raw(context: &Context, raw: CUgraph) -> Self {
         // SAFETY: as the caller promises.
-        Self::new(context, GraphId::fresh(), unsafe {
-            Owned::borrowed(context.raw_context(), Raw(raw))
-        })
+        let graph = unsafe { Owned::borrowed(context.raw_context(), Raw(raw)) };
+        Self::new(context, GraphId::fresh(), State::new(graph))
     }
 
     /// Takes over a graph. cudrive can't see into the nodes that it has: give what they use to
@@ -32,7 +31,8 @@ impl Graph {
     /// conditional nodes that it already has, an [update](GraphExec::update) changes no kernel's cluster.
     pub unsafe fn from_raw(context: &Context, raw: CUgraph) -> Self {
         // SAFETY: as the caller promises.
-        Self::new(context, GraphId::fresh(), unsafe { Owned::new(context.raw_context(), Raw(raw)) })
+        let graph = unsafe { Owned::new(context.raw_context(), Raw(raw)) };
+        Self::new(context, GraphId::fresh(), State::new(graph))
     }
 
     /// Hands over the duty to destroy it, and what it owns. Its executables still need it for updates.

@@ -23,10 +23,9 @@ impl GraphExec {
         let position = self.positions[&node.key()];
         if enabled == self.disabled.contains(&position) {
             self.switch(position, enabled)?;
-            _ = if enabled {
-                self.disabled.remove(&position)
-            } else {
-                self.disabled.insert(position)
+            match enabled {
+                true => self.disabled.remove(&position),
+                false => self.disabled.insert(position),
             };
         }
         Ok(())
@@ -58,25 +57,17 @@ impl GraphExec {
             )),
             _ => {
                 let guard = self.lock_source()?;
+                let (exec, node) = (self.raw.raw(), node.as_raw());
                 // SAFETY: the executable and the node are live.
-                unsafe {
-                    call!(
-                        guard,
-                        cuGraphNodeSetEnabled(self.raw.raw(), node.as_raw(), enabled.into())
-                    )
-                }
+                unsafe { call!(guard, cuGraphNodeSetEnabled(exec, node, enabled.into())) }
             }
         }
     }
 
     fn divert(&mut self, position: usize, fill: CUDA_MEMSET_NODE_PARAMS) -> Result<()> {
         let point_at = |sink: Buffer| {
-            let params = CUDA_MEMSET_NODE_PARAMS {
-                dst: sink.region().address(),
-                width: 1,
-                height: 1,
-                ..fill
-            };
+            let dst = sink.region().address();
+            let params = CUDA_MEMSET_NODE_PARAMS { dst, width: 1, height: 1, ..fill };
             self.set_memset(position, &params).map(|()| sink)
         };
         // A node's memory may have to stay of one kind.
@@ -103,11 +94,10 @@ impl GraphExec {
 
     fn set_memset(&self, position: usize, params: &CUDA_MEMSET_NODE_PARAMS) -> Result<()> {
         let guard = self.lock_source()?;
-        let (node, context) = (self.outline.nodes[position].as_raw(), self.context.as_raw());
+        let (exec, context) = (self.raw.raw(), self.context.as_raw());
+        let node = self.outline.nodes[position].as_raw();
         // SAFETY: the node is live, and the executable owns the memory.
-        unsafe {
-            call!(guard, cuGraphExecMemsetNodeSetParams(self.raw.raw(), node, params, context))
-        }
+        unsafe { call!(guard, cuGraphExecMemsetNodeSetParams(exec, node, params, context)) }
     }
 }
 

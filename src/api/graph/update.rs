@@ -1,5 +1,6 @@
 //! Changing an executable, which is far cheaper than making it anew.
 
+use std::ptr::with_exposed_provenance_mut;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -13,9 +14,7 @@ use crate::driver::call;
 use crate::launch::with_node;
 use crate::memory::linear_copy;
 use crate::op::{Fill, NodeParams, OwnedOp, Resources};
-use crate::sys::{
-    CUfunction, CUgraphExecUpdateResult as Why, CUgraphExecUpdateResultInfo, CUresult,
-};
+use crate::sys::{CUgraphExecUpdateResult as Why, CUgraphExecUpdateResultInfo, CUresult};
 use crate::{AsView, AsViewMut, Dim3, Error, ErrorKind, Kernel, LaunchArgs, LaunchConfig, Result};
 
 /// A change applies to later launches; those that are queued keep what they had. What it replaces
@@ -41,13 +40,12 @@ impl GraphExec {
         let context = self.context.clone();
         let set = |op: OwnedOp| {
             let NodeParams::Kernel(launch) = &op.params else { return Err(does_nothing()) };
-            let function = std::ptr::with_exposed_provenance_mut(launch.function);
             let (guard, target) = self.lock_at(node, &[NodeKind::Kernel])?;
             let cluster = match config.attributes.cluster {
-                None => fixed_cluster(&guard, function)?,
+                None => fixed_cluster(&guard, with_exposed_provenance_mut(launch.function))?,
                 asked => asked,
             };
-            check_attributes_stay(target, cluster, function, config)?;
+            check_attributes_stay(target, cluster, launch.function, config)?;
             drop(guard);
             self.patch(node, NodeKind::Kernel, op).map(|target| target.attributes.cluster = cluster)
         };
@@ -63,10 +61,8 @@ impl GraphExec {
         source: &impl AsView<T>,
         destination: &mut impl AsViewMut<T>,
     ) -> Result<()> {
-        let op = OwnedOp::new(
-            &linear_copy(source.as_view(), destination.as_view())?,
-            self.context.raw_context(),
-        )?;
+        let copy = linear_copy(source.as_view(), destination.as_view())?;
+        let op = OwnedOp::new(&copy, self.context.raw_context())?;
         self.patch(node, NodeKind::Copy, op).map(drop)
     }
 
@@ -78,8 +74,8 @@ impl GraphExec {
         destination: &mut impl AsViewMut<T>,
         value: T,
     ) -> Result<()> {
-        let fill =
-            Fill::new(destination.as_view().access(AccessKind::Write), bytemuck::bytes_of(&value));
+        let destination = destination.as_view().access(AccessKind::Write);
+        let fill = Fill::new(destination, bytemuck::bytes_of(&value));
         let op = OwnedOp::new(&fill, self.context.raw_context())?;
         let NodeParams::Fill(memset) = op.params else { return Err(does_nothing()) };
         self.patch(node, NodeKind::Fill, op)?.fill = Some(memset.to_raw());
@@ -123,7 +119,7 @@ impl GraphExec {
         let mut added = graph.resources.lock().without_nodes();
         added.unattributed.push(Arc::new(Resources::keeping(vec![graph.root.clone()])));
         let refusal = match fits {
-            true => self.update_in_place(graph, &guard),
+            true => self.try_in_place(graph, &guard),
             false => Ok(Some(Refusal::for_attributes())),
         };
         let replaced = match refusal {
@@ -148,16 +144,11 @@ impl GraphExec {
         self.apply_pending_switches()
     }
 
-    fn update_in_place(
-        &mut self,
-        graph: &Graph,
-        guard: &GraphGuard<'_>,
-    ) -> Result<Option<Refusal>> {
+    fn try_in_place(&mut self, graph: &Graph, guard: &GraphGuard<'_>) -> Result<Option<Refusal>> {
         let mut info = CUgraphExecUpdateResultInfo::default();
+        let exec = self.raw.raw();
         // SAFETY: both are live, the graph is locked, and the executable will own what it uses.
-        match unsafe {
-            call!(guard, cuGraphExecUpdate_v2(self.raw.raw(), graph.as_raw(), &mut info))
-        } {
+        match unsafe { call!(guard, cuGraphExecUpdate_v2(exec, graph.as_raw(), &mut info)) } {
             Ok(()) => Ok(None),
             // By the header, this code means that the update was not performed.
             Err(error) if error.has_code(CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) => {
@@ -185,10 +176,8 @@ impl GraphExec {
             refusal.info = outline.first_difference(&self.outline);
         }
         let has_conditionals = outline.nodes.iter().any(|node| node.kind == NodeKind::Conditional);
-        if *self.is_raw_handle_shared.get_mut()
-            || has_conditionals
-            || !outline.has_shape_of(&self.outline)
-        {
+        let is_replaceable = !*self.is_raw_handle_shared.get_mut() && !has_conditionals;
+        if !is_replaceable || !outline.has_shape_of(&self.outline) {
             return Err(refusal.explain(graph, &guard));
         }
         // Later changes name the nodes of this copy, whatever becomes of the user's graph.
@@ -200,7 +189,7 @@ impl GraphExec {
         if !outline.has_shape_of(&self.outline) {
             return Err(Refusal::for_attributes().explain(&copy, &guard));
         }
-        let raw = copy.instantiate_raw(&guard, &outline)?;
+        let raw = copy.make_exec(&guard, &outline)?;
         outline.has_foreign_host_nodes = self.outline.has_foreign_host_nodes;
         self.outline = outline;
         self.predecessor = self.last_launch.clone();
@@ -224,17 +213,13 @@ impl GraphExec {
         let position = self.positions.get(&node.key()).ok_or_else(|| {
             error!(InvalidInput, "the node was added after the graph was instantiated")
         })?;
-        match &self.outline.nodes[*position] {
-            target if kinds.contains(&target.kind) => Ok((guard, target)),
-            NodeOutline { kind, .. } => {
-                let wanted: Vec<String> = kinds.iter().map(|kind| format!("{kind:?}")).collect();
-                Err(error!(
-                    InvalidInput,
-                    "this is a {kind:?} node, and the update is for a {} node",
-                    wanted.join(" or ")
-                ))
-            }
+        let target = &self.outline.nodes[*position];
+        if kinds.contains(&target.kind) {
+            return Ok((guard, target));
         }
+        let found = target.kind;
+        let wanted = Vec::from_iter(kinds.iter().map(|kind| format!("{kind:?}"))).join(" or ");
+        Err(error!(InvalidInput, "this is a {found:?} node, and the update is for a {wanted} node"))
     }
 
     /// Makes `node` do `op` from the next launch on, and gives its outline to bring up to date.
@@ -243,10 +228,9 @@ impl GraphExec {
             return Err(does_nothing());
         }
         let (guard, target) = self.lock_at(node, &[kind])?;
+        let (context, exec) = (self.context.as_raw(), self.raw.raw());
         // SAFETY: both handles are live, `&mut self` keeps other calls off, and the executable will own what `op` uses.
-        unsafe {
-            op.params.patch(&guard.cu, self.context.as_raw(), self.raw.raw(), target.as_raw())
-        }?;
+        unsafe { op.params.patch(&guard.cu, context, exec, target.as_raw()) }?;
         drop(guard);
         self.summary.add(&op.resources);
         let old = self.resources.nodes.insert(node.key(), Arc::new(op.resources));
@@ -267,7 +251,7 @@ fn does_nothing() -> Error {
 fn check_attributes_stay(
     node: &NodeOutline,
     cluster: Option<Dim3>,
-    function: CUfunction,
+    function: usize,
     config: LaunchConfig,
 ) -> Result<()> {
     let (has, asked) = (node.attributes, config.attributes);
@@ -282,7 +266,7 @@ fn check_attributes_stay(
     }
     match (node.starts_early, asked.overlaps_previous) {
         (None, true) => Err(only_captured()),
-        (Some(captured), false) if captured != function.addr() => Err(error!(
+        (Some(captured), false) if captured != function => Err(error!(
             InvalidInput,
             "the node was captured with a programmatic dependency, so another kernel must have one too"
         )),
@@ -328,8 +312,8 @@ impl Refusal {
         let place = culprit.map_or_else(String::new, |(position, node)| {
             let name =
                 graph.read_kernel(guard, node).map(|kernel| format!("kernel {:?}", kernel.name));
-            let what = name.or_else(|_| kind_of(guard, node).map(|kind| format!("{kind:?}")));
-            format!(", at node {position} ({})", what.unwrap_or_default())
+            let kind = |_| kind_of(guard, node.as_raw()).map(|kind| format!("{kind:?}"));
+            format!(", at node {position} ({})", name.or_else(kind).unwrap_or_default())
         });
         let error =
             error.with_kind(ErrorKind::UpdateRefused).with_node(culprit.map(|(_, node)| node));

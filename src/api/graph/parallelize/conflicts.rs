@@ -20,6 +20,12 @@ struct Piece {
     readers: Vec<usize>,
 }
 
+impl Piece {
+    fn join_readers(&mut self, plan: &mut Plan) {
+        self.readers = vec![plan.join(std::mem::take(&mut self.readers))];
+    }
+}
+
 impl History {
     /// Adds what an access to `range` must follow to `earlier`.
     pub fn conflicts(
@@ -33,11 +39,7 @@ impl History {
             !range.contains(*at) && piece.readers.len() > MOST_READERS
         };
         for at in Vec::from_iter(self.0.overlapping(range).filter(splits_many).map(|(at, _)| at)) {
-            self.0.update(at, |piece| {
-                piece.iter_mut().for_each(|piece| {
-                    piece.readers = vec![plan.join(std::mem::take(&mut piece.readers))]
-                })
-            });
+            self.0.update(at, |piece| piece.iter_mut().for_each(|piece| piece.join_readers(plan)));
         }
         let pieces = || self.0.overlapping(range).map(|(_, piece)| piece);
         if kind == AccessKind::Read && pieces().nth(MOST_PIECES).is_some() {
@@ -58,13 +60,10 @@ impl History {
 
     /// Notes an access whose conflicts have been asked for.
     pub fn add(&mut self, range: ByteRange, kind: AccessKind, node: usize) {
-        match kind {
-            AccessKind::Write => {
-                self.0.set(range, Some(Piece { writer: Some(node), readers: Vec::new() }))
-            }
-            AccessKind::Read => {
-                self.0.update(range, |piece| piece.get_or_insert_default().readers.push(node))
-            }
+        if kind == AccessKind::Write {
+            self.0.set(range, Some(Piece { writer: Some(node), readers: Vec::new() }));
+        } else {
+            self.0.update(range, |piece| piece.get_or_insert_default().readers.push(node));
         }
     }
 }

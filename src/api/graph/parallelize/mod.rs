@@ -12,7 +12,7 @@ use crate::Result;
 use crate::base::error;
 use crate::driver::call;
 use crate::op::{OwnedOp, Resources};
-use crate::sys::{CUgraphNode, CUpointer_attribute};
+use crate::sys::CUpointer_attribute;
 
 impl Graph {
     /// Replaces its edges with the true dependencies, so that independent work runs side by side.
@@ -32,10 +32,10 @@ impl Graph {
         let mut nodes = self.read_nodes(&guard)?;
         let edges = self.read_edges(&guard, &nodes)?;
         let positions: HashMap<Node, usize> = nodes.iter().copied().zip(0..).collect();
-        let step = |&node| {
-            Ok(Step { after: Vec::new(), resources: self.movable_resources(&guard, node)? })
-        };
-        let mut steps = nodes.iter().map(step).collect::<Result<Vec<_>>>()?;
+        let mut steps = Vec::new();
+        for &node in &nodes {
+            steps.push(Step { after: Vec::new(), resources: self.movable(&guard, node)? });
+        }
         let (mut present, mut fixed) = (HashSet::new(), HashSet::new());
         for edge in &edges {
             let (earlier, later) = (positions[&edge.earlier], positions[&edge.later]);
@@ -63,48 +63,27 @@ impl Graph {
             |(earlier, later): (usize, usize)| (nodes[earlier].as_raw(), nodes[later].as_raw());
         let added = plan.edges.iter().copied().filter(|edge| !present.contains(edge));
         let old = edges.iter().map(|edge| (positions[&edge.earlier], positions[&edge.later]));
-        let (from, to): (Vec<CUgraphNode>, Vec<CUgraphNode>) = added.map(handles).unzip();
+        let graph = self.as_raw();
+        let (from, to): (Vec<_>, Vec<_>) = added.map(handles).unzip();
         if !from.is_empty() {
-            // SAFETY: the graph is live and locked, and both arrays hold that many of its nodes.
-            unsafe {
-                call!(
-                    guard,
-                    cuGraphAddDependencies(self.as_raw(), from.as_ptr(), to.as_ptr(), from.len())
-                )
-            }?;
+            let (count, from, to) = (from.len(), from.as_ptr(), to.as_ptr());
+            // SAFETY: the graph is live and locked, and both arrays hold `count` of its nodes.
+            unsafe { call!(guard, cuGraphAddDependencies(graph, from, to, count)) }?;
         }
-        let (from, to): (Vec<CUgraphNode>, Vec<CUgraphNode>) =
-            old.filter(|edge| !wanted.contains(edge)).map(handles).unzip();
+        let removed = old.filter(|edge| !wanted.contains(edge));
+        let (from, to): (Vec<_>, Vec<_>) = removed.map(handles).unzip();
         if !from.is_empty() {
+            let (count, from, to) = (from.len(), from.as_ptr(), to.as_ptr());
             // SAFETY: as above. The caller vouches that the remaining edges are enough.
-            unsafe {
-                call!(
-                    guard,
-                    cuGraphRemoveDependencies(
-                        self.as_raw(),
-                        from.as_ptr(),
-                        to.as_ptr(),
-                        from.len()
-                    )
-                )
-            }?;
+            unsafe { call!(guard, cuGraphRemoveDependencies(graph, from, to, count)) }?;
         }
         Ok(())
     }
 
     /// All that `node` touches, unless cudrive can't see into it.
-    fn movable_resources(
-        &self,
-        guard: &GraphGuard<'_>,
-        node: Node,
-    ) -> Result<Option<Arc<Resources>>> {
-        let resources = self
-            .resources
-            .lock()
-            .nodes
-            .get(&node.key())
-            .filter(|resources| resources.is_movable)
-            .cloned();
+    fn movable(&self, guard: &GraphGuard<'_>, node: Node) -> Result<Option<Arc<Resources>>> {
+        let is_movable = |resources: &&Arc<Resources>| resources.is_movable;
+        let resources = self.resources.lock().nodes.get(&node.key()).filter(is_movable).cloned();
         let Some(launch) = resources.as_ref().filter(|resources| resources.kernel.is_some()) else {
             return Ok(resources);
         };
@@ -114,9 +93,8 @@ impl Graph {
         let Some(args) = args else { return Ok(None) };
         // An address may hide in any argument, so each word that no buffer accounts for is asked about.
         let mut declared: Vec<u64> = launch.accesses().map(|access| access.address()).collect();
-        for word in
-            args.iter().flat_map(|bytes| bytes.as_chunks().0).map(|&word| u64::from_ne_bytes(word))
-        {
+        for &word in args.iter().flat_map(|bytes| bytes.as_chunks().0) {
+            let word = u64::from_ne_bytes(word);
             match declared.iter().position(|&address| address == word) {
                 Some(position) => _ = declared.swap_remove(position),
                 None if guard.state.conditions.contains(&word) => return Ok(None),
@@ -129,13 +107,10 @@ impl Graph {
 }
 
 fn is_driver_memory(guard: &GraphGuard<'_>, address: u64) -> Result<bool> {
-    let (mut attribute, mut kind) = (CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0u32);
-    // SAFETY: there is one attribute, and its value is a 32-bit integer. Any address may be asked about.
-    unsafe {
-        call!(
-            guard,
-            cuPointerGetAttributes(1, &mut attribute, &mut (&raw mut kind).cast(), address)
-        )
-    }?;
+    let mut attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    let mut kind = 0u32;
+    let mut value = (&raw mut kind).cast();
+    // SAFETY: there is one attribute, and its value is a 32-bit integer. Any address may be queried.
+    unsafe { call!(guard, cuPointerGetAttributes(1, &mut attribute, &mut value, address)) }?;
     Ok(kind != 0)
 }

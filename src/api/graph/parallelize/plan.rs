@@ -56,7 +56,8 @@ pub(super) fn make(steps: &[Step]) -> Option<Plan> {
     let mut plan = Plan { edges: Vec::new(), joins: 0, steps: steps.len() };
     let mut history = History::default();
     // For each node, the dependencies and dependants that its memory gives it, less joins.
-    let (mut needed, mut needing) = (vec![Vec::new(); steps.len()], vec![Vec::new(); steps.len()]);
+    let mut dependencies = vec![Vec::new(); steps.len()];
+    let mut dependants = dependencies.clone();
     for &node in &order {
         let mut earlier = Vec::new();
         let accesses = || {
@@ -68,8 +69,8 @@ pub(super) fn make(steps: &[Step]) -> Option<Plan> {
         for earlier in distinct(earlier) {
             plan.edges.push((earlier, node));
             if earlier < steps.len() {
-                needed[node].push(earlier);
-                needing[earlier].push(node);
+                dependencies[node].push(earlier);
+                dependants[earlier].push(node);
             }
         }
     }
@@ -79,11 +80,12 @@ pub(super) fn make(steps: &[Step]) -> Option<Plan> {
             neighbours.iter().any(|&neighbour| reach[neighbour].binary_search(barrier).is_ok())
         };
         let from_above =
-            above[node].iter().filter(|barrier| !is_implied(barrier, &needed[node], &above));
+            above[node].iter().filter(|barrier| !is_implied(barrier, &dependencies[node], &above));
         plan.edges.extend(from_above.map(|&barrier| (barrier, node)));
         if steps[node].resources.is_some() {
-            let to_below =
-                below[node].iter().filter(|barrier| !is_implied(barrier, &needing[node], &below));
+            let to_below = below[node]
+                .iter()
+                .filter(|barrier| !is_implied(barrier, &dependants[node], &below));
             plan.edges.extend(to_below.map(|&barrier| (node, barrier)));
         }
     }
@@ -123,14 +125,11 @@ fn nearest_barriers<'a>(
             Some(_) => nearest[neighbour].clone(),
             None => [neighbour].into(),
         };
-        let barriers = match &neighbours(node)[..] {
+        let listed = |neighbour| through(neighbour).to_vec();
+        nearest[node] = match &neighbours(node)[..] {
             [only] => through(only),
-            several => {
-                distinct(several.iter().flat_map(|neighbour| through(neighbour).to_vec()).collect())
-                    .into()
-            }
+            several => distinct(several.iter().flat_map(listed).collect()).into(),
         };
-        nearest[node] = barriers;
     }
     nearest
 }
