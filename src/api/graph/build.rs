@@ -13,14 +13,22 @@ use crate::op::{Fill, HostFn, NodeOp, OwnedOp, RecordNode, Resources, wait_node}
 use crate::sys::CUgraphNode;
 use crate::{AsView, AsViewMut, Error, Event, Kernel, LaunchArgs, LaunchConfig, Result};
 
-/// Each of these adds a node that runs after the nodes in `after`. Nothing else orders two nodes,
-/// even if they touch the same bytes. Work that does nothing, such as an empty copy, gives an empty
-/// node. Executables that exist already do not change.
+/// # Adding nodes
+///
+/// Each new node runs after the nodes in `after`. Only edges order two nodes, even if both access
+/// the same bytes. Work that does nothing, such as an empty copy, adds an empty node. Existing
+/// executables do not change.
 impl Graph {
-    /// Adds a launch, checked as by [`Stream::launch`](crate::Stream::launch).
+    /// Adds a kernel launch, with the same checks as [`Stream::launch`](crate::Stream::launch).
+    ///
+    /// Calls [`cuGraphAddKernelNode_v2`](crate::sys::Driver::cuGraphAddKernelNode_v2).
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if `config` has a programmatic dependency,
+    /// which can only be captured.
     ///
     /// # Safety
-    /// As for `Stream::launch`, whenever the graph runs.
+    /// The conditions of `Stream::launch` must hold whenever the graph runs.
     #[doc(alias = "cuGraphAddKernelNode")]
     pub unsafe fn add_kernel(
         &self,
@@ -37,7 +45,10 @@ impl Graph {
         unsafe { with_node(&self.context, kernel, config, args, add) }
     }
 
-    /// Adds a copy from `source` to `destination`, which is as long. Either may be pinned memory.
+    /// Adds a copy from `source` to `destination`, which must have the same length. Either may be
+    /// pinned memory.
+    ///
+    /// Calls [`cuGraphAddMemcpyNode`](crate::sys::Driver::cuGraphAddMemcpyNode).
     #[doc(alias = "cuGraphAddMemcpyNode")]
     pub fn add_copy<T: Pod>(
         &self,
@@ -48,7 +59,10 @@ impl Graph {
         self.add_op(after, &linear_copy(source.as_view(), destination.as_view())?)
     }
 
-    /// Adds a fill with `value`, whose bytes must repeat every 1, 2 or 4.
+    /// Adds a node that fills `destination` with `value`. The bytes of `value` must repeat every 1,
+    /// 2 or 4 bytes.
+    ///
+    /// Calls [`cuGraphAddMemsetNode`](crate::sys::Driver::cuGraphAddMemsetNode).
     #[doc(alias = "cuGraphAddMemsetNode")]
     pub fn add_fill<T: Pod>(
         &self,
@@ -60,7 +74,10 @@ impl Graph {
         self.add_op(after, &Fill::new(destination, bytemuck::bytes_of(&value)))
     }
 
-    /// Adds host code, under the rules of [`Stream::launch_host_fn`](crate::Stream::launch_host_fn).
+    /// Adds a node that runs `function` on the host, under the rules of
+    /// [`Stream::launch_host_fn`](crate::Stream::launch_host_fn).
+    ///
+    /// Calls [`cuGraphAddHostNode`](crate::sys::Driver::cuGraphAddHostNode).
     #[doc(alias = "cuGraphAddHostNode")]
     pub fn add_host_fn(
         &self,
@@ -71,28 +88,41 @@ impl Graph {
     }
 
     /// Adds a node that records `event`, for streams, other graphs or the host to wait for.
+    ///
+    /// Calls [`cuGraphAddEventRecordNode`](crate::sys::Driver::cuGraphAddEventRecordNode).
     #[doc(alias = "cuGraphAddEventRecordNode")]
     pub fn add_event_record(&self, after: &[Node], event: &Event) -> Result<Node> {
         self.add_op(after, &RecordNode(&event.state))
     }
 
-    /// Adds a node that waits for `event`, as last recorded when the graph is launched.
+    /// Adds a node that waits for `event`. Each launch of the graph waits for the latest record of
+    /// `event` at the time of that launch.
+    ///
+    /// Calls [`cuGraphAddEventWaitNode`](crate::sys::Driver::cuGraphAddEventWaitNode).
     #[doc(alias = "cuGraphAddEventWaitNode")]
     pub fn add_event_wait(&self, after: &[Node], event: &Event) -> Result<Node> {
         self.add(after, wait_node(&event.state))
     }
 
-    /// Adds a node that does nothing, to stand for all of `after`.
+    /// Adds a node that does nothing. Later nodes can depend on that node in place of all of
+    /// `after`.
+    ///
+    /// Calls [`cuGraphAddEmptyNode`](crate::sys::Driver::cuGraphAddEmptyNode).
     #[doc(alias = "cuGraphAddEmptyNode")]
     pub fn add_empty(&self, after: &[Node]) -> Result<Node> {
         self.add(after, OwnedOp::empty())
     }
 
-    /// Adds a node that runs a copy of `child` as it is now. That can have no conditional nodes.
+    /// Adds a node that runs a copy of `child` as it is now.
+    ///
+    /// Calls [`cuGraphAddChildGraphNode`](crate::sys::Driver::cuGraphAddChildGraphNode).
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if `child` has conditional nodes.
     #[doc(alias = "cuGraphAddChildGraphNode")]
     pub fn add_child(&self, after: &[Node], child: &Self) -> Result<Node> {
         child.context.raw_context().check_same(self.context.raw_context(), "the child graph")?;
-        // A private copy spares holding two graphs' locks, and lets a graph embed itself.
+        // A private copy avoids holding two graphs' locks, and lets a graph embed itself.
         let child = child.clone_locked(&child.lock_without_conditionals("embed")?)?;
         let mut added = child.resources.lock().without_nodes();
         let objects = child.root.state.lock().objects.clone();
@@ -107,7 +137,13 @@ impl Graph {
         Ok(node)
     }
 
-    /// Makes `later` run after `earlier`. A cycle fails when the graph is instantiated.
+    /// Makes `later` run after `earlier`. A cycle is reported when the graph is instantiated.
+    ///
+    /// Calls [`cuGraphAddDependencies`](crate::sys::Driver::cuGraphAddDependencies).
+    ///
+    /// # Errors
+    /// Fails if the edge already exists, if both nodes are the same, or if either belongs to
+    /// another graph.
     #[doc(alias = "cuGraphAddDependencies")]
     pub fn add_edge(&self, earlier: Node, later: Node) -> Result<()> {
         let [from, to] = self.raw_nodes(&[earlier, later])?[..] else {
@@ -116,7 +152,7 @@ impl Graph {
         let guard = self.lock()?;
         // SAFETY: the graph is live and locked, and both nodes are its own.
         unsafe { call!(guard, cuGraphAddDependencies(self.as_raw(), &from, &to, 1)) }
-            .map_err(|error| error.prefix("cannot add the edge, which may be there already"))
+            .map_err(|error| error.prefix("cannot add the edge, which may already exist"))
     }
 
     fn add_op(&self, after: &[Node], op: &impl NodeOp) -> Result<Node> {
@@ -133,7 +169,8 @@ impl Graph {
         Ok(node)
     }
 
-    /// `create` gets the locked graph, and the handles of `after`, which are its own.
+    /// Locks the graph and calls `create` with the handles of `after`, which are checked to be this
+    /// graph's.
     pub(super) fn add_raw(
         &self,
         after: &[Node],

@@ -1,4 +1,4 @@
-//! Making a graph from the work that is issued on a stream.
+//! Making a graph from the work that is enqueued on a stream.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -10,18 +10,20 @@ use crate::queue::{CaptureSession, Captured};
 use crate::sys::{CUstreamCaptureMode, CUstreamCaptureStatus};
 use crate::{Error, ErrorKind, Result, Stream};
 
-/// Which threads' *raw* calls the driver polices during a capture, killing it if one allocates or
-/// waits. cudrive's own calls are safe in every mode.
+/// Which threads' *raw* driver calls the driver checks during a capture.
+///
+/// If a checked call allocates or synchronizes, the driver invalidates the capture. cudrive's own
+/// calls are safe in every mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "CUstreamCaptureMode")]
 pub enum CaptureMode {
-    /// The capturing thread's.
+    /// Checks the capturing thread's calls.
     #[default]
     ThreadLocal,
-    /// Every thread's.
+    /// Checks every thread's calls.
     Global,
-    /// None.
+    /// Checks no calls.
     Relaxed,
 }
 
@@ -33,12 +35,12 @@ pub struct CaptureOptions {
 }
 
 impl CaptureOptions {
-    /// The defaults: [`CaptureMode::ThreadLocal`].
+    /// Creates the default options, with [`CaptureMode::ThreadLocal`].
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Which threads the driver polices.
+    /// Sets which threads' raw calls the driver checks.
     pub fn mode(mut self, mode: CaptureMode) -> Self {
         self.mode = mode;
         self
@@ -50,32 +52,36 @@ impl CaptureOptions {
 #[non_exhaustive]
 #[doc(alias = "CUstreamCaptureStatus")]
 pub enum CaptureStatus {
-    /// Its work runs.
+    /// The stream is not being captured, so its work runs.
     Inactive,
-    /// Its work is being recorded.
+    /// The stream's work is being captured.
     Active,
-    /// The driver gave up on the capture, which has yet to be ended.
+    /// The driver has invalidated the capture, which must still be ended.
     Failed,
 }
 
-/// A capture under way, which stays on its thread. Dropping it discards what was captured.
+/// A capture in progress, which can't leave its thread. Dropping it discards the captured work.
 #[must_use = "the capture is discarded when this is dropped"]
 pub struct Capture<'a> {
     stream: &'a Stream,
-    /// None once it has ended.
+    /// None once the capture has ended.
     session: Option<Arc<CaptureSession>>,
-    /// The existing graph that it adds to.
+    /// The existing graph that the capture adds to.
     target: Option<Graph>,
     not_send: PhantomData<*const ()>,
 }
 
+/// # Capture
 impl Stream {
-    /// Records the work that `work` issues on this stream, in place of running it.
+    /// Captures the work that `work` enqueues on this stream into a graph, instead of running it.
     ///
-    /// Ordinary code runs unchanged: it may allocate, upload, launch, copy and drop. Other streams
-    /// join by waiting on an event recorded here. What can't be captured, such as a wait or a
-    /// download into a plain slice, gives [`ErrorKind::RefusedInCapture`] and leaves the capture
-    /// intact. If `work` fails or panics, the capture ends and the stream works as before.
+    /// Ordinary code runs unchanged: it may allocate, upload, launch, copy and drop. Another stream
+    /// joins the capture by waiting on an event recorded on this stream.
+    ///
+    /// # Errors
+    /// A call that can't be captured, such as a synchronization or a download into a plain slice,
+    /// returns [`ErrorKind::RefusedInCapture`] and leaves the capture intact. If `work` fails or
+    /// panics, the capture ends and the stream works as before.
     pub fn capture<E: From<Error>>(
         &self,
         work: impl FnOnce() -> Result<(), E>,
@@ -83,7 +89,8 @@ impl Stream {
         self.capture_with(&CaptureOptions::new(), work).map(|(graph, ())| graph)
     }
 
-    /// As [`capture`](Self::capture), with settings, and also returns what `work` returned.
+    /// Captures as [`capture`](Self::capture) does, with `options`. Also returns the output of
+    /// `work`.
     pub fn capture_with<R, E: From<Error>>(
         &self,
         options: &CaptureOptions,
@@ -94,7 +101,10 @@ impl Stream {
         Ok((capture.finish()?, output))
     }
 
-    /// As [`capture_with`](Self::capture_with), for work that does not fit in a closure.
+    /// Begins a capture, which [`Capture::finish`] ends. Use this in place of
+    /// [`capture_with`](Self::capture_with) for work that does not fit in a closure.
+    ///
+    /// Calls [`cuStreamBeginCapture_v2`](crate::sys::Driver::cuStreamBeginCapture_v2).
     #[doc(alias = "cuStreamBeginCapture")]
     pub fn begin_capture(&self, options: &CaptureOptions) -> Result<Capture<'_>> {
         let mode = options.mode.as_raw();
@@ -103,11 +113,18 @@ impl Stream {
         Ok(Capture { stream: self, session: Some(session), target: None, not_send: PhantomData })
     }
 
-    /// As [`capture_with`](Self::capture_with), but adds the work to `graph`, after the nodes in
-    /// `after`. Also returns the nodes that it ends in, for later ones to follow.
+    /// Captures as [`capture_with`](Self::capture_with) does, but adds the work to `graph`, after
+    /// the nodes in `after`. Returns the final nodes of the work, for later nodes to follow, and
+    /// the output of `work`.
     ///
-    /// Meanwhile the graph can't be used otherwise. If this fails once begun, the graph holds part of
-    /// the work and can't be used again. It needs a driver for CUDA 12.3.
+    /// `graph` can't be used for anything else during the capture.
+    ///
+    /// Calls [`cuStreamBeginCaptureToGraph`](crate::sys::Driver::cuStreamBeginCaptureToGraph).
+    /// Needs CUDA 12.3.
+    ///
+    /// # Errors
+    /// If the capture fails after it has begun, `graph` holds part of the work and can't be used
+    /// again.
     #[doc(alias = "cuStreamBeginCaptureToGraph")]
     pub fn capture_into<R, E: From<Error>>(
         &self,
@@ -135,7 +152,9 @@ impl Stream {
         Ok((ends, output))
     }
 
-    /// Whether it is being captured.
+    /// Returns whether the stream is being captured.
+    ///
+    /// Calls [`cuStreamIsCapturing`](crate::sys::Driver::cuStreamIsCapturing).
     #[doc(alias = "cuStreamIsCapturing")]
     pub fn capture_status(&self) -> Result<CaptureStatus> {
         let cu = self.raw_context().enter_to_enqueue()?;
@@ -148,10 +167,15 @@ impl Stream {
         })
     }
 
-    /// The node that was captured last on this stream, for updating it later.
+    /// Returns the node that was captured last on this stream, so that you can update the node
+    /// later. Call this right after the launch, copy or fill.
     ///
-    /// Ask right after the launch, copy or fill. It is an error if that made no node, as empty work does, or may
-    /// have made several, as [`copy_batch`](Self::copy_batch) and a [`fill`](Self::fill) with a wide value do.
+    /// Calls [`cuStreamGetCaptureInfo_v2`](crate::sys::Driver::cuStreamGetCaptureInfo_v2).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if the operation made no node, as with empty work.
+    /// Also if the operation may have made several nodes, as with [`copy_batch`](Self::copy_batch)
+    /// or a [`fill`](Self::fill) with a wide value.
     #[doc(alias = "cuStreamGetCaptureInfo")]
     pub fn last_captured_node(&self) -> Result<Node> {
         match self.0.captured_ends()? {
@@ -172,7 +196,13 @@ impl CaptureMode {
 }
 
 impl Capture<'_> {
-    /// Ends the capture. Streams that joined it are joined back first.
+    /// Ends the capture and returns the graph. Streams that joined the capture are first joined
+    /// back to the capturing stream.
+    ///
+    /// Calls [`cuStreamEndCapture`](crate::sys::Driver::cuStreamEndCapture).
+    ///
+    /// # Errors
+    /// [`CaptureFailed`](ErrorKind::CaptureFailed) if the driver has invalidated the capture.
     #[doc(alias = "cuStreamEndCapture", alias = "end_capture")]
     pub fn finish(mut self) -> Result<Graph> {
         process::check_usable()?;
@@ -181,7 +211,8 @@ impl Capture<'_> {
     }
 }
 
-/// A `target` is left broken, for a caller that has all the work to declare whole.
+/// Ends a capture. Leaves a `target` marked as broken: the caller marks it whole if all the work
+/// was captured.
 fn end(stream: &Stream, session: &CaptureSession, target: Option<Graph>) -> Result<Graph> {
     let Captured { joined, graph: ended, resources } = session.end(&stream.0);
     let graph = match target {

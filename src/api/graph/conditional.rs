@@ -13,10 +13,10 @@ const IF: CUgraphConditionalNodeType = CUgraphConditionalNodeType::CU_GRAPH_COND
 const WHILE: CUgraphConditionalNodeType = CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_WHILE;
 const SWITCH: CUgraphConditionalNodeType = CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_SWITCH;
 
-/// A number on the device that steers one conditional node.
+/// A value on the device that controls one conditional node.
 ///
-/// Pass it to a kernel of the same graph as a `cudaGraphConditionalHandle`, for that to set with
-/// `cudaGraphSetConditional`.
+/// Pass the condition to a kernel of the same graph as a `cudaGraphConditionalHandle`. The kernel
+/// sets the value with `cudaGraphSetConditional`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "CUgraphConditionalHandle")]
 pub struct Condition {
@@ -25,7 +25,7 @@ pub struct Condition {
 }
 
 impl Condition {
-    /// The driver's handle.
+    /// Returns the driver's handle.
     pub fn as_raw(self) -> CUgraphConditionalHandle {
         self.raw
     }
@@ -37,11 +37,18 @@ impl KernelArg for Condition {
     }
 }
 
-/// A body is an empty graph, to add nodes to or to capture into. It can hold kernel, copy, fill,
-/// empty, child and conditional nodes, and runs only as a part of the outer graph.
+/// # Branches and loops
+///
+/// Each body that these methods return is an empty graph, to add nodes to or to capture into. A
+/// body can hold kernel, copy, fill, empty, child and conditional nodes, and runs only as part of
+/// the outer graph.
 impl Graph {
-    /// A condition that starts at `initial` in each replay. Exactly one conditional node of this
-    /// graph must use it. It needs a driver for CUDA 12.3.
+    /// Creates a condition that starts at `initial` in each replay. Exactly one conditional node of
+    /// this graph must use the condition.
+    ///
+    /// Calls
+    /// [`cuGraphConditionalHandleCreate`](crate::sys::Driver::cuGraphConditionalHandleCreate).
+    /// Needs CUDA 12.3.
     #[doc(alias = "cuGraphConditionalHandleCreate")]
     pub fn create_condition(&self, initial: u32) -> Result<Condition> {
         let mut guard = self.lock()?;
@@ -55,27 +62,36 @@ impl Graph {
         Ok(Condition { raw, graph: self.subgraph.id })
     }
 
-    /// Adds a node that runs its body if `condition` is not zero.
+    /// Adds a node that runs its body if `condition` is not zero. Returns the node and the body.
+    ///
+    /// Calls [`cuGraphAddNode`](crate::sys::Driver::cuGraphAddNode).
     pub fn add_if(&self, after: &[Node], condition: Condition) -> Result<(Node, Self)> {
         self.add_conditional(after, condition, IF, 1)
             .map(|(node, mut bodies)| (node, bodies.remove(0)))
     }
 
-    /// Adds a node that runs its first body if `condition` is not zero, and else its second.
-    /// It needs a driver for CUDA 12.8.
+    /// Adds a node that runs its first body if `condition` is not zero, and its second body
+    /// otherwise. Returns the node and both bodies.
+    ///
+    /// Calls [`cuGraphAddNode`](crate::sys::Driver::cuGraphAddNode). Needs CUDA 12.8.
     pub fn add_if_else(&self, after: &[Node], condition: Condition) -> Result<(Node, Self, Self)> {
         self.add_conditional(after, condition, IF, 2)
             .map(|(node, mut bodies)| (node, bodies.remove(0), bodies.remove(0)))
     }
 
-    /// Adds a node that runs its body again and again, while `condition` is not zero.
+    /// Adds a node that repeats its body while `condition` is not zero. Returns the node and the
+    /// body.
+    ///
+    /// Calls [`cuGraphAddNode`](crate::sys::Driver::cuGraphAddNode).
     pub fn add_while(&self, after: &[Node], condition: Condition) -> Result<(Node, Self)> {
         self.add_conditional(after, condition, WHILE, 1)
             .map(|(node, mut bodies)| (node, bodies.remove(0)))
     }
 
-    /// Adds a node with `cases` bodies, which runs the one that `condition` numbers, or none if there
-    /// is no such. It needs a driver for CUDA 12.8.
+    /// Adds a node with `cases` bodies, which runs the body whose index is `condition`. If
+    /// `condition` is out of range, no body runs. Returns the node and the bodies.
+    ///
+    /// Calls [`cuGraphAddNode`](crate::sys::Driver::cuGraphAddNode). Needs CUDA 12.8.
     pub fn add_switch(
         &self,
         after: &[Node],
@@ -96,7 +112,7 @@ impl Graph {
             return Err(error!(InvalidInput, "the condition belongs to another graph"));
         }
         if kind == SWITCH || size > 1 {
-            driver::require(Version::new(12, 8), "an else or a switch")?;
+            driver::require(Version::new(12, 8), "an if-else or switch node")?;
         }
         let type_ = CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
         let mut params = CUgraphNodeParams { type_, ..Default::default() };

@@ -9,7 +9,8 @@ use crate::op::Resources;
 use crate::{ErrorKind, Result};
 
 impl Graph {
-    /// Describes it in Graphviz's language, for `dot -Tsvg`. Conditional bodies appear as boxes.
+    /// Describes the graph in Graphviz's DOT language, for `dot -Tsvg`. Conditional bodies appear
+    /// as boxes.
     #[doc(alias = "cuGraphDebugDotPrint")]
     pub fn to_dot(&self) -> Result<String> {
         let style = "node [shape=box, style=rounded, fontname=Helvetica]";
@@ -18,7 +19,8 @@ impl Graph {
         Ok(lines.join("\n") + "\n}\n")
     }
 
-    /// Names its nodes by `prefix` and their position, so that the text does not depend on addresses.
+    /// Appends the graph to `lines` and returns its node count. Nodes are named by `prefix` and
+    /// position, so that the text does not depend on addresses.
     fn draw(&self, guard: &GraphGuard<'_>, prefix: &str, lines: &mut Vec<String>) -> Result<usize> {
         let nodes = self.read_nodes(guard)?;
         let positions: HashMap<Node, usize> = nodes.iter().copied().zip(0..).collect();
@@ -61,7 +63,8 @@ impl Graph {
     }
 }
 
-/// A string in which Graphviz sees no escape, entity or end but those put there for it.
+/// Joins `lines` into one DOT string. No character of theirs can act as an escape, an entity or a
+/// closing quote.
 fn quoted(lines: &[String]) -> String {
     let visible = |c: char| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c };
     let plain = |line: &String| {

@@ -16,7 +16,9 @@ use crate::{Context, ErrorKind, Result, Stream};
 
 pub(super) type OwnedExec = Owned<Raw<CUgraphExec_st>>;
 
-/// A graph that is ready to run. It needs no [`Graph`] handle, and can be dropped while it runs.
+/// An executable graph, made by [`Graph::instantiate`].
+///
+/// An executable can outlive its [`Graph`], and can be dropped while it runs.
 #[doc(alias = "CUgraphExec", alias = "CudaGraph")]
 pub struct GraphExec {
     pub(super) raw: Arc<OwnedExec>,
@@ -25,19 +27,20 @@ pub struct GraphExec {
     pub(super) summary: ReplaySummary,
     /// The nodes that were changed since the last launch.
     pub(super) unlaunched: HashSet<usize>,
-    /// Updates name nodes by their handles in this graph, so it must stay. None if other code instantiated it.
+    /// Kept because updates name nodes by their handles in this graph. None if other code
+    /// instantiated the executable.
     pub(super) root: Option<Arc<Root>>,
     /// That graph and its conditional bodies.
     pub(super) subgraphs: HashSet<GraphId>,
-    /// Of the graph that the driver's executable was made from.
+    /// The outline of the graph that the driver's executable was made from.
     pub(super) outline: Outline,
-    /// Where each node of the first graph is in `outline`.
+    /// The position in `outline` of each node of the graph that the user instantiated.
     pub(super) positions: HashMap<usize, usize>,
     /// The positions of the nodes that are switched off.
     pub(super) disabled: HashSet<usize>,
-    /// Those of them that a change may have switched on again in the driver.
+    /// The disabled nodes that a change may have switched on again in the driver.
     pub(super) pending_switches: Vec<usize>,
-    /// What a fill writes while it is switched off, by its position.
+    /// The word that each switched-off fill writes to, by the position of the fill.
     pub(super) sinks: HashMap<usize, Buffer>,
     /// Other code has the handle, which therefore can't be replaced.
     pub(super) is_raw_handle_shared: AtomicBool,
@@ -49,12 +52,20 @@ pub struct GraphExec {
 }
 
 impl Graph {
-    /// Makes an executable of it as it is now. A graph can have several, which share its buffers,
-    /// unless it has conditional nodes.
+    /// Creates an executable from the graph as it is now.
     ///
-    /// If any kernel has a [priority](crate::LaunchConfig::priority), its own or that of the stream that it was
-    /// captured on, each kernel replays with the priority that it has. Otherwise all take that of the
-    /// replay's stream.
+    /// A graph without conditional nodes can have several executables, which share its buffers.
+    ///
+    /// If any kernel has a [priority](crate::LaunchConfig::priority) other than 0, whether its own
+    /// or that of the stream that it was captured on, then every kernel replays with the priority
+    /// that it has. Otherwise all kernels take the priority of the stream that replays them.
+    ///
+    /// Calls [`cuGraphInstantiateWithFlags`](crate::sys::Driver::cuGraphInstantiateWithFlags).
+    ///
+    /// # Errors
+    /// Fails on a cycle, a condition that no node uses, or a host or event node in a conditional
+    /// body. Also fails on a graph with conditional nodes that already has an executable, and on a
+    /// conditional body itself.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn instantiate(&self) -> Result<GraphExec> {
         let guard = self.lock_root("instantiate")?;
@@ -93,7 +104,7 @@ impl Graph {
 }
 
 impl GraphExec {
-    /// An executable that cudrive knows nothing about yet.
+    /// Wraps an executable whose nodes and resources are not yet known.
     pub(super) fn new(context: &Context, raw: OwnedExec) -> Self {
         Self {
             raw: Arc::new(raw),
@@ -114,23 +125,29 @@ impl GraphExec {
         }
     }
 
-    /// The context that it runs in.
+    /// Returns the context that the executable runs in.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// Sends it to the device ahead of time, so that the first launch is as quick as the later ones.
+    /// Uploads the executable to the device ahead of time, so that the first launch is as quick as
+    /// later ones.
+    ///
+    /// Calls [`cuGraphUpload`](crate::sys::Driver::cuGraphUpload).
     #[doc(alias = "cuGraphUpload")]
     pub fn preload(&mut self, stream: &Stream) -> Result<()> {
         self.context.raw_context().check_same(stream.raw_context(), "the graph")?;
-        // SAFETY: it is live, and `&mut self` keeps other calls off it.
+        // SAFETY: the executable is live, and `&mut self` keeps other calls off it.
         stream.0.submit(unsafe { Preload::new(self.raw.raw()) })
     }
 
-    /// Queues one replay on `stream`, in order with all other uses of its buffers.
+    /// Enqueues one replay on `stream`, ordered with all other uses of the graph's buffers.
+    ///
+    /// Calls [`cuGraphLaunch`](crate::sys::Driver::cuGraphLaunch).
     ///
     /// # Safety
-    /// What each launch in it needs of its arguments must hold for the data that it meets now.
+    /// Whatever each kernel launch in the graph requires of its arguments must hold for the data
+    /// that this replay meets.
     #[doc(alias = "cuGraphLaunch", alias = "replay")]
     pub unsafe fn launch(&mut self, stream: &Stream) -> Result<()> {
         self.context.raw_context().check_same(stream.raw_context(), "the graph")?;
@@ -141,7 +158,7 @@ impl GraphExec {
             stream.0.follow(Replay::INFO, std::slice::from_ref(predecessor))?;
         }
         let mut launched = None;
-        // SAFETY: it is live, `&mut self` keeps other calls off it, and what it touches is owned until
+        // SAFETY: the executable is live, `&mut self` keeps other calls off it, and what it touches is owned until
         // `last_launch` ends. The caller vouches for the kernels.
         let replay = unsafe { Replay::new(self.raw.raw(), &self.summary, &mut launched) };
         let outcome = stream.0.submit(replay);
@@ -152,9 +169,10 @@ impl GraphExec {
         outcome
     }
 
-    /// The driver's handle, valid while this executable lives. Launches through it are not tracked.
+    /// Returns the driver's handle, which is valid while this executable lives. cudrive does not
+    /// track launches through the handle.
     ///
-    /// From now on, an [`update`](Self::update) that needs a new handle is refused.
+    /// After this call, an [`update`](Self::update) that needs a new handle is refused.
     pub fn as_raw(&self) -> CUgraphExec {
         self.is_raw_handle_shared.store(true, Ordering::Relaxed);
         self.raw.raw()
@@ -171,7 +189,7 @@ impl GraphExec {
         std::mem::take(&mut self.resources)
     }
 
-    /// Drops `objects` once the launches queued so far have finished.
+    /// Drops `objects` once the launches enqueued so far have finished.
     pub(super) fn retire(&self, objects: impl Send + Sync + 'static) {
         if let Some(last_launch) = &self.last_launch {
             let objects: Retained = match self.outline.has_foreign_host_nodes {
@@ -183,7 +201,8 @@ impl GraphExec {
     }
 }
 
-/// After a fault the driver goes on calling a running graph's host nodes, and no call waits for that.
+/// Leaks its value if dropped after a fault. The driver then goes on calling a running graph's host
+/// nodes, and no call waits for them.
 struct LeakedAfterFault(Retained);
 
 impl Drop for LeakedAfterFault {
@@ -198,7 +217,7 @@ impl Drop for LeakedAfterFault {
 impl Drop for GraphExec {
     fn drop(&mut self) {
         let resources = self.take_resources();
-        // The driver can destroy one that is running, but `compute-sanitizer` loses track of it.
+        // The driver can destroy a running executable, but `compute-sanitizer` loses track of it.
         self.retire((self.raw.clone(), resources, self.root.clone(), self.sinks.clone()));
     }
 }

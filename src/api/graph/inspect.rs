@@ -1,4 +1,4 @@
-//! Looking inside a graph.
+//! Reading a graph's nodes and edges.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -17,34 +17,38 @@ use crate::{LaunchConfig, Param, Result};
 pub struct KernelNode {
     /// The kernel's name.
     pub name: String,
-    /// Its grid, block, shared memory and cluster, and whether it is cooperative. A priority or a
-    /// programmatic dependency is not reported.
+    /// The launch's grid, block, shared memory and cluster, and whether it is cooperative. A
+    /// priority or a programmatic dependency is not reported.
     pub config: LaunchConfig,
-    /// The bytes of each argument, unless the kernel's parameters are not known. An argument from
-    /// [`Arg::padded`](crate::Arg::padded) is given as no bytes, since some of them are uninitialised.
+    /// The bytes of each argument, or `None` if the kernel's parameters are not known. An argument
+    /// from [`Arg::padded`](crate::Arg::padded) is empty, since some of its bytes are
+    /// uninitialised.
     pub args: Option<Vec<Vec<u8>>>,
 }
 
 pub(super) struct Edge {
     pub earlier: Node,
     pub later: Node,
-    /// It is more than a plain "after", as for a programmatic dependent launch.
+    /// Whether the edge is more than a plain dependency, as for a programmatic dependent launch.
     pub has_data: bool,
 }
 
+/// # Inspecting
 impl Graph {
-    /// Its nodes, less those inside child graphs and conditional bodies.
+    /// Returns the graph's nodes, without those inside child graphs and conditional bodies.
+    ///
+    /// Calls [`cuGraphGetNodes`](crate::sys::Driver::cuGraphGetNodes).
     #[doc(alias = "cuGraphGetNodes")]
     pub fn nodes(&self) -> Result<Vec<Node>> {
         self.read_nodes(&self.lock()?)
     }
 
-    /// The number of its [`nodes`](Self::nodes).
+    /// Returns the number of [`nodes`](Self::nodes).
     pub fn node_count(&self) -> Result<usize> {
         self.nodes().map(|nodes| nodes.len())
     }
 
-    /// Its edges, each as the earlier node and the later one.
+    /// Returns the graph's edges, each as `(earlier, later)`.
     #[doc(alias = "cuGraphGetEdges")]
     pub fn edges(&self) -> Result<Vec<(Node, Node)>> {
         let guard = self.lock()?;
@@ -52,15 +56,23 @@ impl Graph {
         Ok(edges.into_iter().map(|edge| (edge.earlier, edge.later)).collect())
     }
 
-    /// What `node` does.
+    /// Returns what `node` does.
+    ///
+    /// Calls [`cuGraphNodeGetType`](crate::sys::Driver::cuGraphNodeGetType).
     #[doc(alias = "cuGraphNodeGetType")]
     pub fn node_kind(&self, node: Node) -> Result<NodeKind> {
         self.check_owns(node)?;
         kind_of(&self.lock()?, node.as_raw())
     }
 
-    /// What the kernel node `node` launches. For another library's kernel, it needs a driver for
-    /// CUDA 12.3.
+    /// Returns the kernel, launch configuration and arguments of `node`.
+    ///
+    /// Calls [`cuGraphKernelNodeGetParams_v2`](crate::sys::Driver::cuGraphKernelNodeGetParams_v2).
+    /// Needs CUDA 12.3 for another library's kernel.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `node` is not a kernel node of this
+    /// graph.
     #[doc(alias = "cuGraphKernelNodeGetParams")]
     pub fn kernel_node(&self, node: Node) -> Result<KernelNode> {
         self.check_owns(node)?;
@@ -84,11 +96,13 @@ impl Graph {
         Ok(edges)
     }
 
-    /// `node` is this graph's.
+    /// `node` must belong to this graph.
     pub(super) fn read_kernel(&self, guard: &GraphGuard<'_>, node: Node) -> Result<KernelNode> {
         match kind_of(guard, node.as_raw())? {
             NodeKind::Kernel => {}
-            other => return Err(error!(InvalidInput, "this is a {other:?} node, not a kernel's")),
+            other => {
+                return Err(error!(InvalidInput, "this is a {other:?} node, not a kernel node"));
+            }
         }
         let launch = launch_of(guard, node.as_raw())?;
         let resources = self.resources.lock();

@@ -13,7 +13,7 @@ pub enum NodeKind {
     Copy,
     /// Fills memory.
     Fill,
-    /// Runs host code.
+    /// Runs a host function.
     HostFn,
     /// Runs another graph.
     Child,
@@ -23,10 +23,10 @@ pub enum NodeKind {
     EventWait,
     /// Records an event.
     EventRecord,
-    /// Runs a body or not, or again and again.
+    /// Runs a body conditionally, or in a loop.
     Conditional,
-    /// Something that only other code can add, such as an allocation. A later release may name such a
-    /// kind, so match it with `_`.
+    /// A node that only other code can add, such as an allocation. A later release may give such a
+    /// node its own variant, so match this one with `_`.
     Other,
 }
 

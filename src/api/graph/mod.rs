@@ -1,4 +1,23 @@
-//! Work that is recorded or built once, and replayed with one call.
+//! CUDA graphs: work that is captured or built once, and replayed with one call.
+//!
+//! A [`Graph`] holds [`Node`]s and the edges between them, and keeps alive the buffers that its
+//! nodes use. There are two ways to make one:
+//!
+//! - [`Stream::capture`](crate::Stream::capture) records the work that ordinary code enqueues on a
+//!   stream. Start here. [`CaptureOptions`] has the settings, and [`Capture`] serves work that does
+//!   not fit in a closure.
+//! - [`Context::create_graph`] creates an empty graph, to which methods such as
+//!   [`Graph::add_kernel`] add nodes with explicit dependencies.
+//!
+//! [`Graph::instantiate`] makes a [`GraphExec`], and [`GraphExec::launch`] replays that on a
+//! stream. To change the work between replays, set one node, as [`GraphExec::set_kernel`] does, or
+//! pass a new graph of the same shape to [`GraphExec::update`].
+//!
+//! A [`Condition`] lets a graph branch or loop on the device. [`Graph::parallelize`] removes the
+//! edges that no memory access needs. To inspect a graph, see [`Graph::nodes`], [`NodeKind`],
+//! [`KernelNode`] and [`Graph::to_dot`].
+//!
+//! The manual's [graphs page](crate::manual::graphs) has examples.
 
 mod build;
 mod capture;
@@ -29,17 +48,20 @@ use crate::op::GraphResources;
 use crate::sys::{CUgraph, CUgraph_st, CUgraphNode, Driver};
 use crate::{Context, Result};
 
-/// Nodes of work and the order between them, which [`instantiate`](Self::instantiate) makes ready
-/// to run. It comes from a [capture](crate::Stream::capture), or is [built](Context::create_graph).
+/// Nodes of work and the dependencies between them.
 ///
-/// It owns the buffers, pinned memory, libraries, events and callbacks that it touches. They live
-/// until it, its executables and their queued launches are gone, whatever the program drops.
+/// [Capture](crate::Stream::capture) or [build](Context::create_graph) a graph, then
+/// [`instantiate`](Self::instantiate) it to run it.
+///
+/// A graph owns the buffers, pinned memory, libraries, events and callbacks that its nodes use.
+/// Even if the program drops them, they live until the graph, its executables and their enqueued
+/// launches are gone.
 #[doc(alias = "CUgraph")]
 pub struct Graph {
     /// This graph, which is the root or the body of one of its conditional nodes.
     subgraph: Subgraph,
     root: Arc<Root>,
-    /// Apart from `root`, so that an executable does not keep the buffers that it has replaced.
+    /// Separate from `root`, so that an executable does not keep buffers that it has replaced.
     resources: Arc<Mutex<GraphResources>>,
     context: Context,
 }
@@ -73,11 +95,11 @@ struct Root {
 struct State {
     graph: Owned<Raw<CUgraph_st>>,
     status: Status,
-    /// What its nodes refer to besides memory, and what the user has given it.
+    /// What the nodes refer to besides memory, and the values given to `keep_alive`.
     objects: Vec<Retained>,
-    /// By conditional node.
+    /// The bodies of each conditional node.
     bodies: HashMap<Node, Vec<Subgraph>>,
-    /// The handles of its conditions, and its bodies'.
+    /// The handles of the conditions of the graph and of its bodies.
     conditions: HashSet<u64>,
     /// The graph that this is a clone of.
     original: Option<GraphId>,
@@ -98,7 +120,7 @@ enum Status {
     Broken,
 }
 
-/// The right to call the driver on a graph.
+/// A graph's lock and its current context, which every driver call on the graph needs.
 struct GraphGuard<'a> {
     state: MutexGuard<'a, State>,
     cu: Current,
@@ -123,14 +145,17 @@ impl Root {
             }
             Status::Broken => Err(error!(
                 InvalidInput,
-                "an earlier change to the graph failed halfway: make it anew"
+                "an earlier change to the graph failed halfway: create a new graph"
             )),
         }
     }
 }
 
+/// # Graphs
 impl Context {
-    /// An empty graph, to add nodes to.
+    /// Creates an empty graph, to add nodes to.
+    ///
+    /// Calls [`cuGraphCreate`](crate::sys::Driver::cuGraphCreate).
     #[doc(alias = "cuGraphCreate")]
     pub fn create_graph(&self) -> Result<Graph> {
         let cu = self.raw_context().enter()?;
@@ -151,7 +176,7 @@ impl Graph {
         }
     }
 
-    /// Makes it own what some new nodes use.
+    /// Makes the graph own the resources of some new nodes.
     fn adopt(&self, state: &mut State, added: GraphResources) {
         state.objects.extend(added.all().flat_map(|resources| &resources.objects).cloned());
         let mut own = self.resources.lock();
@@ -159,12 +184,13 @@ impl Graph {
         own.unattributed.extend(added.unattributed);
     }
 
-    /// The context that it runs in.
+    /// Returns the context that the graph runs in.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// Makes it own `value` too: something that its work needs and cudrive can't see.
+    /// Makes the graph own `value` too. Use this for anything that the graph's work needs and
+    /// cudrive can't see.
     pub fn keep_alive(&self, value: impl Send + 'static) {
         let value = Arc::new(UserValue::new(value));
         if !process::is_forked() {
@@ -172,8 +198,14 @@ impl Graph {
         }
     }
 
-    /// A copy that can be changed apart, and shares the buffers. The driver can't copy a graph that
-    /// has conditional nodes.
+    /// Creates a copy of the graph that can be changed separately. Both graphs share the same
+    /// buffers.
+    ///
+    /// Calls [`cuGraphClone`](crate::sys::Driver::cuGraphClone).
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the graph has conditional nodes, which the
+    /// driver can't copy.
     #[doc(alias = "cuGraphClone")]
     pub fn try_clone(&self) -> Result<Self> {
         self.clone_locked(&self.lock_without_conditionals("clone")?)
@@ -197,13 +229,19 @@ impl Graph {
         Ok(clone)
     }
 
-    /// This clone's copy of a node of the graph that it was cloned from.
+    /// Returns this clone's copy of `node`, which is a node of `original`.
+    ///
+    /// Calls [`cuGraphNodeFindInClone`](crate::sys::Driver::cuGraphNodeFindInClone).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if this graph was not cloned from
+    /// `original`, or `node` belongs to another graph.
     #[doc(alias = "cuGraphNodeFindInClone")]
     pub fn find_cloned_node(&self, original: &Self, node: Node) -> Result<Node> {
         original.check_owns(node)?;
         let guard = self.lock()?;
         if guard.state.original != Some(original.subgraph.id) {
-            return Err(error!(InvalidInput, "this graph was not cloned from that one"));
+            return Err(error!(InvalidInput, "this graph was not cloned from `original`"));
         }
         self.find_in_clone(&guard, node)
     }
@@ -215,8 +253,10 @@ impl Graph {
         })
     }
 
-    /// The driver's handle, valid while this graph lives. Calls on it must not overlap with any other
-    /// use of the graph, nor destroy a node.
+    /// Returns the driver's handle, which is valid while this graph lives.
+    ///
+    /// Calls on the handle must not overlap with any other use of the graph, and must not destroy a
+    /// node.
     pub fn as_raw(&self) -> CUgraph {
         self.subgraph.as_raw()
     }
@@ -225,7 +265,7 @@ impl Graph {
         self.root.lock(&self.context)
     }
 
-    /// For what only a whole graph can do, and not a conditional node's body.
+    /// Locks the graph, unless it is a conditional node's body. `verb` goes in the error.
     fn lock_root(&self, verb: &str) -> Result<GraphGuard<'_>> {
         if self.subgraph.id != self.root.id {
             return Err(error!(
@@ -236,7 +276,7 @@ impl Graph {
         self.lock()
     }
 
-    /// For what the driver can't do with conditional nodes.
+    /// As `lock_root`, and also refuses a graph that has conditional nodes.
     fn lock_without_conditionals(&self, verb: &str) -> Result<GraphGuard<'_>> {
         let guard = self.lock_root(verb)?;
         if !guard.state.bodies.is_empty() {
@@ -252,7 +292,7 @@ impl Graph {
         node.check_in(|graph| graph == self.subgraph.id)
     }
 
-    /// The handles of `nodes`, which must be this graph's, each once.
+    /// Returns the handles of `nodes` without duplicates. Fails on another graph's node.
     fn raw_nodes(&self, nodes: &[Node]) -> Result<Vec<CUgraphNode>> {
         let mut seen = HashSet::new();
         let distinct = nodes.iter().filter(|node| seen.insert(**node));
@@ -263,7 +303,7 @@ impl Graph {
         out(create).map(|raw| self.subgraph.node(raw))
     }
 
-    /// Another handle to this graph, or to another part of its root.
+    /// Returns another handle to this graph, or to another part of its root.
     fn handle_to(&self, subgraph: Subgraph) -> Self {
         let (root, resources) = (self.root.clone(), self.resources.clone());
         Self { subgraph, root, resources, context: self.context.clone() }

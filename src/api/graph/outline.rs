@@ -46,7 +46,7 @@ impl NodeAttributes {
     }
 }
 
-/// The cluster that a live function's code fixes.
+/// Returns the cluster size that a live function's code requires, if any.
 pub(super) fn fixed_cluster(guard: &GraphGuard<'_>, function: CUfunction) -> Result<Option<Dim3>> {
     // SAFETY: the function is live, and the pointer is to a live integer.
     let read = |id| out(|size| unsafe { call!(guard, cuFuncGetAttribute(size, id, function)) });
@@ -62,7 +62,7 @@ pub(super) fn fixed_cluster(guard: &GraphGuard<'_>, function: CUfunction) -> Res
     Ok(Some([x, y, z].map(i32::unsigned_abs).into()))
 }
 
-/// All zeros if this driver or device has no such attribute.
+/// Reads an attribute of a kernel node. Returns zeros if the driver or device lacks it.
 fn attribute(guard: &GraphGuard<'_>, node: CUgraphNode, id: Id) -> Result<CUlaunchAttributeValue> {
     // SAFETY: the node is live and its graph locked, and the pointer is to a live value.
     let value = out(|to| unsafe { call!(guard, cuGraphKernelNodeGetAttribute(node, id, to)) });
@@ -82,7 +82,7 @@ fn fill_of(guard: &GraphGuard<'_>, node: CUgraphNode) -> Result<CUDA_MEMSET_NODE
 pub(super) struct Outline {
     pub nodes: Vec<NodeOutline>,
     pub has_priorities: bool,
-    /// Other code's host function, whose data a user's kept value may be.
+    /// Whether other code added a host node. Its data may be a value given to `keep_alive`.
     pub has_foreign_host_nodes: bool,
 }
 
@@ -113,7 +113,7 @@ impl NodeOutline {
 }
 
 impl Outline {
-    /// Reads all but the edges.
+    /// Reads everything but the edges.
     pub fn of_nodes(graph: &Graph, guard: &GraphGuard<'_>) -> Result<Self> {
         let mut outline = Self::default();
         let mut graphs = vec![(graph.subgraph, None)];
@@ -170,7 +170,7 @@ impl Outline {
         Ok(())
     }
 
-    /// By the node's handle.
+    /// Returns each node's position, by the node's handle.
     pub fn positions(&self) -> HashMap<usize, usize> {
         self.nodes.iter().map(|node| node.handle).zip(0..).collect()
     }
@@ -209,8 +209,9 @@ impl Outline {
 
     /// Whether every node keeps its attributes, however the driver pairs the two graphs' nodes.
     ///
-    /// The driver pairs the nodes that nothing follows, in an order that it does not tell, and then
-    /// their dependencies in order. So it can pair any two such nodes whose ancestors have one shape.
+    /// The driver pairs the nodes that nothing follows, in an order that it does not report, and
+    /// then their dependencies in order. So it may pair any two such nodes whose ancestors have the
+    /// same shape.
     pub fn keeps_attributes_of(&self, other: &Self) -> bool {
         let mut attributes_by_shape = HashMap::new();
         let mut ends = self.end_digests().into_iter().chain(other.end_digests());

@@ -1,4 +1,4 @@
-//! Graphs and executables that other code made, or gets.
+//! Exchanging graphs and executables with other code, as raw handles.
 
 use std::sync::Arc;
 
@@ -9,35 +9,48 @@ use crate::driver::{Owned, Raw, process};
 use crate::sys::{CUgraph, CUgraphExec};
 use crate::{Context, KeepAlive, Refused, Result};
 
+/// # Raw handles
 impl Graph {
-    /// A handle to another library's graph, which it never destroys.
+    /// Wraps another library's graph, which cudrive never destroys.
     ///
     /// # Safety
-    /// As for [`from_raw`](Self::from_raw), except that other code destroys the graph, after this handle and
-    /// its executables are gone. What is added through this handle is not run after that.
+    /// As for [`from_raw`](Self::from_raw), except that other code destroys the graph, and only
+    /// after this handle and its executables are gone. Nodes added through this handle must not run
+    /// once the handle and its executables are gone.
     pub unsafe fn borrow_raw(context: &Context, raw: CUgraph) -> Self {
         // SAFETY: as the caller promises.
         let graph = unsafe { Owned::borrowed(context.raw_context(), Raw(raw)) };
         Self::new(context, GraphId::fresh(), State::new(graph))
     }
 
-    /// Takes over a graph. cudrive can't see into the nodes that it has: give what they use to
-    /// [`keep_alive`](Self::keep_alive), and replay inside [`with_ptrs`](crate::Stream::with_ptrs).
+    /// Takes ownership of a raw graph.
+    ///
+    /// cudrive can't see what the existing nodes use. Pass what they use to
+    /// [`keep_alive`](Self::keep_alive), and replay the graph inside
+    /// [`with_ptrs`](crate::Stream::with_ptrs).
     ///
     /// # Safety
-    /// `raw` is a live graph for `context`, which nothing else destroys, and which no other call or
-    /// handle uses meanwhile. What its nodes use stays alive. No kernel node has an argument with
-    /// uninitialised bytes, if [`kernel_node`](Self::kernel_node) or [`parallelize`](Self::parallelize) reads it. Inside
-    /// conditional nodes that it already has, an [update](GraphExec::update) changes no kernel's cluster.
+    /// - `raw` must be a live graph for `context`. Nothing else may destroy it, and no other call
+    ///   or handle may use it meanwhile.
+    /// - Everything that its nodes use must stay alive.
+    /// - A kernel node that [`kernel_node`](Self::kernel_node) or
+    ///   [`parallelize`](Self::parallelize) reads must have no argument with uninitialised bytes.
+    /// - An [update](GraphExec::update) must not change the cluster of any kernel inside the
+    ///   conditional nodes that the graph already has.
     pub unsafe fn from_raw(context: &Context, raw: CUgraph) -> Self {
         // SAFETY: as the caller promises.
         let graph = unsafe { Owned::new(context.raw_context(), Raw(raw)) };
         Self::new(context, GraphId::fresh(), State::new(graph))
     }
 
-    /// Hands over the duty to destroy it, and what it owns. Its executables still need it for updates.
+    /// Returns the raw graph, which the caller must destroy, and everything that the graph owns.
+    /// The graph's executables still need the raw graph for updates.
     ///
-    /// Launches by other code are not tracked, so this first waits for the work that is queued on its memory.
+    /// cudrive does not track launches by other code, so this call first waits for the work that is
+    /// enqueued on the graph's memory.
+    ///
+    /// # Errors
+    /// Refuses a conditional body, and a graph that is borrowed.
     pub fn into_raw(self) -> Result<(CUgraph, KeepAlive), Refused<Self>> {
         self.give_away()
             .map(|owned| (self.as_raw(), owned))
@@ -55,12 +68,14 @@ impl Graph {
     }
 }
 
+/// # Raw handles
 impl GraphExec {
-    /// A handle to another library's executable, which it never destroys.
+    /// Wraps another library's executable, which cudrive never destroys.
     ///
     /// # Safety
-    /// As for [`from_raw`](Self::from_raw), except that other code destroys it, after this handle is gone.
-    /// If this handle updates it, other code does not launch it again.
+    /// As for [`from_raw`](Self::from_raw), except that other code destroys the executable, and
+    /// only after this handle is gone. If this handle updates the executable, other code must not
+    /// launch the executable again.
     pub unsafe fn borrow_raw(context: &Context, raw: CUgraphExec) -> Self {
         // SAFETY: as the caller promises.
         let exec = unsafe { Self::from_raw(context, raw) };
@@ -68,19 +83,27 @@ impl GraphExec {
         exec
     }
 
-    /// Takes over an executable. cudrive knows none of its nodes or buffers, so replay it inside
+    /// Takes ownership of a raw executable.
+    ///
+    /// cudrive knows none of its nodes or buffers, so replay the executable inside
     /// [`with_ptrs`](crate::Stream::with_ptrs).
     ///
     /// # Safety
-    /// `raw` is a live executable of `context`, which nothing else destroys, and which no other call or
-    /// handle uses meanwhile. What it uses stays alive until its launches have finished. A graph that it is
-    /// [updated](Self::update) from gives each kernel node the cluster that it has, since cudrive can't check that.
+    /// - `raw` must be a live executable of `context`. Nothing else may destroy it, and no other
+    ///   call or handle may use it meanwhile.
+    /// - Everything that the executable uses must stay alive until its launches have finished.
+    /// - A graph passed to [`update`](Self::update) must give each kernel node the cluster that the
+    ///   node already has, since cudrive can't check that.
     pub unsafe fn from_raw(context: &Context, raw: CUgraphExec) -> Self {
         // SAFETY: as the caller promises.
         Self::new(context, unsafe { Owned::new(context.raw_context(), Raw(raw)) })
     }
 
-    /// Hands over the duty to destroy it, and what it owns, as [`Graph::into_raw`] does.
+    /// Returns the raw executable, which the caller must destroy, and everything that the
+    /// executable owns. Waits first, as [`Graph::into_raw`] does.
+    ///
+    /// # Errors
+    /// Refuses an executable that is borrowed.
     pub fn into_raw(mut self) -> Result<(CUgraphExec, KeepAlive), Refused<Self>> {
         self.give_away()
             .map(|owned| (self.as_raw(), owned))

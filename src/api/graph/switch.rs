@@ -11,12 +11,19 @@ use crate::sys::CUDA_MEMSET_NODE_PARAMS;
 use crate::{AsView, ErrorKind, Result};
 
 impl GraphExec {
-    /// Switches a kernel, copy or fill node off, or on again. It keeps its buffers meanwhile, and stays
-    /// off through updates.
+    /// Switches a kernel, copy or fill node off, or on again.
+    ///
+    /// A node that is off keeps its buffers, and stays off through updates.
+    ///
+    /// For a kernel or a copy, calls
+    /// [`cuGraphNodeSetEnabled`](crate::sys::Driver::cuGraphNodeSetEnabled). A fill that is off
+    /// still runs, on a word that nothing reads. The first time a fill is switched off, this call
+    /// allocates that word and waits for the allocation.
     ///
     /// # Errors
-    /// A fill can't be switched off if it has two dimensions or was captured on a green context. Nor can it after an
-    /// [`update`](Self::update) that could have paired its branch with another of the same shape: switch it off before that.
+    /// A fill can't be switched off if it has two dimensions or was captured on a green context.
+    /// Nor can a fill be switched off after an [`update`](Self::update) that could have paired its
+    /// branch with another branch of the same shape. Switch such a fill off before the update.
     #[doc(alias = "cuGraphNodeSetEnabled")]
     pub fn set_enabled(&mut self, node: Node, enabled: bool) -> Result<()> {
         drop(self.lock_at(node, &[NodeKind::Kernel, NodeKind::Copy, NodeKind::Fill])?);
@@ -52,8 +59,8 @@ impl GraphExec {
                 .map_err(|error| error.prefix("cannot switch this fill off")),
             (NodeKind::Fill, None) => Err(error!(
                 Unsupported,
-                "cannot switch this fill off, since the driver does not tell which of several alike the last \
-                 update gave it: switch it off before the update"
+                "cannot switch this fill off, because the driver does not say which of several similar fills \
+                 the last update paired it with: switch it off before the update"
             )),
             _ => {
                 let guard = self.lock_source()?;
@@ -64,13 +71,14 @@ impl GraphExec {
         }
     }
 
+    /// Points a fill at a word that nothing reads.
     fn divert(&mut self, position: usize, fill: CUDA_MEMSET_NODE_PARAMS) -> Result<()> {
         let point_at = |sink: Buffer| {
             let dst = sink.region().address();
             let params = CUDA_MEMSET_NODE_PARAMS { dst, width: 1, height: 1, ..fill };
             self.set_memset(position, &params).map(|()| sink)
         };
-        // A node's memory may have to stay of one kind.
+        // The driver may require the node to keep its kind of memory, device or pinned.
         let or_else = |tried: Result<Buffer>, next: &dyn Fn() -> Result<Buffer>| match tried {
             Err(error) if error.kind() == ErrorKind::InvalidInput => point_at(next()?),
             tried => tried,

@@ -1,4 +1,4 @@
-//! Changing an executable, which is far cheaper than making it anew.
+//! Changing an executable, which is far cheaper than instantiating a new one.
 
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::Arc;
@@ -17,18 +17,26 @@ use crate::op::{Fill, NodeParams, OwnedOp, Resources};
 use crate::sys::{CUgraphExecUpdateResult as Why, CUgraphExecUpdateResultInfo, CUresult};
 use crate::{AsView, AsViewMut, Dim3, Error, ErrorKind, Kernel, LaunchArgs, LaunchConfig, Result};
 
-/// A change applies to later launches; those that are queued keep what they had. What it replaces
-/// is released once they have finished. Nodes are those of the graph that was instantiated, whose
-/// edges stay as they are: the new work must need no others.
+/// # Updating
+///
+/// A change applies to later launches. Launches that are already enqueued keep their old work, and
+/// the resources that the change replaces are released once those launches have finished.
+///
+/// Each `node` is a node of the graph that was instantiated. That graph's edges stay as they are,
+/// so the new work must need no other edges.
 impl GraphExec {
-    /// Gives a kernel node another kernel, shape or arguments, checked as in a launch.
+    /// Sets the kernel, shape and arguments of a kernel node, with the same checks as a launch.
     ///
-    /// The node's cluster, and whether it is cooperative, must stay as they are. It keeps its priority,
-    /// whatever `config` says. If it was captured with a programmatic dependency, it keeps that too, so
-    /// `config` must have one for any other kernel.
+    /// The node's cluster, and whether the node is cooperative, must stay as they are. The node
+    /// keeps its priority, whatever `config` says. A node that was captured with a programmatic
+    /// dependency keeps that too, so for any other kernel `config` must have such a dependency.
+    ///
+    /// Calls
+    /// [`cuGraphExecKernelNodeSetParams_v2`](crate::sys::Driver::cuGraphExecKernelNodeSetParams_v2).
     ///
     /// # Safety
-    /// As for [`Stream::launch`](crate::Stream::launch), whenever the graph runs.
+    /// The conditions of [`Stream::launch`](crate::Stream::launch) must hold whenever the graph
+    /// runs.
     #[doc(alias = "cuGraphExecKernelNodeSetParams")]
     pub unsafe fn set_kernel(
         &mut self,
@@ -53,7 +61,11 @@ impl GraphExec {
         unsafe { with_node(&context, kernel, config, args, set) }
     }
 
-    /// Gives a copy node other buffers or another length. Each side stays device or pinned memory.
+    /// Sets the buffers and length of a copy node. Each side must keep its kind of memory, device
+    /// or pinned.
+    ///
+    /// Calls
+    /// [`cuGraphExecMemcpyNodeSetParams`](crate::sys::Driver::cuGraphExecMemcpyNodeSetParams).
     #[doc(alias = "cuGraphExecMemcpyNodeSetParams")]
     pub fn set_copy<T: Pod>(
         &mut self,
@@ -66,7 +78,10 @@ impl GraphExec {
         self.patch(node, NodeKind::Copy, op).map(drop)
     }
 
-    /// Gives a fill node another buffer or value. The driver may refuse another length.
+    /// Sets the buffer and value of a fill node. The driver may refuse a different length.
+    ///
+    /// Calls
+    /// [`cuGraphExecMemsetNodeSetParams`](crate::sys::Driver::cuGraphExecMemsetNodeSetParams).
     #[doc(alias = "cuGraphExecMemsetNodeSetParams")]
     pub fn set_fill<T: Pod>(
         &mut self,
@@ -83,16 +98,22 @@ impl GraphExec {
         self.apply_pending_switches()
     }
 
-    /// Takes all its work from `graph`, which has the same nodes and edges in the same order, as a
-    /// new capture of the same code does. What `graph` brings in is held until the next such update.
-    /// Nodes are still named by the graph that was instantiated.
+    /// Replaces all of the executable's work with that of `graph`.
     ///
-    /// The driver can't change a kernel's cluster or priority in place. Where one may differ, this takes
-    /// as long as [`Graph::instantiate`]. That is refused if the graph has conditional nodes, or after a call to
-    /// [`as_raw`](Self::as_raw). cudrive can't check the kernels inside a conditional node that other code added.
+    /// `graph` must have the same nodes and edges in the same order, as a new capture of the same
+    /// code does. The executable holds the resources of `graph` until the next such update. Other
+    /// methods still take the nodes of the graph that was instantiated.
+    ///
+    /// The driver can't change a kernel's cluster or priority in place. Where either may differ,
+    /// the update takes as long as [`Graph::instantiate`]. Such an update is refused if the graph
+    /// has conditional nodes, or after a call to [`as_raw`](Self::as_raw). cudrive can't check the
+    /// kernels inside a conditional node that other code added.
+    ///
+    /// Calls [`cuGraphExecUpdate_v2`](crate::sys::Driver::cuGraphExecUpdate_v2).
     ///
     /// # Errors
-    /// [`ErrorKind::UpdateRefused`] has the reason and any [`node`](Error::node). The executable is then as it was.
+    /// [`ErrorKind::UpdateRefused`] gives the reason, and the [`node`](Error::node) if one is
+    /// known. After that error, the executable is unchanged.
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
         graph.context.raw_context().check_same(self.context().raw_context(), "the new graph")?;
@@ -158,8 +179,8 @@ impl GraphExec {
         }
     }
 
-    /// Replaces the driver's executable, if only attributes stand in an update's way. Gives what must
-    /// outlast the old one's launches.
+    /// Replaces the driver's executable, if only attributes prevent the update. Returns what must
+    /// outlive the old executable's launches.
     #[cold]
     fn instantiate_anew(
         &mut self,
@@ -202,7 +223,7 @@ impl GraphExec {
         self.root.as_ref().expect("an executable with nodes has their graph").lock(self.context())
     }
 
-    /// As `lock_source`, and finds the node that `node` names.
+    /// As `lock_source`, and also finds the outline of `node`, which must be one of `kinds`.
     pub(super) fn lock_at(
         &self,
         node: Node,
@@ -222,7 +243,7 @@ impl GraphExec {
         Err(error!(InvalidInput, "this is a {found:?} node, and the update is for a {wanted} node"))
     }
 
-    /// Makes `node` do `op` from the next launch on, and gives its outline to bring up to date.
+    /// Makes `node` do `op` from the next launch on. Returns its outline, for the caller to update.
     fn patch(&mut self, node: Node, kind: NodeKind, op: OwnedOp) -> Result<&mut NodeOutline> {
         if op.params == NodeParams::Empty {
             return Err(does_nothing());
@@ -261,7 +282,7 @@ fn check_attributes_stay(
     if !keeps_cluster || has.is_cooperative != asked.is_cooperative {
         return Err(error!(
             InvalidInput,
-            "a node's cluster, and whether it is cooperative, cannot change: use GraphExec::update or instantiate anew"
+            "a node's cluster, and whether it is cooperative, cannot change: use GraphExec::update or instantiate again"
         ));
     }
     match (node.starts_early, asked.overlaps_previous) {
@@ -295,10 +316,10 @@ impl Refusal {
             Why::CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED => "a node is of another kind",
             Why::CU_GRAPH_EXEC_UPDATE_ERROR_FUNCTION_CHANGED
             | Why::CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE => {
-                "a kernel cannot replace the one before"
+                "a node's kernel cannot be replaced by the new one"
             }
             Why::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED => {
-                "a node's memory or size cannot change so"
+                "a node's memory or size cannot change in this way"
             }
             Why::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED => {
                 "a node's attributes differ, such as its cluster"

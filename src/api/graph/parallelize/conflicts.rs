@@ -3,10 +3,11 @@
 use super::plan::{Plan, distinct};
 use crate::base::{AccessKind, ByteRange, RangeMap};
 
-/// An access to more pieces than this gets them joined, or many such accesses to many pieces would
-/// need an edge for each pair.
+/// A read of more pieces than this merges them behind one join. Otherwise many reads of many pieces
+/// would need an edge for each pair.
 const MOST_PIECES: usize = 16;
-/// Likewise for readers, before a piece is split and each half inherits them.
+/// A piece with more readers than this has them joined before it is split, since each half inherits
+/// them.
 const MOST_READERS: usize = 16;
 
 /// The last nodes to touch each piece of memory.
@@ -16,7 +17,7 @@ pub(super) struct History(RangeMap<Piece>);
 #[derive(Clone, Default, PartialEq)]
 struct Piece {
     writer: Option<usize>,
-    /// Since the write, and so after it.
+    /// The nodes that have read the piece since `writer`, and so follow `writer`.
     readers: Vec<usize>,
 }
 
@@ -27,7 +28,7 @@ impl Piece {
 }
 
 impl History {
-    /// Adds what an access to `range` must follow to `earlier`.
+    /// Appends to `earlier` the nodes that an access to `range` must follow.
     pub fn conflicts(
         &mut self,
         range: ByteRange,
@@ -58,7 +59,7 @@ impl History {
         }
     }
 
-    /// Notes an access whose conflicts have been asked for.
+    /// Records an access. Call `conflicts` for it first.
     pub fn add(&mut self, range: ByteRange, kind: AccessKind, node: usize) {
         if kind == AccessKind::Write {
             self.0.set(range, Some(Piece { writer: Some(node), readers: Vec::new() }));

@@ -1,4 +1,4 @@
-//! Rewriting a graph's edges to the dependencies that its memory accesses call for.
+//! Replacing a graph's edges with the dependencies that its memory accesses need.
 
 mod conflicts;
 mod plan;
@@ -15,18 +15,27 @@ use crate::op::{OwnedOp, Resources};
 use crate::sys::CUpointer_attribute;
 
 impl Graph {
-    /// Replaces its edges with the true dependencies, so that independent work runs side by side.
+    /// Replaces the graph's edges with its true dependencies, so that independent work runs
+    /// concurrently.
     ///
-    /// Two nodes stay in order if they touch the same bytes and one writes. A node that cudrive can't
-    /// see into stays after all that came before it and before all that came after: that is other
-    /// libraries' work, a launch inside `with_ptrs` or with a raw address, a padded struct or a condition among its arguments, a node
-    /// on an edge that carries data, and any host, event, child or conditional node. Call it on a
-    /// conditional body to rewrite that. It may add empty nodes, to save edges.
+    /// Two nodes stay in order if they access the same bytes and one of them writes. A node whose
+    /// accesses cudrive can't see stays after every node that came before it, and before every node
+    /// that came after it. These nodes are:
+    ///
+    /// - other libraries' work;
+    /// - a launch inside [`with_ptrs`](crate::Stream::with_ptrs);
+    /// - a launch with a raw address, a padded struct or a condition among its arguments;
+    /// - a node on an edge that carries data;
+    /// - any host, event, child or conditional node.
+    ///
+    /// To rewrite a conditional body, call this method on the body. The method may add empty nodes,
+    /// to reduce the number of edges.
     ///
     /// # Safety
-    /// Each launch must have declared all that it touches, and all that it writes as mutable. A kernel
-    /// that uses a `__device__` variable, or a pointer that it reads from memory, has not, unless it
-    /// was launched inside `with_ptrs`.
+    /// Each launch must have declared all the memory that it accesses, and must have declared as
+    /// mutable all the memory that it writes. A kernel that uses a `__device__` variable, or a
+    /// pointer that it reads from memory, breaks this rule unless it was launched inside
+    /// `with_ptrs`.
     pub unsafe fn parallelize(&self) -> Result<()> {
         let guard = self.lock()?;
         let mut nodes = self.read_nodes(&guard)?;
@@ -49,7 +58,7 @@ impl Graph {
         let plan =
             plan::make(&steps).ok_or_else(|| error!(InvalidInput, "the graph has a cycle"))?;
 
-        // Edges are added before any goes, so a failure leaves the graph correct.
+        // Edges are added before any is removed, so a failure leaves the graph correct.
         for _ in 0..plan.joins {
             // SAFETY: the graph is live and locked.
             let join = self.new_node(|node| unsafe {
@@ -80,7 +89,7 @@ impl Graph {
         Ok(())
     }
 
-    /// All that `node` touches, unless cudrive can't see into it.
+    /// Returns all that `node` accesses, or None if cudrive can't see all of it.
     fn movable(&self, guard: &GraphGuard<'_>, node: Node) -> Result<Option<Arc<Resources>>> {
         let is_movable = |resources: &&Arc<Resources>| resources.is_movable;
         let resources = self.resources.lock().nodes.get(&node.key()).filter(is_movable).cloned();
@@ -91,7 +100,7 @@ impl Graph {
         let args =
             self.read_kernel(guard, node)?.args.filter(|args| !args.iter().any(Vec::is_empty));
         let Some(args) = args else { return Ok(None) };
-        // An address may hide in any argument, so each word that no buffer accounts for is asked about.
+        // Any argument may hold an address, so query each word that no buffer accounts for.
         let mut declared: Vec<u64> = launch.accesses().map(|access| access.address()).collect();
         for &word in args.iter().flat_map(|bytes| bytes.as_chunks().0) {
             let word = u64::from_ne_bytes(word);

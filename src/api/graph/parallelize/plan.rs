@@ -11,9 +11,9 @@ use crate::base::{AccessKind, ByteRange};
 use crate::op::Resources;
 
 pub(super) struct Step {
-    /// Its dependencies as the graph has them.
+    /// The node's dependencies in the graph as it is now.
     pub after: Vec<usize>,
-    /// None for a barrier.
+    /// None for a barrier: a node whose accesses are unknown.
     pub resources: Option<Arc<Resources>>,
 }
 
@@ -25,7 +25,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// A new empty node that follows all of `nodes`.
+    /// Adds an empty node that follows all of `nodes`, and returns its position.
     pub fn join(&mut self, nodes: Vec<usize>) -> usize {
         let join = self.steps + self.joins;
         self.joins += 1;
@@ -43,7 +43,7 @@ pub(super) fn distinct(mut nodes: Vec<usize>) -> Vec<usize> {
     nodes
 }
 
-/// None if the steps have a cycle.
+/// Plans the edges. Returns None if the steps have a cycle.
 pub(super) fn make(steps: &[Step]) -> Option<Plan> {
     let mut successors = vec![Vec::new(); steps.len()];
     for (node, step) in steps.iter().enumerate() {
@@ -55,7 +55,7 @@ pub(super) fn make(steps: &[Step]) -> Option<Plan> {
 
     let mut plan = Plan { edges: Vec::new(), joins: 0, steps: steps.len() };
     let mut history = History::default();
-    // For each node, the dependencies and dependants that its memory gives it, less joins.
+    // For each node, the dependencies and dependants that its memory gives it, without joins.
     let mut dependencies = vec![Vec::new(); steps.len()];
     let mut dependants = dependencies.clone();
     for &node in &order {
@@ -97,7 +97,7 @@ fn by_address(access: Access<'_>) -> (ByteRange, AccessKind) {
     (ByteRange::new(access.address() as usize, access.bytes()), access.kind)
 }
 
-/// The nodes in an order that the edges allow, and otherwise in their own.
+/// Sorts the nodes topologically, with ties in order of position. Returns None for a cycle.
 fn sorted(steps: &[Step], successors: &[Vec<usize>]) -> Option<Vec<usize>> {
     let mut missing: Vec<usize> = steps.iter().map(|step| step.after.len()).collect();
     let mut ready: BinaryHeap<_> =
@@ -113,7 +113,7 @@ fn sorted(steps: &[Step], successors: &[Vec<usize>]) -> Option<Vec<usize>> {
     (order.len() == steps.len()).then_some(order)
 }
 
-/// `order` has each node after its `neighbours`.
+/// Returns the [`Barriers`] of each node. `order` must list each node after its `neighbours`.
 fn nearest_barriers<'a>(
     steps: &[Step],
     order: impl Iterator<Item = &'a usize>,
