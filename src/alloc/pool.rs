@@ -82,11 +82,11 @@ impl Pool {
     pub fn create(
         context: &Arc<RawContext>,
         limit: Option<usize>,
-        is_shareable: bool,
+        shareable: bool,
     ) -> Result<Self> {
         let properties = CUmemPoolProps {
             allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            handleTypes: handle_type(is_shareable),
+            handleTypes: handle_type(shareable),
             location: location(context.device),
             // Zero would mean no limit.
             maxSize: limit.map_or(0, |bytes| bytes.max(1)),
@@ -114,33 +114,20 @@ impl Pool {
 
     pub fn set_retention(&self, bytes: usize) -> Result<()> {
         let (cu, mut bytes) = (self.raw.context().enter()?, bytes as u64);
+        let key = Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
         // SAFETY: this attribute is a 64-bit integer.
-        unsafe {
-            call!(
-                cu,
-                cuMemPoolSetAttribute(
-                    self.raw.raw(),
-                    Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-                    (&raw mut bytes).cast()
-                )
-            )
-        }
+        unsafe { call!(cu, cuMemPoolSetAttribute(self.raw.raw(), key, (&raw mut bytes).cast())) }
     }
 
     pub fn stats(&self) -> Result<PoolStats> {
         let cu = self.raw.context().enter()?;
-        let read = |attribute| {
+        let read = |key| {
+            let mut bytes = 0usize;
             // SAFETY: every attribute asked for here is a 64-bit integer.
-            out(|bytes: &mut usize| unsafe {
-                call!(
-                    cu,
-                    cuMemPoolGetAttribute(
-                        self.raw.raw(),
-                        attribute,
-                        std::ptr::from_mut(bytes).cast()
-                    )
-                )
-            })
+            unsafe {
+                call!(cu, cuMemPoolGetAttribute(self.raw.raw(), key, (&raw mut bytes).cast()))
+            }
+            .map(|()| bytes)
         };
         Ok(PoolStats {
             used: read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,

@@ -57,12 +57,8 @@ impl Region {
         free_stream: &Arc<StreamClock>,
     ) -> Result<Arc<Self>> {
         let address = pool.allocate(stream, bytes)?;
-        let mut region = Self::new(
-            address,
-            HazardTracker::written(bytes, stream),
-            Backing::Pooled,
-            Some(free_stream),
-        );
+        let hazards = HazardTracker::written(bytes, stream);
+        let mut region = Self::new(address, hazards, Backing::Pooled, Some(free_stream));
         if pool.peers.is_some() {
             region.pool = Some(pool.clone());
         }
@@ -107,13 +103,8 @@ impl Region {
     }
 
     #[inline]
-    fn new(
-        address: u64,
-        hazards: HazardTracker,
-        backing: Backing,
-        free_stream: FreeStream<'_>,
-    ) -> Self {
-        let context = backing.context(free_stream);
+    fn new(address: u64, hazards: HazardTracker, backing: Backing, stream: FreeStream<'_>) -> Self {
+        let context = backing.context(stream);
         Self {
             hazards,
             is_read_only: false,
@@ -122,7 +113,7 @@ impl Region {
             visibility: Visibility::Peers,
             owner_context: Raw(context.map_or(std::ptr::null_mut(), RawContext::raw)),
             backing,
-            free_stream: free_stream.cloned(),
+            free_stream: stream.cloned(),
             pool: None,
         }
     }

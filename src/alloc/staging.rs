@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{Kind, RawMemory};
 use crate::base::{ErrorKind, Mutex, Rank, Result};
-use crate::driver::PendingWork;
-use crate::driver::{Owned, OwnedEvent, RawContext};
+use crate::driver::{Owned, OwnedEvent, PendingWork, RawContext};
 use crate::sync::{StreamClock, SyncPoint};
 use crate::sys::{CUevent, CUevent_flags};
 
@@ -31,6 +30,7 @@ struct Store {
     limit: usize,
 }
 
+#[derive(Default)]
 pub(crate) struct Chunk {
     /// None only while it is dropped.
     memory: Option<Owned<RawMemory>>,
@@ -189,8 +189,7 @@ impl Drop for ChunkLease<'_> {
             if store.pinned > store.limit {
                 store.pinned -= 1;
             } else {
-                let hollow = Chunk { memory: None, used: 0, last_use: None, event: None };
-                store.returned.push(std::mem::replace(&mut self.chunk, hollow));
+                store.returned.push(std::mem::take(&mut self.chunk));
             }
         }
     }

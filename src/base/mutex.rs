@@ -1,5 +1,6 @@
 //! A mutex with a rank. Debug builds check that every thread takes its locks in the order of their ranks.
 
+use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Condvar, PoisonError, TryLockError};
 
@@ -26,32 +27,24 @@ pub(crate) enum Rank {
 #[derive(Debug)]
 pub(crate) struct Mutex<T> {
     inner: std::sync::Mutex<T>,
-    #[cfg(debug_assertions)]
     rank: Rank,
 }
 
 pub(crate) struct MutexGuard<'a, T> {
     inner: std::sync::MutexGuard<'a, T>,
-    #[cfg(debug_assertions)]
-    _held: check::Held,
+    _held: Held,
 }
 
 impl<T> Mutex<T> {
     #[inline]
-    #[cfg_attr(not(debug_assertions), expect(unused_variables))]
     pub const fn new(rank: Rank, value: T) -> Self {
-        Self {
-            inner: std::sync::Mutex::new(value),
-            #[cfg(debug_assertions)]
-            rank,
-        }
+        Self { inner: std::sync::Mutex::new(value), rank }
     }
 
     #[inline]
     #[cfg_attr(debug_assertions, track_caller)]
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        #[cfg(debug_assertions)]
-        check::may_take(self.rank);
+        debug_assert!(may_take(self.rank), "took a {:?} lock after {:?}", self.rank, HELD.get());
         self.guard(self.inner.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
@@ -71,11 +64,8 @@ impl<T> Mutex<T> {
 
     #[inline]
     fn guard<'a>(&self, inner: std::sync::MutexGuard<'a, T>) -> MutexGuard<'a, T> {
-        MutexGuard {
-            inner,
-            #[cfg(debug_assertions)]
-            _held: check::Held::new(self.rank),
-        }
+        count(self.rank, 1);
+        MutexGuard { inner, _held: Held(self.rank) }
     }
 }
 
@@ -110,67 +100,42 @@ impl<T> DerefMut for MutexGuard<'_, T> {
     }
 }
 
-/// Runs a user's code, whose own locking is not the crate's to judge.
-pub(crate) fn unranked<R>(code: impl FnOnce() -> R) -> R {
-    #[cfg(debug_assertions)]
-    let _outer = check::SetAside::new();
-    code()
+/// The number of locks of each rank that a thread holds.
+type Counts = [u32; Rank::Cleanup as usize + 1];
+
+thread_local! {
+    static HELD: Cell<Counts> = Cell::default();
 }
 
-#[cfg(debug_assertions)]
-mod check {
-    use std::cell::Cell;
+fn may_take(rank: Rank) -> bool {
+    let may_repeat = matches!(rank, Rank::Stream | Rank::Event | Rank::CaptureClock);
+    HELD.get()[rank as usize + usize::from(may_repeat)..].iter().all(|&count| count == 0)
+}
 
-    use super::Rank;
-
-    type Counts = [u32; Rank::Cleanup as usize + 1];
-
-    thread_local! {
-        static HELD: Cell<Counts> = const { Cell::new([0; size_of::<Counts>() / 4]) };
-    }
-
-    #[track_caller]
-    pub fn may_take(rank: Rank) {
-        let may_repeat = matches!(rank, Rank::Stream | Rank::Event | Rank::CaptureClock);
-        let (held, first_forbidden) = (HELD.get(), rank as usize + usize::from(may_repeat));
-        let is_in_order = held[first_forbidden..].iter().all(|&count| count == 0);
-        assert!(is_in_order, "took a {rank:?} lock while holding these of each rank: {held:?}");
-    }
-
-    pub struct Held(Rank);
-
-    impl Held {
-        pub fn new(rank: Rank) -> Self {
-            count(rank, 1);
-            Self(rank)
-        }
-    }
-
-    impl Drop for Held {
-        fn drop(&mut self) {
-            count(self.0, -1);
-        }
-    }
-
-    fn count(rank: Rank, change: i32) {
+#[inline(always)]
+fn count(rank: Rank, change: i32) {
+    if cfg!(debug_assertions) {
         let mut held = HELD.get();
         held[rank as usize] = held[rank as usize].saturating_add_signed(change);
         HELD.set(held);
     }
+}
 
-    pub struct SetAside(Counts);
+struct Held(Rank);
 
-    impl SetAside {
-        pub fn new() -> Self {
-            Self(HELD.take())
-        }
+impl Drop for Held {
+    #[inline(always)]
+    fn drop(&mut self) {
+        count(self.0, -1);
     }
+}
 
-    impl Drop for SetAside {
-        fn drop(&mut self) {
-            HELD.set(self.0);
-        }
-    }
+/// Runs a user's code, whose own locking is not the crate's to judge. `code` must not unwind.
+pub(crate) fn unranked<R>(code: impl FnOnce() -> R) -> R {
+    let outer = HELD.take();
+    let output = code();
+    HELD.set(outer);
+    output
 }
 
 #[cfg(test)]

@@ -11,8 +11,11 @@ use super::ByteRange;
 pub(crate) enum RangeMap<V> {
     Inline(Option<(ByteRange, V)>),
     /// Each piece's end and value, by its start.
-    Tree(BTreeMap<usize, (usize, V)>),
+    Tree(Tree<V>),
 }
+
+/// The end and the value of each piece, by its start.
+type Tree<V> = BTreeMap<usize, (usize, V)>;
 
 impl<V> Default for RangeMap<V> {
     fn default() -> Self {
@@ -58,10 +61,8 @@ impl<V: Clone + PartialEq> RangeMap<V> {
                 (None, Some(tree.range(first..range.end)))
             }
         };
-        let many = many
-            .into_iter()
-            .flatten()
-            .map(|(&start, (end, value))| (ByteRange { start, end: *end }, value));
+        let many = many.into_iter().flatten();
+        let many = many.map(|(&start, (end, value))| (ByteRange { start, end: *end }, value));
         only.into_iter().chain(many).filter(move |(piece, _)| piece.overlaps(range))
     }
 
@@ -132,7 +133,7 @@ impl<V: Clone + PartialEq> RangeMap<V> {
 }
 
 /// Makes a piece that goes across `at` into two.
-fn split<V: Clone>(tree: &mut BTreeMap<usize, (usize, V)>, at: usize) {
+fn split<V: Clone>(tree: &mut Tree<V>, at: usize) {
     if let Some((_, (end, value))) = tree.range_mut(..at).next_back()
         && *end > at
     {
@@ -142,12 +143,7 @@ fn split<V: Clone>(tree: &mut BTreeMap<usize, (usize, V)>, at: usize) {
 }
 
 /// Fills a gap, and joins it to an equal piece that ends where it starts.
-fn append<V: PartialEq>(
-    tree: &mut BTreeMap<usize, (usize, V)>,
-    start: usize,
-    end: usize,
-    value: V,
-) {
+fn append<V: PartialEq>(tree: &mut Tree<V>, start: usize, end: usize, value: V) {
     match tree.range_mut(..start).next_back() {
         Some((_, before)) if before.0 == start && before.1 == value => before.0 = end,
         _ => _ = tree.insert(start, (end, value)),

@@ -87,17 +87,12 @@ impl RawContext {
             activity: Mutex::default(),
             waits_ended: Condvar::new(),
         };
-        let (cu, free_stream) = (context.enter()?, &mut context.free_stream);
+        let cu = context.enter()?;
+        let FreeStream { stream, event } = &mut context.free_stream;
         // SAFETY: both pointers are to live handles, which `Drop` destroys.
         unsafe {
-            call!(
-                cu,
-                cuStreamCreate(&mut free_stream.stream.0, CUstream_flags::CU_STREAM_NON_BLOCKING.0)
-            )?;
-            call!(
-                cu,
-                cuEventCreate(&mut free_stream.event.0, CUevent_flags::CU_EVENT_DISABLE_TIMING.0)
-            )?;
+            call!(cu, cuStreamCreate(&mut stream.0, CUstream_flags::CU_STREAM_NON_BLOCKING.0))?;
+            call!(cu, cuEventCreate(&mut event.0, CUevent_flags::CU_EVENT_DISABLE_TIMING.0))?;
         }
         Ok(context)
     }
@@ -192,7 +187,8 @@ impl RawContext {
 
 impl Drop for RawContext {
     fn drop(&mut self) {
-        let (driver, device, ownership) = (self.driver, self.device, *self.ownership.get_mut());
+        let (driver, device) = (self.driver, self.device.as_raw());
+        let ownership = *self.ownership.get_mut();
         let (raw, free_stream) = (take(&mut self.raw), take(&mut self.free_stream));
         let pool = take(self.pool.get_mut());
         run_or_defer(move || {
@@ -213,9 +209,7 @@ impl Drop for RawContext {
             // SAFETY: this is the crate's to end, and nothing of ours uses the context any more.
             unsafe {
                 match ownership {
-                    Ownership::Primary => {
-                        call!(driver, cuDevicePrimaryCtxRelease_v2(device.as_raw()))
-                    }
+                    Ownership::Primary => call!(driver, cuDevicePrimaryCtxRelease_v2(device)),
                     Ownership::Created => call!(driver, cuCtxDestroy_v2(raw.0)),
                     Ownership::Borrowed => Ok(()),
                 }
@@ -244,14 +238,10 @@ impl PeerSet {
 ///
 /// # Safety
 /// Both handles are live, and `pool` is never used again.
-pub(crate) unsafe fn destroy_pool(
-    driver: &Driver,
-    pool: CUmemoryPool,
-    free_stream: CUstream,
-) -> Result<()> {
+pub(crate) unsafe fn destroy_pool(cu: &Driver, pool: CUmemoryPool, frees: CUstream) -> Result<()> {
     // SAFETY: as the caller promises.
     unsafe {
-        let waited = call!(driver, cuStreamSynchronize(free_stream));
-        waited.and(call!(driver, cuMemPoolDestroy(pool)))
+        let waited = call!(cu, cuStreamSynchronize(frees));
+        waited.and(call!(cu, cuMemPoolDestroy(pool)))
     }
 }

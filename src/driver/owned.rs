@@ -28,19 +28,13 @@ impl<T: Destroy> Owned<T> {
     /// # Safety
     /// `object` is a live object of `context` that nothing else destroys.
     pub unsafe fn new(context: &Arc<RawContext>, object: T) -> Self {
-        Self {
-            parts: ManuallyDrop::new((object, context.clone())),
-            is_borrowed: AtomicBool::new(false),
-        }
+        Self { parts: ManuallyDrop::new((object, context.clone())), is_borrowed: false.into() }
     }
 
     /// # Safety
     /// `object` is an object of `context` that stays live for as long as this does.
     pub unsafe fn borrowed(context: &Arc<RawContext>, object: T) -> Self {
-        Self {
-            parts: ManuallyDrop::new((object, context.clone())),
-            is_borrowed: AtomicBool::new(true),
-        }
+        Self { parts: ManuallyDrop::new((object, context.clone())), is_borrowed: true.into() }
     }
 
     pub fn context(&self) -> &Arc<RawContext> {

@@ -1,7 +1,6 @@
 //! The capture mode in which the driver polices none of a thread's calls.
 
-use super::call;
-use super::{report, retry_once};
+use super::{call, report, retry_once};
 use crate::base::Result;
 use crate::sys::{CUstreamCaptureMode, Driver};
 

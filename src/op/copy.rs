@@ -9,6 +9,8 @@ use crate::driver::{RawContext, call};
 use crate::sys::{CUDA_MEMCPY3D, CUcontext, CUmemcpyAttributes, CUmemcpySrcAccessOrder};
 
 const COPY: OpInfo = OpInfo::new("copy", CaptureSupport::AnyCapture, Nodes::One);
+const PEER_COPY: OpInfo =
+    OpInfo::not_capturable("copy between GPUs", "enable peer access, or copy before or after it");
 
 pub(crate) struct LinearCopy<'a> {
     from: Access<'a>,
@@ -30,10 +32,8 @@ impl<'a> LinearCopy<'a> {
     pub fn or_between_gpus(mut self, context: &RawContext) -> Self {
         let [from, to] = [self.from.region(), self.to.region()];
         if !(from.is_visible_to(context) && to.is_visible_to(context)) {
-            self.between = from
-                .device_context()
-                .zip(to.device_context())
-                .map(|(from, to)| [from.raw(), to.raw()]);
+            let contexts = from.device_context().zip(to.device_context());
+            self.between = contexts.map(|(from, to)| [from.raw(), to.raw()]);
         }
         self
     }
@@ -43,10 +43,7 @@ impl Op for LinearCopy<'_> {
     fn info(&self) -> OpInfo {
         match self.between {
             None => COPY,
-            Some(_) => OpInfo::not_capturable(
-                "copy between GPUs",
-                "enable peer access, or copy before or after the capture",
-            ),
+            Some(_) => PEER_COPY,
         }
     }
 
@@ -71,12 +68,9 @@ impl Op for LinearCopy<'_> {
         // SAFETY: both ranges lie in live regions, of those contexts, and do not overlap.
         unsafe {
             match self.between {
-                None => call!(target.cu, cuMemcpyAsync(to, from, bytes, target.raw())),
-                Some([sender, receiver]) => {
-                    call!(
-                        target.cu,
-                        cuMemcpyPeerAsync(to, receiver, from, sender, bytes, target.raw())
-                    )
+                None => target.copy(to, from, bytes),
+                Some([source, sink]) => {
+                    call!(target.cu, cuMemcpyPeerAsync(to, sink, from, source, bytes, target.raw()))
                 }
             }
         }
@@ -136,9 +130,8 @@ pub(crate) struct CopyBatch<'a>(Vec<[Access<'a>; 2]>);
 
 impl<'a> CopyBatch<'a> {
     pub fn new(copies: Vec<LinearCopy<'a>>) -> Result<Self> {
-        let pairs = Vec::from_iter(
-            copies.iter().filter(|copy| !copy.is_empty()).map(|copy| [copy.from, copy.to]),
-        );
+        let copies = copies.iter().filter(|copy| !copy.is_empty());
+        let pairs = Vec::from_iter(copies.map(|copy| [copy.from, copy.to]));
         let mut written = HashMap::<usize, RangeMap<()>>::new();
         // The destinations come first, so that each source meets them all.
         for access in pairs.iter().map(|pair| pair[1]).chain(pairs.iter().map(|pair| pair[0])) {
@@ -178,9 +171,8 @@ impl Op for CopyBatch<'_> {
                 result => return result,
             }
         }
-        self.0
-            .iter()
-            .try_for_each(|&[from, to]| LinearCopy { from, to, between: None }.enqueue(target))
+        let mut copies = self.0.iter().map(|&[from, to]| LinearCopy { from, to, between: None });
+        copies.try_for_each(|mut copy| copy.enqueue(target))
     }
 }
 
@@ -188,26 +180,13 @@ fn copy_at_once(target: &Target<'_>, pairs: &[[Access<'_>; 2]]) -> Result<()> {
     let [mut from, mut to] =
         [0, 1].map(|side| Vec::from_iter(pairs.iter().map(|pair| pair[side].address())));
     let mut sizes: Vec<usize> = pairs.iter().map(|pair| pair[0].bytes()).collect();
-    let mut in_order = CUmemcpyAttributes {
-        srcAccessOrder: CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
-        ..Default::default()
-    };
+    let in_order = CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+    let order = &mut CUmemcpyAttributes { srcAccessOrder: in_order, ..Default::default() };
+    let (to, from, sizes) = (to.as_mut_ptr(), from.as_mut_ptr(), sizes.as_mut_ptr());
+    let (cu, count, stream) = (&target.cu, pairs.len(), target.raw());
     // SAFETY: each array has an entry for each pair, and the one set of attributes is for them all.
     unsafe {
-        call!(
-            target.cu,
-            cuMemcpyBatchAsync(
-                to.as_mut_ptr(),
-                from.as_mut_ptr(),
-                sizes.as_mut_ptr(),
-                pairs.len(),
-                &mut in_order,
-                &mut 0,
-                1,
-                &mut 0,
-                target.raw()
-            )
-        )
+        call!(cu, cuMemcpyBatchAsync(to, from, sizes, count, order, &mut 0, 1, &mut 0, stream))
     }
 }
 

@@ -16,8 +16,8 @@ pub(crate) struct Fill<'a> {
 /// Sets `count` words of `word_bytes` each.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Memset {
-    pub address: u64,
-    pub count: usize,
+    address: u64,
+    count: usize,
     value: u32,
     word_bytes: usize,
 }
@@ -74,9 +74,7 @@ impl Op for Fill<'_> {
         while filled < bytes {
             let more = filled.min(bytes - filled);
             // SAFETY: both ranges lie in the destination, and do not overlap.
-            unsafe {
-                call!(target.cu, cuMemcpyAsync(start + filled as u64, start, more, target.raw()))
-            }?;
+            unsafe { target.copy(start + filled as u64, start, more) }?;
             filled += more;
         }
         Ok(())
@@ -102,15 +100,8 @@ impl Memset {
     }
 
     pub fn to_raw(self) -> CUDA_MEMSET_NODE_PARAMS {
-        let Self { address, count, value, word_bytes } = self;
-        CUDA_MEMSET_NODE_PARAMS {
-            dst: address,
-            pitch: 0,
-            value,
-            elementSize: word_bytes as u32,
-            width: count,
-            height: 1,
-        }
+        let (dst, width, value, size) = (self.address, self.count, self.value, self.word_bytes);
+        CUDA_MEMSET_NODE_PARAMS { dst, pitch: 0, value, elementSize: size as u32, width, height: 1 }
     }
 
     /// # Safety

@@ -4,9 +4,7 @@ use super::{CaptureSupport, Nodes, Op, OpInfo, Target};
 use crate::alloc::Access;
 use crate::base::Result;
 use crate::driver::{RawContext, call};
-use crate::sys::{
-    CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW, CUaccessPolicyWindow, CUdevice, CUstreamAttrValue,
-};
+use crate::sys::{CUaccessPolicyWindow, CUdevice, CUstreamAttrValue};
 
 /// Moves managed memory to a device or to the host.
 pub(crate) struct Prefetch<'a>(pub Access<'a>, pub CUdevice);
@@ -31,14 +29,12 @@ impl Op for Prefetch<'_> {
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
         target.cu.relax()?;
+        let (address, bytes) = (self.0.address(), self.0.bytes());
         // SAFETY: the bytes are live.
-        unsafe {
-            call!(
-                target.cu,
-                cuMemPrefetchAsync(self.0.address(), self.0.bytes(), self.1, target.raw())
-            )
-        }
-        .map_err(|error| error.prefix("cannot prefetch the buffer, which must be managed memory"))
+        unsafe { call!(target.cu, cuMemPrefetchAsync(address, bytes, self.1, target.raw())) }
+            .map_err(|error| {
+                error.prefix("cannot prefetch the buffer, which must be managed memory")
+            })
     }
 }
 
@@ -52,16 +48,8 @@ impl Op for SetCachePolicy {
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
         let mut value = CUstreamAttrValue::default();
         value.accessPolicyWindow = self.0;
+        let key = crate::sys::CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW;
         // SAFETY: the value is of this attribute's type. The addresses are only compared.
-        unsafe {
-            call!(
-                target.cu,
-                cuStreamSetAttribute(
-                    target.raw(),
-                    CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW,
-                    &value
-                )
-            )
-        }
+        unsafe { call!(target.cu, cuStreamSetAttribute(target.raw(), key, &value)) }
     }
 }

@@ -34,11 +34,8 @@ pub(crate) struct Callback {
 }
 
 impl Callback {
-    pub fn new(
-        name: &'static str,
-        closure: impl FnOnce(Result<()>) + Send + 'static,
-    ) -> Result<Self> {
-        Ok(Self { name, id: Some(register(&CALLBACKS, Box::new(closure))?) })
+    pub fn new(name: &'static str, run: impl FnOnce(Result<()>) + Send + 'static) -> Result<Self> {
+        Ok(Self { name, id: Some(register(&CALLBACKS, Box::new(run))?) })
     }
 }
 

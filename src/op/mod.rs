@@ -37,7 +37,7 @@ pub(crate) use self::staged::{
 pub(crate) use self::value::{WaitValue, WriteValue};
 use crate::alloc::Access;
 use crate::base::Result;
-use crate::driver::{Current, RawContext};
+use crate::driver::{Current, RawContext, call};
 use crate::sync::{LockedClock, StreamClock};
 use crate::sys::CUstream;
 
@@ -129,6 +129,14 @@ pub(crate) struct CaptureView {
 }
 
 impl Target<'_> {
+    /// # Safety
+    /// The two ranges are live and apart, and the operation declares or owns them.
+    #[inline]
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { call!(self.cu, cuMemcpyAsync(to, from, bytes, self.raw())) }
+    }
+
     #[inline]
     pub fn raw(&self) -> CUstream {
         self.stream.clock.raw()

@@ -2,8 +2,9 @@
 
 use std::ptr::with_exposed_provenance_mut as handle;
 
+use super::host_fn::run_host_fn as run;
 use super::launch::KernelParams;
-use super::{Memset, Op, Resources, host_fn};
+use super::{Memset, Op, Resources};
 use crate::alloc::Access;
 use crate::base::{Result, error};
 use crate::driver::{Current, RawContext, call, first_of, out};
@@ -47,10 +48,8 @@ impl OwnedOp {
     }
 
     pub fn empty() -> Self {
-        Self {
-            params: NodeParams::Empty,
-            resources: Resources { is_movable: true, ..Resources::default() },
-        }
+        let resources = Resources { is_movable: true, ..Resources::default() };
+        Self { params: NodeParams::Empty, resources }
     }
 }
 
@@ -73,23 +72,18 @@ impl NodeParams {
                     kernel.with_raw(|raw| {
                         call!(cu, cuGraphAddKernelNode_v2(node, graph, after, count, raw))
                     })?;
-                    kernel.set_attributes_or_destroy(cu, *node)
+                    kernel.finish_node(cu, *node)
                 }
                 Self::Copy { to, from, bytes } => {
                     let raw = raw_copy(to, from, bytes);
                     call!(cu, cuGraphAddMemcpyNode(node, graph, after, count, &raw, context))
                 }
                 Self::Fill(fill) => {
-                    call!(
-                        cu,
-                        cuGraphAddMemsetNode(node, graph, after, count, &fill.to_raw(), context)
-                    )
+                    let raw = fill.to_raw();
+                    call!(cu, cuGraphAddMemsetNode(node, graph, after, count, &raw, context))
                 }
                 Self::HostFn { id } => {
-                    let raw = CUDA_HOST_NODE_PARAMS {
-                        fn_: Some(host_fn::run_host_fn),
-                        userData: handle(id),
-                    };
+                    let raw = CUDA_HOST_NODE_PARAMS { fn_: Some(run), userData: handle(id) };
                     call!(cu, cuGraphAddHostNode(node, graph, after, count, &raw))
                 }
                 Self::EventRecord { event } => {

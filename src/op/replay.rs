@@ -37,11 +37,8 @@ impl ReplaySummary {
     pub fn add(&mut self, resources: &Resources) {
         resources.accesses().for_each(|access| self.count(access, 1));
         if let Some(EventUse { event, is_recorded }) = &resources.event {
-            let entry = self.events.entry(Arc::as_ptr(event).addr()).or_insert((
-                event.clone(),
-                false,
-                false,
-            ));
+            let unused = (event.clone(), false, false);
+            let entry = self.events.entry(Arc::as_ptr(event).addr()).or_insert(unused);
             entry.1 |= is_recorded;
             entry.2 |= !is_recorded;
         }
@@ -67,9 +64,8 @@ impl ReplaySummary {
             self.users.remove(&access.region_key());
             self.spans.swap_remove(position);
             if let Some((moved, _)) = self.spans.get(position) {
-                self.users
-                    .entry(moved.access(access.kind).region_key())
-                    .and_modify(|users| users.0 = position);
+                let key = moved.access(access.kind).region_key();
+                self.users.entry(key).and_modify(|users| users.0 = position);
             }
         }
     }
@@ -112,9 +108,8 @@ impl Op for Replay<'_> {
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
         let events = self.summary.events.values();
-        let mut locked = Vec::from_iter(
-            events.map(|(event, recorded, awaited)| (event.last.lock(), *recorded, *awaited)),
-        );
+        let locks = events.map(|(event, records, waits)| (event.last.lock(), *records, *waits));
+        let mut locked = Vec::from_iter(locks);
         // The driver would pull the stream into that capture.
         if locked.iter().any(|(last, _, is_awaited)| *is_awaited && last.is_in_live_capture()) {
             return Err(error!(

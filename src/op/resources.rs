@@ -43,10 +43,8 @@ impl Resources {
 
     pub fn accessing<'a>(accesses: impl IntoIterator<Item = Access<'a>>) -> Self {
         let accesses = accesses.into_iter().filter(Access::has_bytes);
-        Self {
-            buffers: accesses.map(|access| (access.to_buffer(), access.kind)).collect(),
-            ..Self::default()
-        }
+        let buffers = accesses.map(|access| (access.to_buffer(), access.kind)).collect();
+        Self { buffers, ..Self::default() }
     }
 
     pub fn keeping(objects: Vec<Retained>) -> Self {

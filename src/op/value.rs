@@ -60,6 +60,7 @@ impl Op for WaitValue<'_> {
     }
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
+        let Self { value, flags, .. } = *self;
         if target.mode == Mode::Direct {
             // A writer may have to wait for this stream's earlier work, and must not wait for more.
             target.stream.record_before_wait_value()?;
@@ -69,14 +70,8 @@ impl Op for WaitValue<'_> {
         // SAFETY: the word is live and aligned, and is kept until the wait has ended.
         unsafe {
             match self.word.bytes() {
-                4 => call!(
-                    target.cu,
-                    cuStreamWaitValue32_v2(stream, address, self.value as u32, self.flags)
-                ),
-                _ => call!(
-                    target.cu,
-                    cuStreamWaitValue64_v2(stream, address, self.value, self.flags)
-                ),
+                4 => call!(target.cu, cuStreamWaitValue32_v2(stream, address, value as u32, flags)),
+                _ => call!(target.cu, cuStreamWaitValue64_v2(stream, address, value, flags)),
             }
         }
         .map_err(explain)

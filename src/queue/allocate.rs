@@ -8,10 +8,13 @@ use crate::base::{AccessKind, Error, ErrorKind, Result};
 use crate::driver::process;
 use crate::op::{Allocate, CaptureSupport, Declare, Nodes, OpInfo};
 
+/// A pool, or none for plain memory.
+type Source<'a> = Option<&'a Arc<Pool>>;
+
 impl Queue {
     /// From `pool`, or with none by `cuMemAlloc`.
     #[inline]
-    pub fn allocate(&self, pool: Option<&Arc<Pool>>, bytes: usize) -> Result<Buffer> {
+    pub fn allocate(&self, pool: Source<'_>, bytes: usize) -> Result<Buffer> {
         if bytes == 0 {
             return Ok(Region::empty().into());
         }
@@ -23,12 +26,7 @@ impl Queue {
 
     /// Allocates in `queue`'s order a region that will be freed on this stream.
     #[inline(always)]
-    fn allocate_on(
-        &self,
-        queue: &Self,
-        pool: Option<&Arc<Pool>>,
-        bytes: usize,
-    ) -> Result<Arc<Region>> {
+    fn allocate_on(&self, queue: &Self, pool: Source<'_>, bytes: usize) -> Result<Arc<Region>> {
         let mut region = None;
         queue.submit(Allocate { pool, bytes, free_stream: &self.clock, region: &mut region })?;
         Ok(region.expect("a successful allocation gives a region"))
@@ -39,7 +37,7 @@ impl Queue {
     fn allocate_scratch(
         &self,
         capture: &CaptureSession,
-        pool: Option<&Arc<Pool>>,
+        pool: Source<'_>,
         bytes: usize,
     ) -> Result<Buffer> {
         let fresh = || self.allocate_on(&*capture.side_queue(&self.context)?, pool, bytes);

@@ -87,10 +87,8 @@ impl Queue {
     #[cold]
     pub fn skip(&self) -> Result<()> {
         if self.capture_on_this_thread().is_some() {
-            _ = self.submit(Declare::new(
-                OpInfo::new("do nothing", CaptureSupport::OwnCapture, Nodes::Several),
-                [],
-            ));
+            let info = OpInfo::new("do nothing", CaptureSupport::OwnCapture, Nodes::Several);
+            _ = self.submit(Declare::new(info, []));
         }
         Ok(())
     }
@@ -161,10 +159,8 @@ impl Queue {
         if let Some(session) = self.capture_on_this_thread() {
             return session.order_and_keep(self, Resources::keeping(vec![value]));
         }
-        let allowed = self.submit(Declare::new(
-            OpInfo::new("keep a value alive", CaptureSupport::OwnCapture, Nodes::None),
-            [],
-        ));
+        let info = OpInfo::new("keep a value alive", CaptureSupport::OwnCapture, Nodes::None);
+        let allowed = self.submit(Declare::new(info, []));
         // Even after a failure, enqueued work may need the value.
         self.context.raw.drop_after(vec![self.clock.sync_point()], value);
         allowed.map(|()| self.context.raw.collect_deferred())

@@ -46,6 +46,7 @@ impl Queue {
         }
         process::check_usable()?;
         source.region().check_visible(&self.context.raw, "the source")?;
+        let piece = piece_bytes(source.bytes());
         match self.lease_one_chunk(source.bytes())? {
             Some(mut lease) => {
                 let mut download =
@@ -53,11 +54,7 @@ impl Queue {
                 self.submit(&mut download)?;
                 download.finish(destination)?;
             }
-            None => self.run_pipeline(
-                DOWNLOAD,
-                source,
-                destination.chunks_mut(piece_bytes(source.bytes())),
-            )?,
+            None => self.run_pipeline(DOWNLOAD, source, destination.chunks_mut(piece))?,
         }
         self.context.raw.collect_deferred();
         Ok(())

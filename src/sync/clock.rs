@@ -106,34 +106,27 @@ impl PartialEq for SyncPoint {
 impl StreamClock {
     /// `owned` is the stream, if destroying it is this clock's duty.
     pub fn new(context: &Arc<RawContext>, raw: CUstream, owned: Option<OwnedStream>) -> Arc<Self> {
-        Self::with_state(
-            context,
-            raw,
-            Mutex::new(Rank::Stream, StreamState { owned, ..Default::default() }),
-        )
+        Self::with_rank(context.clone(), raw, Rank::Stream, owned)
     }
 
     /// A second clock for this stream, which orders only the work within one capture.
     pub fn for_capture(&self) -> Arc<Self> {
-        Self::with_state(
-            &self.context,
-            self.raw(),
-            Mutex::new(Rank::CaptureClock, StreamState::default()),
-        )
+        Self::with_rank(self.context.clone(), self.raw(), Rank::CaptureClock, None)
     }
 
-    fn with_state(
-        context: &Arc<RawContext>,
+    fn with_rank(
+        context: Arc<RawContext>,
         raw: CUstream,
-        state: Mutex<StreamState>,
+        rank: Rank,
+        owned: Option<OwnedStream>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            context: context.clone(),
+            context,
             raw: Raw(raw),
             epoch: AtomicU64::new(fresh_epoch()),
             finished: AtomicU64::new(0),
             is_raw_handle_shared: AtomicBool::new(false),
-            state,
+            state: Mutex::new(rank, StreamState { owned, ..Default::default() }),
             state_changed: Condvar::new(),
         })
     }
@@ -186,10 +179,8 @@ impl StreamClock {
     /// Nothing else destroys the stream.
     pub unsafe fn own_stream(&self) {
         // SAFETY: as the caller promises.
-        self.state
-            .lock()
-            .owned
-            .get_or_insert_with(|| unsafe { Owned::new(&self.context, Raw(self.raw())) });
+        let adopt = || unsafe { Owned::new(&self.context, Raw(self.raw())) };
+        self.state.lock().owned.get_or_insert_with(adopt);
     }
 
     /// Tells whether destroying the stream was this clock's duty.

@@ -99,11 +99,8 @@ impl HazardTracker {
     /// Brings the pending uses up to date, and sends every use through the lock until the next is ordered.
     fn flush_cache<'a>(&self, mut users: MutexGuard<'a, Users>) -> MutexGuard<'a, Users> {
         if let Some((stream, epoch, writes)) = self.last_use.flush(&mut users.lock) {
-            users.pending.renew(
-                stream,
-                if writes { AccessKind::Write } else { AccessKind::Read },
-                epoch,
-            );
+            let kind = if writes { AccessKind::Write } else { AccessKind::Read };
+            users.pending.renew(stream, kind, epoch);
         }
         users
     }
@@ -181,10 +178,8 @@ impl<'a> Use<'a> {
 
     /// Notes work that was enqueued with no regard to other uses.
     pub fn note_unordered(self, stream: &LockedClock<'_>) {
-        self.tracker
-            .lock_and_invalidate_readers()
-            .pending
-            .add(stream, self.range, self.kind, false);
+        let mut users = self.tracker.lock_and_invalidate_readers();
+        users.pending.add(stream, self.range, self.kind, false);
     }
 
     /// Keeps other threads' conflicting uses waiting. This use was ordered under `stream`, which is still held.

@@ -6,6 +6,9 @@ use super::hazards::Retry;
 use super::{HazardTracker, LockedClock, Status, StreamClock, SyncPoint, Use};
 use crate::base::{AccessKind, Result, error};
 
+/// A stream's lock, and those of the streams that it must wait for.
+type Locks<'a, 'b> = (LockedClock<'a>, Vec<LockedClock<'b>>);
+
 impl StreamClock {
     /// Locks the stream. If the work `is_direct`, and so runs now, also orders the stream after all that
     /// `uses` conflict with. The stream's context is current.
@@ -79,10 +82,7 @@ impl StreamClock {
     }
 
     /// Locks `self` and the sorted `others`, all in the order of their addresses.
-    fn lock_with<'a, 'b>(
-        self: &'a Arc<Self>,
-        others: &'b [Arc<Self>],
-    ) -> (LockedClock<'a>, Vec<LockedClock<'b>>) {
+    fn lock_with<'a, 'b>(self: &'a Arc<Self>, others: &'b [Arc<Self>]) -> Locks<'a, 'b> {
         let (before, after) =
             others.split_at(others.partition_point(|other| Arc::as_ptr(other) < Arc::as_ptr(self)));
         let mut held = Vec::from_iter(before.iter().map(Self::lock));

@@ -32,16 +32,10 @@ impl PendingUses {
         Self { writes: RangeMap::single(range, points), ..Self::default() }
     }
 
-    pub fn conflicts(
-        &self,
-        range: ByteRange,
-        kind: AccessKind,
-    ) -> impl Iterator<Item = &SyncPoint> {
-        let reads = (kind == AccessKind::Write).then(|| self.reads.overlapping(range));
-        self.writes
-            .overlapping(range)
-            .chain(reads.into_iter().flatten())
-            .flat_map(|(_, points)| points.iter())
+    pub fn conflicts(&self, used: ByteRange, kind: AccessKind) -> impl Iterator<Item = &SyncPoint> {
+        let reads = (kind == AccessKind::Write).then(|| self.reads.overlapping(used));
+        let pieces = self.writes.overlapping(used).chain(reads.into_iter().flatten());
+        pieces.flat_map(|(_, points)| points.iter())
     }
 
     /// Moves a stream's use of the whole region to `epoch`.
@@ -86,10 +80,8 @@ impl PendingUses {
             let map = self.map(kind);
             let earlier = map.take_only();
             let is_pending = |points: &Points| !points.iter().all(SyncPoint::is_known_finished);
-            let span = earlier
-                .as_ref()
-                .filter(|earlier| is_pending(&earlier.1))
-                .map_or(used, |earlier| earlier.0.hull(used));
+            let pending = earlier.as_ref().filter(|earlier| is_pending(&earlier.1));
+            let span = pending.map_or(used, |earlier| earlier.0.hull(used));
             let mut points = earlier.map(|earlier| earlier.1);
             note(&mut points);
             map.set(span, points);

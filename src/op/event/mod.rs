@@ -135,8 +135,6 @@ impl NodeOp for RecordNode<'_> {
 pub(crate) fn wait_node(event: &Arc<EventState>) -> OwnedOp {
     let mut resources = Resources::keeping(vec![event.clone()]);
     resources.event = Some(EventUse { event: event.clone(), is_recorded: false });
-    OwnedOp {
-        params: NodeParams::EventWait { event: event.share_raw_handle().expose_provenance() },
-        resources,
-    }
+    let event = event.share_raw_handle().expose_provenance();
+    OwnedOp { params: NodeParams::EventWait { event }, resources }
 }

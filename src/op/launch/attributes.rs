@@ -16,10 +16,7 @@ pub(crate) struct Attributes {
 impl Attributes {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.cluster.is_none()
-            && self.priority.is_none()
-            && !self.is_cooperative
-            && !self.overlaps_previous
+        *self == Self::default()
     }
 
     /// Those that are set.
@@ -39,17 +36,10 @@ impl Attributes {
                 value.programmaticStreamSerializationAllowed = 1
             })
         };
-        let all = [
-            self.cluster.map(cluster),
-            self.priority.map(|number| {
-                entry(Id::CU_LAUNCH_ATTRIBUTE_PRIORITY, &|value| value.priority = number)
-            }),
-            self.is_cooperative.then(|| {
-                entry(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &|value| value.cooperative = 1)
-            }),
-            self.overlaps_previous.then(overlap),
-        ];
-        all.into_iter().flatten()
+        let priority = |level| entry(Id::CU_LAUNCH_ATTRIBUTE_PRIORITY, &|to| to.priority = level);
+        let together = || entry(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &|to| to.cooperative = 1);
+        let flags = [self.is_cooperative.then(together), self.overlaps_previous.then(overlap)];
+        [self.cluster.map(cluster), self.priority.map(priority)].into_iter().chain(flags).flatten()
     }
 }
 
@@ -62,11 +52,8 @@ impl LaunchConfig {
         action: impl FnOnce(&CUlaunchConfig) -> R,
     ) -> R {
         let mut attributes = [CUlaunchAttribute::default(); 4];
-        let count = attributes
-            .iter_mut()
-            .zip(self.attributes.to_raw())
-            .map(|(slot, one)| *slot = one)
-            .count();
+        let slots = attributes.iter_mut().zip(self.attributes.to_raw());
+        let count = slots.map(|(slot, one)| *slot = one).count();
         let ([gx, gy, gz], [bx, by, bz]) = (self.grid().to_array(), self.block().to_array());
         action(&CUlaunchConfig {
             gridDimX: gx,

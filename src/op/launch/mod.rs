@@ -79,9 +79,8 @@ impl Op for Launch<'_> {
         resources.kernel =
             Some(KernelUse { signature: signature.clone(), function: raw.addr(), padded });
         resources.objects.extend(library.map(|(library, _)| library.clone()));
-        resources
-            .descriptions
-            .extend(self.args.iter().filter_map(Arg::object).map(|(object, _)| object.clone()));
+        let described = self.args.iter().filter_map(Arg::object);
+        resources.descriptions.extend(described.map(|(object, _)| object.clone()));
         resources.is_movable = true;
     }
 
@@ -90,25 +89,18 @@ impl Op for Launch<'_> {
         if let (Mode::Direct, Some((_, launches))) = (target.mode, self.function.library) {
             target.stream.note_need_of(launches);
         }
-        let (cu, stream, function, config) =
-            (&*target.cu, target.raw(), self.function.raw, self.config);
+        let (cu, stream, raw, config) = (&*target.cu, target.raw(), self.function.raw, self.config);
         let ([gx, gy, gz], [bx, by, bz]) = (config.grid().to_array(), config.block().to_array());
-        let (params, no_extra) = (self.pointers.as_ptr().cast_mut(), std::ptr::null_mut());
+        let (args, none) = (self.pointers.as_ptr().cast_mut(), std::ptr::null_mut());
         // SAFETY: the handles are live, and the driver only reads the arguments, before it returns. `new`'s
         // caller vouches for the rest.
         unsafe {
             if config.attributes.is_empty() {
                 let shared = config.raw_shared_bytes();
-                call!(
-                    cu,
-                    cuLaunchKernel(
-                        function, gx, gy, gz, bx, by, bz, shared, stream, params, no_extra
-                    )
-                )
+                call!(cu, cuLaunchKernel(raw, gx, gy, gz, bx, by, bz, shared, stream, args, none))
             } else {
-                config.with_raw(stream, |config| {
-                    call!(cu, cuLaunchKernelEx(config, function, params, no_extra))
-                })
+                config
+                    .with_raw(stream, |config| call!(cu, cuLaunchKernelEx(config, raw, args, none)))
             }
         }
     }
@@ -136,11 +128,8 @@ impl NodeOp for Launch<'_> {
             bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(pointer.cast(), size) });
         }
         let args = OwnedArgs { sizes, bytes, has_padding: self.args.iter().any(Arg::is_padded) };
-        Ok(NodeParams::Kernel(KernelParams {
-            function: self.function.raw.expose_provenance(),
-            config: self.config,
-            args,
-        }))
+        let function = self.function.raw.expose_provenance();
+        Ok(NodeParams::Kernel(KernelParams { function, config: self.config, args }))
     }
 }
 
@@ -176,13 +165,10 @@ impl PartialEq for OwnedArgs {
 impl KernelParams {
     /// Gives `action` the driver's form, which has no attributes and points to the stack.
     pub(super) fn with_raw<R>(&self, action: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> R) -> R {
-        let starts = self
-            .args
-            .sizes
-            .iter()
-            .scan(0, |next, size| Some(std::mem::replace(next, *next + size)));
+        let OwnedArgs { sizes, bytes, .. } = &self.args;
+        let starts = sizes.iter().scan(0, |next, size| Some(std::mem::replace(next, *next + size)));
         let mut pointers =
-            Vec::from_iter(starts.map(|start| self.args.bytes[start..].as_ptr().cast_mut().cast()));
+            Vec::from_iter(starts.map(|start| bytes[start..].as_ptr().cast_mut().cast()));
         let ([gx, gy, gz], [bx, by, bz]) =
             (self.config.grid().to_array(), self.config.block().to_array());
         action(&CUDA_KERNEL_NODE_PARAMS {
@@ -201,11 +187,7 @@ impl KernelParams {
 
     /// # Safety
     /// `node` was just made from these parameters, and its graph is locked.
-    pub(super) unsafe fn set_attributes_or_destroy(
-        &self,
-        cu: &Current,
-        node: CUgraphNode,
-    ) -> Result<()> {
+    pub(super) unsafe fn finish_node(&self, cu: &Current, node: CUgraphNode) -> Result<()> {
         // SAFETY: as the caller promises. A node that is destroyed again was never handed out.
         unsafe {
             let set = |one: CUlaunchAttribute| {

@@ -49,7 +49,7 @@ impl Op for StagedUpload<'_> {
             unsafe {
                 let (to, from) =
                     step.stage_in(staged + offset, self.destination.address() + offset);
-                call!(target.cu, cuMemcpyAsync(to, from, step.len(), target.raw()))?;
+                target.copy(to, from, step.len())?;
             }
         }
         Ok(())
@@ -118,13 +118,10 @@ impl Op for &mut StagedDownload<'_> {
         // SAFETY: the staged bytes are reserved until these copies end.
         unsafe {
             if let Some((_, event)) = self.head {
-                call!(target.cu, cuMemcpyAsync(staged, from, head, target.raw()))?;
+                target.copy(staged, from, head)?;
                 call!(target.cu, cuEventRecord(event, target.raw()))?;
             }
-            call!(
-                target.cu,
-                cuMemcpyAsync(staged + head as u64, from + head as u64, bytes - head, target.raw())
-            )
+            target.copy(staged + head as u64, from + head as u64, bytes - head)
         }
     }
 }

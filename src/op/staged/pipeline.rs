@@ -115,12 +115,8 @@ pub(crate) unsafe fn move_pieces<P: Piece>(
 impl<P: Piece> Slot<P> {
     pub fn new(chunk: &mut Chunk, context: &Arc<RawContext>, whole_bytes: usize) -> Result<Self> {
         let is_large = whole_bytes >= UNCACHED_DOWNLOAD_BYTES;
-        Ok(Self {
-            staged: chunk.address(),
-            event: Raw(chunk.event(context)?),
-            piece: None,
-            is_large,
-        })
+        let event = Raw(chunk.event(context)?);
+        Ok(Self { staged: chunk.address(), event, piece: None, is_large })
     }
 
     fn finish(&mut self, cu: &Current) -> Result<()> {

@@ -16,7 +16,7 @@ use crate::driver::process::ThreadTag;
 use crate::driver::{call, process};
 use crate::op::{CaptureView, GraphResources, Nodes, Resources, Target};
 use crate::sync::{HazardTracker, LockedClock, Use};
-use crate::sys::{CUstream, CUstreamCaptureStatus};
+use crate::sys::{CUstream, CUstreamCaptureStatus, Driver};
 
 thread_local! {
     static ON_THIS_THREAD: RefCell<Vec<Arc<CaptureSession>>> = const { RefCell::new(Vec::new()) };
@@ -130,40 +130,24 @@ impl CaptureSession {
 
     /// The nodes that work captured next would follow.
     pub(super) fn ends(&self, target: &Target<'_>) -> Result<Vec<Node>> {
-        Ok(self.ask_driver(target, target.raw())?.map(|(_, ends)| ends).unwrap_or_default())
+        Ok(self.ask_driver(&target.cu, target.raw())?.map(|(_, ends)| ends).unwrap_or_default())
     }
 
     /// The driver's number for the capture that `stream` is in, and the nodes that the stream ends in.
-    fn ask_driver(
-        &self,
-        target: &Target<'_>,
-        stream: CUstream,
-    ) -> Result<Option<(u64, Vec<Node>)>> {
-        let (mut status, mut id, mut first, mut count) = Default::default();
+    fn ask_driver(&self, cu: &Driver, stream: CUstream) -> Result<Option<(u64, Vec<Node>)>> {
+        let (status, id, first, count) = &mut Default::default();
         let no_graph = std::ptr::null_mut();
         // SAFETY: the pointers are null or to live values. The driver's array lasts until the next call
         // that adds to the capture, which only this thread may make.
         let ends = unsafe {
-            call!(
-                target.cu,
-                cuStreamGetCaptureInfo_v2(
-                    stream,
-                    &mut status,
-                    &mut id,
-                    no_graph,
-                    &mut first,
-                    &mut count
-                )
-            )?;
-            if status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
+            call!(cu, cuStreamGetCaptureInfo_v2(stream, status, id, no_graph, first, count))?;
+            if *status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
                 return Ok(None);
             }
-            if count > 0 { std::slice::from_raw_parts(first, count) } else { &[] }
+            if *count > 0 { std::slice::from_raw_parts(*first, *count) } else { &[] }
         };
-        Ok(Some((
-            id,
-            ends.iter().map(|raw| Node::new(self.graph, raw.expose_provenance())).collect(),
-        )))
+        let ends = ends.iter().map(|raw| Node::new(self.graph, raw.expose_provenance()));
+        Ok(Some((*id, ends.collect())))
     }
 }
 
@@ -172,9 +156,8 @@ impl SessionState {
     fn order(&mut self, queue: &Queue, resources: &mut Resources) -> Result<()> {
         self.track(resources);
         let view = self.stream(queue).view.clone();
-        view.clock
-            .lock_in_order(resources.accesses().map(|access| self.use_of(access)), |_| Ok(true))
-            .map(drop)
+        let uses = resources.accesses().map(|access| self.use_of(access));
+        view.clock.lock_in_order(uses, |_| Ok(true)).map(drop)
     }
 
     /// For resources that the capture is about to keep.

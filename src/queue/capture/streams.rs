@@ -10,9 +10,9 @@ use super::{
 use crate::base::{GraphId, Mutex, Node, Rank, Result, error};
 use crate::driver::process::ThreadTag;
 use crate::driver::{call, first_of, out, process, retry_once, run_deferred_destructors};
-use crate::op::Op;
+
 use crate::op::{
-    CaptureSupport, CaptureView, Declare, EventState, GraphResources, Mode, Nodes, OpInfo,
+    CaptureSupport, CaptureView, Declare, EventState, GraphResources, Mode, Nodes, Op, OpInfo,
     Resources, Target, Wait,
 };
 use crate::queue::Queue;
@@ -49,14 +49,12 @@ impl Queue {
         _ = ON_THIS_THREAD.try_with(|all| all.borrow_mut().push(session.clone()));
         // SAFETY: the stream is live, and the caller vouches for the graph.
         let begun = session.join(self, &mut |target| unsafe {
+            let stream = target.raw();
             let Some((graph, after)) = into else {
-                return call!(target.cu, cuStreamBeginCapture_v2(target.raw(), mode));
+                return call!(target.cu, cuStreamBeginCapture_v2(stream, mode));
             };
-            let (first, no_data) = (first_of(after), std::ptr::null());
-            call!(
-                target.cu,
-                cuStreamBeginCaptureToGraph(target.raw(), graph, first, no_data, after.len(), mode)
-            )
+            let (first, count, none) = (first_of(after), after.len(), std::ptr::null());
+            call!(target.cu, cuStreamBeginCaptureToGraph(stream, graph, first, none, count, mode))
         });
         if let Err(error) = begun {
             session.close(self);
@@ -78,7 +76,7 @@ impl Queue {
         let origin = session.state.lock().streams[0].queue.clock.raw();
         session.join(self, &mut |target| {
             Wait(event).enqueue(target)?;
-            let id_of = |stream| session.ask_driver(target, stream).map(|found| found.map(|(id, _)| id));
+            let id_of = |stream| session.ask_driver(&target.cu, stream).map(|found| found.map(|(id, _)| id));
             if !event.is_raw_handle_shared() || id_of(target.raw())?.is_some_and(|id| id_of(origin).is_ok_and(|own| own == Some(id))) {
                 return Ok(());
             }
@@ -94,9 +92,8 @@ impl Queue {
     pub fn captured_ends(&self) -> Result<(bool, Vec<Node>)> {
         let info = OpInfo::new("ask for a captured node", CaptureSupport::OwnCapture, Nodes::None);
         let target = self.prepare(&Declare::new(info, []))?;
-        let session = self
-            .session()
-            .ok_or_else(|| error!(InvalidInput, "the stream is not being captured"))?;
+        let not_captured = || error!(InvalidInput, "the stream is not being captured");
+        let session = self.session().ok_or_else(not_captured)?;
         let ends = session.ends(&target)?;
         let is_named = session.state.lock().stream(self).unnamed_ends != ends;
         Ok((is_named, ends))
@@ -133,16 +130,10 @@ impl CaptureSession {
         *queue.capture.lock() = Some(self.clone());
         let stream = stream.sleep_while(|state| state.host_waits > 0);
 
-        let view = Arc::new(CaptureView {
-            is_live: self.is_live.clone(),
-            clock: queue.clock.for_capture(),
-        });
-        let captured = CapturedStream {
-            queue: queue.clone(),
-            view,
-            scratch: Arc::default(),
-            unnamed_ends: Vec::new(),
-        };
+        let clock = queue.clock.for_capture();
+        let view = Arc::new(CaptureView { is_live: self.is_live.clone(), clock });
+        let (scratch, unnamed_ends) = Default::default();
+        let captured = CapturedStream { queue: queue.clone(), view, scratch, unnamed_ends };
         self.state.lock().streams.push(captured);
         let target = Target { stream, cu, mode: Mode::Captured, capture: None };
         // Whatever the stream follows now was not captured on it, as if it were several nodes.
