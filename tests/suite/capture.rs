@@ -266,3 +266,24 @@ fn a_kept_values_destructor_runs_after_the_capture_in_which_it_fell_due() {
         Ok(())
     });
 }
+
+#[test]
+fn a_wait_for_a_buffer_does_not_make_another_streams_node_the_last() {
+    anywhere(|gpu| {
+        let mut words = gpu.a.zeros::<u32>(4)?;
+        gpu.a.capture(|| {
+            gpu.b.wait_for_stream(&gpu.a)?;
+            gpu.a.fill(&mut words, 1)?;
+            let _exported = gpu.b.export(&words)?;
+            fails(gpu.b.last_captured_node(), ErrorKind::InvalidInput, &["no single node"]);
+
+            let mut scratch = gpu.b.alloc::<u32>(4)?;
+            gpu.a.fill(&mut scratch, 1)?;
+            drop(scratch);
+            let _reused = gpu.b.alloc::<u32>(4)?;
+            fails(gpu.b.last_captured_node(), ErrorKind::InvalidInput, &["no single node"]);
+            Result::<_>::Ok(())
+        })?;
+        Ok(())
+    });
+}

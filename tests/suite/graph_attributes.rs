@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Each kernel writes `100 * tag + blocks in its cluster`. Two have their cluster in their code.
-fn ptx() -> String {
+pub fn ptx() -> String {
     let kernel = |(name, directive)| {
         format!(
             ".visible .entry {name}(.param .u64 out, .param .u32 tag) {directive} {{

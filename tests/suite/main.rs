@@ -24,6 +24,7 @@ mod graph_attributes;
 mod graph_building;
 mod graph_conditions;
 mod graph_inspection;
+mod graph_update_failures;
 mod graph_updates;
 mod image_info;
 mod images;

@@ -112,7 +112,7 @@ fn undeclared_work_on_a_buffers_own_stream_precedes_its_free() {
 }
 
 #[test]
-fn on_one_stream_each_operation_is_one_working_call() {
+fn on_one_stream_each_operation_enqueues_with_one_driver_call() {
     emulated(|gpu| {
         let pinned = gpu.ctx.alloc_pinned::<u32>(4)?;
         let calls = driver_calls(|| {

@@ -143,3 +143,17 @@ fn another_contexts_buffer_can_be_declared_and_exported_and_is_ordered() {
         Ok(near.ctx.synchronize()?)
     });
 }
+
+#[test]
+fn a_library_does_not_keep_alive_another_context_that_launched_its_kernel() {
+    emulated(|gpu| {
+        gpu.library.kernel("narrow")?;
+        let before = cudrive_emulator::live_objects();
+        let stream = Context::new_private(1, ContextFlags::default())?.create_stream()?;
+        gpu.run(&stream, "narrow", ())?;
+        stream.synchronize()?;
+        drop(stream);
+        assert_eq!(cudrive_emulator::live_objects(), before);
+        Ok(())
+    });
+}
