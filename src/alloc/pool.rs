@@ -62,7 +62,11 @@ pub(crate) fn handle_type(shareable: bool) -> CUmemAllocationHandleType {
 impl Pool {
     /// A pool of the user's.
     pub fn new(raw: Owned<Raw<CUmemPoolHandle_st>>) -> Self {
-        Self { raw: Arc::new(raw), peers: Some(PeerSet::default()), frees: HazardTracker::new(1) }
+        Self {
+            raw: Arc::new(raw),
+            peers: Some(PeerSet::default()),
+            frees: HazardTracker::new(1, None),
+        }
     }
 
     /// A context's own pool. The device's default one is left alone, since other libraries share its settings.

@@ -21,8 +21,6 @@ pub(crate) struct Region {
     /// The context whose streams can always address the memory, or null if all can.
     owner_context: Raw<CUctx_st>,
     backing: Backing,
-    /// The stream that made the region. Its undeclared work precedes the free too.
-    free_stream: Option<Arc<StreamClock>>,
     /// The user's pool that the memory is from.
     pool: Option<Arc<Pool>>,
 }
@@ -41,11 +39,11 @@ type FreeStream<'a> = Option<&'a Arc<StreamClock>>;
 
 impl Region {
     pub fn empty() -> Self {
-        Self::new(0, HazardTracker::new(0), Backing::None, None).visible_to(Visibility::Everyone)
+        Self::new(0, 0, Backing::None, None).visible_to(Visibility::Everyone)
     }
 
     pub fn owning(memory: Owned<RawMemory>, bytes: usize, free_stream: FreeStream<'_>) -> Self {
-        Self::new(memory.address, HazardTracker::new(bytes), Backing::Owned(memory), free_stream)
+        Self::new(memory.address, bytes, Backing::Owned(memory), free_stream)
     }
 
     /// Allocates from `pool` in `stream`'s order. The thread is in the relaxed capture mode, and `stream` is in no capture.
@@ -57,8 +55,8 @@ impl Region {
         free_stream: &Arc<StreamClock>,
     ) -> Result<Arc<Self>> {
         let address = pool.allocate(stream, bytes)?;
-        let hazards = HazardTracker::written(bytes, stream);
-        let mut region = Self::new(address, hazards, Backing::Pooled, Some(free_stream));
+        let mut region = Self::new(address, bytes, Backing::Pooled, Some(free_stream));
+        region.hazards.note_allocation(stream);
         if pool.peers.is_some() {
             region.pool = Some(pool.clone());
         }
@@ -76,8 +74,7 @@ impl Region {
         free_stream: &Arc<StreamClock>,
     ) -> Self {
         if is_pooled {
-            let region =
-                Self::new(address, HazardTracker::new(bytes), Backing::Pooled, Some(free_stream));
+            let region = Self::new(address, bytes, Backing::Pooled, Some(free_stream));
             return region.visible_to(Visibility::Nobody);
         }
         // SAFETY: as the caller promises.
@@ -98,22 +95,21 @@ impl Region {
         owner: Option<Retained>,
     ) -> Self {
         let backing = Backing::Foreign(context.clone(), owner);
-        Self::new(address, HazardTracker::new(bytes), backing, free_stream)
-            .visible_to(Visibility::Nobody)
+        Self::new(address, bytes, backing, free_stream).visible_to(Visibility::Nobody)
     }
 
     #[inline]
-    fn new(address: u64, hazards: HazardTracker, backing: Backing, stream: FreeStream<'_>) -> Self {
+    fn new(address: u64, bytes: usize, backing: Backing, stream: FreeStream<'_>) -> Self {
         let context = backing.context(stream);
         Self {
-            hazards,
+            hazards: HazardTracker::new(bytes, stream.cloned()),
             is_read_only: false,
             address,
             host_address: 0,
             visibility: Visibility::Peers,
             owner_context: Raw(context.map_or(std::ptr::null_mut(), RawContext::raw)),
             backing,
-            free_stream: stream.cloned(),
+
             pool: None,
         }
     }
@@ -154,7 +150,7 @@ impl Region {
     }
 
     fn context(&self) -> Option<&RawContext> {
-        self.backing.context(self.free_stream.as_ref())
+        self.backing.context(self.hazards.home.as_ref())
     }
 
     /// The context that it is device memory of.
@@ -200,7 +196,12 @@ impl Region {
 
     /// The declared uses, and whatever else was enqueued on the free stream.
     fn uses(&self) -> Vec<SyncPoint> {
-        self.free_stream.iter().map(StreamClock::sync_point).chain(self.hazards.pending()).collect()
+        self.hazards
+            .home
+            .iter()
+            .map(StreamClock::sync_point)
+            .chain(self.hazards.pending())
+            .collect()
     }
 
     /// Whether `cuMemFree` or `cuMemFreeHost` is all that freeing it takes.
@@ -217,7 +218,7 @@ impl Region {
 
     /// Gives up its memory. Stream-ordered memory comes back in a form that needs no stream to be freed on.
     fn take_backing(&mut self) -> Backing {
-        match (std::mem::replace(&mut self.backing, Backing::None), &self.free_stream) {
+        match (std::mem::replace(&mut self.backing, Backing::None), &self.hazards.home) {
             (Backing::Pooled, Some(stream)) => {
                 let memory = RawMemory { address: self.address, kind: Kind::Pool };
                 // SAFETY: this was the memory's owner.
@@ -244,7 +245,7 @@ impl Region {
     /// Does nothing unless the memory is stream-ordered, and the free stream is live and in no capture.
     #[inline(always)]
     fn free_in_stream_order(&mut self) -> Result<()> {
-        let (Backing::Pooled, Some(clock)) = (&self.backing, &self.free_stream) else {
+        let (Backing::Pooled, Some(clock)) = (&self.backing, &self.hazards.home) else {
             return Ok(());
         };
         let cu = clock.context.enter()?;

@@ -28,24 +28,24 @@ impl Param {
         Self { offset, size, kind, is_offset_exact, is_offset_real: is_offset_exact }
     }
 
-    /// Where it starts in the kernel's parameter block, in bytes.
+    /// Returns the parameter's offset in the kernel's parameter block, in bytes.
     pub fn offset(&self) -> usize {
         self.offset
     }
 
-    /// Whether [`offset`](Self::offset) holds on every GPU that the code is for. PTX alone can't
-    /// settle it for a parameter that is aligned beyond 16 bytes, nor for those after one.
+    /// Returns whether [`offset`](Self::offset) holds on every GPU that the code is for. PTX alone can't
+    /// settle the offset of a parameter that is aligned beyond 16 bytes, nor of those after one.
     pub fn is_offset_exact(&self) -> bool {
         self.is_offset_exact
     }
 
-    /// Its size in bytes.
+    /// Returns the parameter's size in bytes.
     #[inline]
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// Whether it is a float or an integer, if that is known.
+    /// Returns whether the parameter is a float or an integer, if that is known.
     #[inline]
     pub fn kind(&self) -> ParamKind {
         self.kind

@@ -7,31 +7,27 @@ use super::EventState;
 use super::event::EventUse;
 use super::{Op, OpInfo, Resources, Target};
 use crate::alloc::{Access, Buffer};
-use crate::base::{AccessKind, ByteRange, RangeMap, Result, error};
+use crate::base::{AccessKind, ByteRange, Result, error};
 use crate::driver::{RawContext, call};
 use crate::sync::SyncPoint;
 use crate::sys::CUgraphExec;
 
 const REMEDY: &str = "capture the work itself";
-/// The write comes first, since noting it may cover the read.
-const KINDS: [AccessKind; 2] = [AccessKind::Write, AccessKind::Read];
 
 /// What a whole replay uses: for each region one written and one read span, and the events.
 #[derive(Default)]
 pub(crate) struct ReplaySummary {
-    /// Apart from `users`, so that a replay reads little memory.
-    spans: Vec<(Buffer, [ByteRange; 2])>,
-    /// By region: its place in `spans`, and how many operations access each byte in each way.
-    users: HashMap<usize, (usize, [RangeMap<isize>; 2])>,
+    writes: Spans,
+    reads: Spans,
     /// By address, and with whether a node records the event and whether one waits for it.
     events: BTreeMap<usize, (Arc<EventState>, bool, bool)>,
 }
 
 impl ReplaySummary {
     pub fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
-        self.spans.iter().flat_map(|(buffer, spans)| {
-            [0, 1].map(|index| Access { buffer, range: spans[index], kind: KINDS[index] })
-        })
+        // The writes come first, since noting one may cover a read.
+        let writes = self.writes.buffers.iter().map(|buffer| buffer.access(AccessKind::Write));
+        writes.chain(self.reads.buffers.iter().map(|buffer| buffer.access(AccessKind::Read)))
     }
 
     pub fn add(&mut self, resources: &Resources) {
@@ -50,24 +46,43 @@ impl ReplaySummary {
     }
 
     fn count(&mut self, access: Access<'_>, change: isize) {
-        let nothing = ByteRange::new(0, 0);
-        let (position, users) = self.users.entry(access.region_key()).or_insert_with(|| {
-            self.spans.push((access.to_buffer(), [nothing; 2]));
-            (self.spans.len() - 1, Default::default())
-        });
-        let (position, index) = (*position, usize::from(access.kind == KINDS[1]));
-        users[index].update(access.range, |count| {
-            *count = Some(count.unwrap_or(0) + change).filter(|&count| count > 0)
-        });
-        self.spans[position].1[index] = users[index].hull().unwrap_or(nothing);
-        if self.spans[position].1 == [nothing; 2] {
-            self.users.remove(&access.region_key());
-            self.spans.swap_remove(position);
-            if let Some((moved, _)) = self.spans.get(position) {
-                let key = moved.access(access.kind).region_key();
-                self.users.entry(key).and_modify(|users| users.0 = position);
-            }
+        let spans =
+            if access.kind == AccessKind::Write { &mut self.writes } else { &mut self.reads };
+        spans.count(access, change);
+    }
+}
+
+/// For each region, the span from the first to the last byte of some accesses.
+#[derive(Default)]
+struct Spans {
+    /// Apart from the rest, so that a replay reads little memory.
+    buffers: Vec<Buffer>,
+    /// Each region's place in `buffers`.
+    positions: HashMap<usize, usize>,
+    /// How many accesses start or end at each offset of each region.
+    bounds: BTreeMap<(usize, usize), isize>,
+}
+
+impl Spans {
+    fn count(&mut self, access: Access<'_>, change: isize) {
+        let region = access.region_key();
+        for bound in [(region, access.range.start), (region, access.range.end)] {
+            let count = self.bounds.remove(&bound).unwrap_or(0) + change;
+            self.bounds.extend((count > 0).then_some((bound, count)));
         }
+        let position = *self.positions.entry(region).or_insert_with(|| {
+            self.buffers.push(access.to_buffer());
+            self.buffers.len() - 1
+        });
+        let mut offsets = self.bounds.range((region, 0)..=(region, usize::MAX)).map(|(at, _)| at.1);
+        if let Some((start, end)) = offsets.next().zip(offsets.next_back()) {
+            return self.buffers[position] =
+                Access { range: ByteRange { start, end }, ..access }.to_buffer();
+        }
+        self.buffers.swap_remove(position);
+        self.positions.remove(&region);
+        let moved = self.buffers.get(position).map(|moved| moved.access(access.kind).region_key());
+        self.positions.extend(moved.map(|moved| (moved, position)));
     }
 }
 

@@ -7,7 +7,7 @@ use super::Queue;
 use crate::alloc::{Pool, Staging};
 use crate::base::{Mutex, Rank, Result, Retained, error};
 use crate::driver::{
-    Owned, RawContext, call, out, process, run_deferred_destructors, run_or_defer,
+    Owned, PendingWork, RawContext, call, out, process, run_deferred_destructors, run_or_defer,
 };
 use crate::sync::{HazardTracker, StreamClock};
 use crate::sys::{CUstream, CUstream_flags, Driver};
@@ -42,7 +42,7 @@ impl ContextState {
             pool: Pool::create_if_supported(&raw)?.map(Arc::new),
             raw,
             staging: Staging::default(),
-            foreign_launches: Arc::new(HazardTracker::new(1)),
+            foreign_launches: Arc::new(HazardTracker::new(1, None)),
             streams: Mutex::default(),
         });
         let mut all = KNOWN.lock();
@@ -142,8 +142,10 @@ impl Drop for ContextState {
         if !process::is_forked() {
             KNOWN.lock().retain(|known| !std::ptr::eq(known.0.as_ptr(), self));
         }
-        let raw = self.raw.clone();
+        let (raw, launches) = (self.raw.clone(), self.foreign_launches.clone());
         run_or_defer(move || {
+            // Their libraries can no longer wait for these.
+            launches.pending().iter().for_each(|launch| _ = launch.wait_in_drop());
             raw.close_deferred();
             run_deferred_destructors();
             Ok(())

@@ -11,6 +11,8 @@ use crate::driver::process::ThreadTag;
 /// Follows the uses of some bytes. An object that has no bytes, such as a library, counts as one byte.
 pub(crate) struct HazardTracker {
     bytes: usize,
+    /// The stream that made the memory and will free it. Its undeclared work precedes the free too.
+    pub home: Option<Arc<StreamClock>>,
     last_use: LastUseCache,
     shared_reads: SharedReadCache,
     users: Mutex<Users>,
@@ -51,27 +53,20 @@ pub(super) enum Retry<'a> {
 }
 
 impl HazardTracker {
-    pub fn new(bytes: usize) -> Self {
-        Self::with_users(bytes, Users::default())
+    #[inline]
+    pub fn new(bytes: usize, home: Option<Arc<StreamClock>>) -> Self {
+        let (last_use, shared_reads, range_lock_ended) = Default::default();
+        let users = Mutex::new(Rank::Hazards, Users::default());
+        Self { bytes, home, last_use, shared_reads, users, range_lock_ended }
     }
 
-    /// For memory that `stream` has just allocated, which counts as a write.
+    /// Notes that `stream` has just allocated the memory. On the home stream, the cache alone says so.
     #[inline]
-    pub fn written(bytes: usize, stream: &LockedClock<'_>) -> Self {
-        let pending = PendingUses::written(ByteRange::new(0, bytes), stream);
-        let mut tracker = Self::with_users(bytes, Users { pending, ..Users::default() });
-        tracker.last_use.set(&mut tracker.users.get_mut().lock, stream.now(), true);
-        tracker
-    }
-
-    #[inline]
-    fn with_users(bytes: usize, users: Users) -> Self {
-        Self {
-            bytes,
-            last_use: LastUseCache::default(),
-            shared_reads: SharedReadCache::default(),
-            users: Mutex::new(Rank::Hazards, users),
-            range_lock_ended: Condvar::new(),
+    pub fn note_allocation(&mut self, stream: &LockedClock<'_>) {
+        let users = self.users.get_mut();
+        self.last_use.set(&mut users.lock, stream.now(), true);
+        if !self.home.as_ref().is_some_and(|home| Arc::ptr_eq(home, stream.clock)) {
+            users.pending = PendingUses::written(self.bytes, stream.clock.sync_point());
         }
     }
 
@@ -100,7 +95,13 @@ impl HazardTracker {
     fn flush_cache<'a>(&self, mut users: MutexGuard<'a, Users>) -> MutexGuard<'a, Users> {
         if let Some((stream, epoch, writes)) = self.last_use.flush(&mut users.lock) {
             let kind = if writes { AccessKind::Write } else { AccessKind::Read };
-            users.pending.renew(stream, kind, epoch);
+            match self.home.as_ref().filter(|_| users.pending.points().next().is_none()) {
+                Some(home) => {
+                    users.pending =
+                        PendingUses::written(self.bytes, SyncPoint { clock: home.clone(), epoch })
+                }
+                None => users.pending.renew(stream, kind, epoch),
+            }
         }
         users
     }

@@ -8,6 +8,8 @@ use crate::base::{AccessKind, ByteRange, InlineVec, RangeMap};
 
 /// A map with more pieces than this becomes one piece. That can add waits, and never loses one.
 const MOST_PIECES: usize = 1 << 17;
+/// Beyond this, a stream's uses all count as its newest one, so that neighbouring pieces merge.
+const MOST_EXACT_PIECES: usize = 32;
 /// The uses are swept after this many additions, and as many more as the last sweep left.
 const FEWEST_BETWEEN_SWEEPS: usize = 32;
 
@@ -25,10 +27,9 @@ pub(super) struct PendingUses {
 }
 
 impl PendingUses {
-    #[inline]
-    pub fn written(range: ByteRange, stream: &LockedClock<'_>) -> Self {
-        let mut points = Points::default();
-        points.push(stream.clock.sync_point());
+    pub fn written(bytes: usize, point: SyncPoint) -> Self {
+        let (range, mut points) = (ByteRange::new(0, bytes), Points::default());
+        points.push(point);
         Self { writes: RangeMap::single(range, points), ..Self::default() }
     }
 
@@ -105,13 +106,17 @@ impl PendingUses {
     fn sweep(&mut self) {
         for map in [&mut self.writes, &mut self.reads] {
             map.update_all(|slot| retain(slot, |point| !point.poll_if_destroyed()));
-            if let Some(hull) = map.hull().filter(|_| map.len() > MOST_PIECES) {
-                let mut newest = HashMap::new();
-                for point in map.values().flat_map(Points::iter) {
-                    let known =
-                        newest.entry(Arc::as_ptr(&point.clock)).or_insert_with(|| point.clone());
-                    known.epoch = known.epoch.max(point.epoch);
-                }
+            let Some(hull) = map.hull().filter(|_| map.len() > MOST_EXACT_PIECES) else { continue };
+            let mut newest = HashMap::new();
+            for point in map.values().flat_map(Points::iter) {
+                let known =
+                    newest.entry(Arc::as_ptr(&point.clock)).or_insert_with(|| point.clone());
+                known.epoch = known.epoch.max(point.epoch);
+            }
+            let renew =
+                |point: &mut SyncPoint| point.epoch = newest[&Arc::as_ptr(&point.clock)].epoch;
+            map.update_all(|slot| slot.iter_mut().flat_map(Points::iter_mut).for_each(renew));
+            if map.len() > MOST_PIECES {
                 let mut points = Points::default();
                 newest.into_values().for_each(|point| points.push(point));
                 *map = RangeMap::single(hull, points);
@@ -120,7 +125,7 @@ impl PendingUses {
         (self.added_since_sweep, self.left_by_sweep) = (0, self.points().count() as u32);
     }
 
-    fn points(&self) -> impl Iterator<Item = &SyncPoint> {
+    pub fn points(&self) -> impl Iterator<Item = &SyncPoint> {
         self.writes.values().chain(self.reads.values()).flat_map(Points::iter)
     }
 

@@ -151,3 +151,37 @@ fn a_padded_argument_is_not_read_even_if_its_node_was_not_found() {
         Ok(())
     });
 }
+
+#[test]
+fn an_update_that_could_not_keep_a_node_off_changes_nothing() {
+    emulated(|gpu| {
+        let words = gpu.a.zeros::<u32>(2)?;
+        let (first, [_, launch]) = fill_and_launch(gpu, &words, 1, 2)?;
+        let mut exec = first.instantiate()?;
+        exec.set_enabled(launch, false)?;
+        gpu.a.capture_into(&CaptureOptions::new(), &first, &[], || gpu.a.synchronize()).unwrap_err();
+        let (second, _) = fill_and_launch(gpu, &words, 2, 2)?;
+        fails(exec.update(&second), ErrorKind::InvalidInput, &["halfway"]);
+        replay(&mut exec, &gpu.a)?;
+        assert_eq!(gpu.a.download(&words)?, [1, 0]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_graph_that_cannot_be_cloned_still_updates_a_cluster() {
+    emulated(|gpu| {
+        let words = gpu.a.zeros::<u32>(2)?;
+        let mut exec = fill_and_launch(gpu, &words, 1, 2)?.0.instantiate()?;
+        let (second, _) = fill_and_launch(gpu, &words, 2, 4)?;
+        cudrive_emulator::on_call(|function| {
+            if function == sys::Function::cuGraphClone {
+                cudrive_emulator::fail_call(1, CUresult::CUDA_ERROR_NOT_SUPPORTED);
+            }
+        });
+        exec.update(&second)?;
+        replay(&mut exec, &gpu.a)?;
+        assert_eq!(gpu.a.download(&words)?, [2, 204]);
+        Ok(())
+    });
+}

@@ -183,3 +183,22 @@ fn shared_memory_is_not_given_away_and_is_not_lost() {
         Ok(())
     });
 }
+
+#[test]
+fn giving_reused_scratch_away_waits_for_the_uses_of_all_its_bytes() {
+    emulated(|gpu| {
+        let held = cudrive_emulator::hold(gpu.b.as_raw());
+        let (_, small) = gpu.a.capture_with(&CaptureOptions::new(), || {
+            let mut large = gpu.a.alloc::<u32>(1024)?;
+            on_another_thread(|| gpu.b.fill(&mut large.slice_mut(512..), 1))?;
+            drop(large);
+            gpu.a.alloc::<u32>(4)
+        })?;
+        let (span, _current) = (small.into_raw()?, gpu.ctx.enter()?);
+        raw!(cuMemFreeAsync(span.ptr().as_raw(), gpu.a.as_raw()));
+        drop(held);
+        gpu.ctx.synchronize()?;
+        assert!(cudrive_emulator::take_reports().is_empty());
+        Ok(())
+    });
+}

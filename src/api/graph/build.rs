@@ -125,7 +125,7 @@ impl Graph {
         // A private copy avoids holding two graphs' locks, and lets a graph embed itself.
         let child = child.clone_locked(&child.lock_without_conditionals("embed")?)?;
         let mut added = child.resources.lock().without_nodes();
-        let objects = child.root.state.lock().objects.clone();
+        let objects = child.root.state.lock().objects.values().cloned().collect();
         added.unattributed.push(Arc::new(Resources::keeping(objects)));
         let (graph, copy) = (self.as_raw(), child.as_raw());
         let (mut guard, node) = self.add_raw(after, |cu, after| {
@@ -164,7 +164,7 @@ impl Graph {
         let (mut guard, node) = self.add_raw(after, |guard, after| unsafe {
             params.add_to(&guard.cu, self.context.as_raw(), self.as_raw(), after)
         })?;
-        guard.state.objects.extend(resources.objects.iter().cloned());
+        guard.state.keep(&resources.objects);
         self.resources.lock().nodes.insert(node.key(), Arc::new(resources));
         Ok(node)
     }

@@ -96,7 +96,7 @@ struct State {
     graph: Owned<Raw<CUgraph_st>>,
     status: Status,
     /// What the nodes refer to besides memory, and the values given to `keep_alive`.
-    objects: Vec<Retained>,
+    objects: HashMap<usize, Retained>,
     /// The bodies of each conditional node.
     bodies: HashMap<Node, Vec<Subgraph>>,
     /// The handles of the conditions of the graph and of its bodies.
@@ -109,6 +109,11 @@ impl State {
     fn new(graph: Owned<Raw<CUgraph_st>>) -> Self {
         let (objects, bodies, conditions) = Default::default();
         Self { graph, status: Status::Whole, objects, bodies, conditions, original: None }
+    }
+
+    fn keep(&mut self, objects: &[Retained]) {
+        self.objects
+            .extend(objects.iter().map(|object| (Arc::as_ptr(object).addr(), object.clone())));
     }
 }
 
@@ -178,7 +183,7 @@ impl Graph {
 
     /// Makes the graph own the resources of some new nodes.
     fn adopt(&self, state: &mut State, added: GraphResources) {
-        state.objects.extend(added.all().flat_map(|resources| &resources.objects).cloned());
+        added.all().for_each(|resources| state.keep(&resources.objects));
         let mut own = self.resources.lock();
         own.nodes.extend(added.nodes);
         own.unattributed.extend(added.unattributed);
@@ -194,7 +199,7 @@ impl Graph {
     pub fn keep_alive(&self, value: impl Send + 'static) {
         let value = Arc::new(UserValue::new(value));
         if !process::is_forked() {
-            self.root.state.lock().objects.push(value);
+            self.root.state.lock().keep(&[value]);
         }
     }
 

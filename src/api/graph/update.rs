@@ -117,6 +117,10 @@ impl GraphExec {
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
         graph.context.raw_context().check_same(self.context().raw_context(), "the new graph")?;
+        if !self.disabled.is_empty() {
+            // Switching the nodes off again will need their graph.
+            drop(self.lock_source()?);
+        }
         let guard = graph.lock_root("update from")?;
         let mut outline = Outline::of_nodes(graph, &guard)?;
         let is_known = self.root.is_some();
@@ -202,7 +206,11 @@ impl GraphExec {
             return Err(refusal.explain(graph, &guard));
         }
         // Later changes name the nodes of this copy, whatever becomes of the user's graph.
-        let copy = graph.clone_locked(&guard)?;
+        let copy = graph.clone_locked(&guard).or_else(|error| match error.kind() {
+            // The driver can't clone a graph that other code has put an allocation in.
+            ErrorKind::Unsupported | ErrorKind::InvalidInput => Ok(graph.handle_to(graph.subgraph)),
+            _ => Err(error),
+        })?;
         drop(guard);
         let guard = copy.lock()?;
         let mut outline = Outline::of_nodes(&copy, &guard)?;

@@ -35,7 +35,7 @@ pub(super) struct Loaded {
 
 impl Loaded {
     fn new(raw: CUlibrary, jit: Option<JitArrays>) -> Self {
-        let launches = HazardTracker::new(1);
+        let launches = HazardTracker::new(1, None);
         Self { raw: Raw(raw), jit: jit.map(Arc::new), launches, foreign_launches: Mutex::default() }
     }
 

@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use crate::alloc::{Buffer, Region};
-use crate::base::AccessKind;
+use crate::alloc::{Access, Buffer, Region};
+use crate::base::{AccessKind, ByteRange};
 use crate::driver::process;
 use crate::op::{Declare, OpInfo};
 use crate::{Context, DeviceSpan, Refused, Result, Stream};
@@ -70,7 +70,12 @@ impl<T: Pod> DeviceSlice<T> {
         let info = OpInfo::not_capturable("give memory away", "the graph may need it");
         let ordered =
             check_can_be_given_away(&mut self.buffer, self.stream.context()).and_then(|()| {
-                self.stream.0.submit(Declare::new(info, [self.buffer.access(AccessKind::Write)]))
+                // Scratch may have had a longer buffer before, and the free takes all of it.
+                let range = ByteRange::new(0, self.buffer.region().bytes());
+                self.stream.0.submit(Declare::new(
+                    info,
+                    [Access { range, ..self.buffer.access(AccessKind::Write) }],
+                ))
             });
         if let Err(error) = ordered {
             return Err(Refused::new(error, self));

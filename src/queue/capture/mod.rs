@@ -165,7 +165,7 @@ impl SessionState {
         for (buffer, kind) in &mut resources.buffers {
             // The capture's own hold on its scratch does not stop reuse.
             self.streams.iter().for_each(|stream| buffer.end_lease_from(&stream.scratch));
-            let fresh = || HazardTracker::new(buffer.region().bytes());
+            let fresh = || HazardTracker::new(buffer.region().bytes(), None);
             self.hazards.entry(buffer.access(*kind).region_key()).or_insert_with(fresh);
         }
     }
