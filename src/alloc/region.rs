@@ -56,11 +56,11 @@ impl Region {
     ) -> Result<Arc<Self>> {
         let address = pool.allocate(stream, bytes)?;
         let mut region = Self::new(address, bytes, Backing::Pooled, Some(free_stream));
+
+        region.pool = pool.peers.is_some().then(|| pool.clone());
+        let region = Arc::new(region);
         region.hazards.note_allocation(stream);
-        if pool.peers.is_some() {
-            region.pool = Some(pool.clone());
-        }
-        Ok(Arc::new(region))
+        Ok(region)
     }
 
     /// Takes over memory from `cuMemAlloc`, or if it `is_pooled` from any pool.
@@ -253,7 +253,11 @@ impl Region {
             Ok(stream.status == Status::Live && !stream.is_captured_by_others()?)
         };
         let whole = std::iter::once(self.hazards.whole(AccessKind::Write));
-        let (mut stream, true) = clock.lock_in_order(whole, takes_frees)? else { return Ok(()) };
+        let mut stream = clock.lock();
+        if !stream.is_ready_for(whole.clone()) {
+            let (ordered, true) = stream.order(whole, takes_frees)? else { return Ok(()) };
+            stream = ordered;
+        }
         stream.last_free = clock.epoch();
         if let Some(pool) = &self.pool {
             stream.note_need_of(&pool.frees);

@@ -32,6 +32,7 @@ pub(crate) struct Mutex<T> {
 
 pub(crate) struct MutexGuard<'a, T> {
     inner: std::sync::MutexGuard<'a, T>,
+    #[cfg(debug_assertions)]
     _held: Held,
 }
 
@@ -65,7 +66,11 @@ impl<T> Mutex<T> {
     #[inline]
     fn guard<'a>(&self, inner: std::sync::MutexGuard<'a, T>) -> MutexGuard<'a, T> {
         count(self.rank, 1);
-        MutexGuard { inner, _held: Held(self.rank) }
+        MutexGuard {
+            inner,
+            #[cfg(debug_assertions)]
+            _held: Held(self.rank),
+        }
     }
 }
 
@@ -121,10 +126,10 @@ fn count(rank: Rank, change: i32) {
     }
 }
 
+#[cfg_attr(not(debug_assertions), expect(dead_code))]
 struct Held(Rank);
 
 impl Drop for Held {
-    #[inline(always)]
     fn drop(&mut self) {
         count(self.0, -1);
     }

@@ -19,16 +19,18 @@ pub(crate) struct Current {
 
 impl RawContext {
     /// For calls that only queue work.
-    #[inline]
+    #[inline(always)]
     pub fn enter_to_enqueue(&self) -> Result<Current> {
         process::check_usable()?;
         // Other libraries share the thread, so no remembered answer can be trusted.
         // SAFETY: the pointer is to a live handle.
         let current: CUcontext = out(|raw| unsafe { call!(self.driver, cuCtxGetCurrent(raw)) })?;
-        if current == self.raw() {
-            return Ok(Current::new(self.driver, false));
+        let must_push = current != self.raw();
+        if must_push {
+            // SAFETY: the context is live, and the result pops it again.
+            unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.raw())) }?;
         }
-        self.push()
+        Ok(Current::new(self.driver, must_push))
     }
 
     /// For every other call. The driver counts many as unsafe for captures, and would kill one that

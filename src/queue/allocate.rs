@@ -13,15 +13,18 @@ type Source<'a> = Option<&'a Arc<Pool>>;
 
 impl Queue {
     /// From `pool`, or with none by `cuMemAlloc`.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&self, pool: Source<'_>, bytes: usize) -> Result<Buffer> {
         if bytes == 0 {
             return Ok(Region::empty().into());
         }
-        self.context.make_room_for(bytes, "device", || match self.capture_on_this_thread() {
-            None => self.allocate_on(self, pool, bytes).map(Buffer::whole),
+        match self.capture_on_this_thread() {
+            None => self
+                .context
+                .make_room_for(bytes, "device", || self.allocate_on(self, pool, bytes))
+                .map(Buffer::whole),
             Some(capture) => self.allocate_scratch(&capture, pool, bytes),
-        })
+        }
     }
 
     /// Allocates in `queue`'s order a region that will be freed on this stream.
@@ -40,7 +43,8 @@ impl Queue {
         pool: Source<'_>,
         bytes: usize,
     ) -> Result<Buffer> {
-        let fresh = || self.allocate_on(&*capture.side_queue(&self.context)?, pool, bytes);
+        let allocate = || self.allocate_on(&*capture.side_queue(&self.context)?, pool, bytes);
+        let fresh = || self.context.make_room_for(bytes, "device", allocate);
         // Memory that was asked for by kind is not swapped with the usual kind.
         let buffer = if pool.map(Arc::as_ptr) == self.context.pool.as_ref().map(Arc::as_ptr) {
             let scratch = capture.scratch_of(self);

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::{Queue, refuse_if_captured};
 use crate::alloc::Access;
 use crate::base::{Result, Retained, error};
-use crate::driver::process;
+use crate::driver::{Current, process};
 use crate::op::{CaptureSupport, Declare, Mode, Nodes, Op, OpInfo, Resources, Target};
 use crate::sync::{LockedClock, Status, SyncPoint, Use};
 
@@ -25,19 +25,35 @@ impl Queue {
         if op.is_empty() {
             return self.skip();
         }
-        let mut target = self.prepare(&op)?;
-        match target.mode {
-            Mode::Captured => self.capture_op(&mut op, target),
-            Mode::Direct | Mode::ForeignCapture => op.enqueue(&mut target),
+        let cu = self.admit(&op)?;
+        let mut target =
+            Target { stream: self.clock.lock(), cu, mode: Mode::Direct, capture: None };
+        if process::is_capturing() || !target.stream.is_ready_for(accesses(&op).map(Access::as_use))
+        {
+            target = self.order(&op, target.stream, target.cu)?;
+            if target.mode == Mode::Captured {
+                return self.capture_op(&mut op, target);
+            }
         }
+        op.enqueue(&mut target)
     }
 
-    /// Checks `op` and locks the stream. Unless the work is captured, the stream then follows all that `op` conflicts with.
-    #[inline(always)]
+    /// All that `submit` does before it enqueues or captures.
     pub(super) fn prepare(&self, op: &impl Op) -> Result<Target<'_>> {
+        self.admit(op).and_then(|cu| self.order(op, self.clock.lock(), cu))
+    }
+
+    /// Checks `op`, and makes the context current.
+    #[inline(always)]
+    fn admit(&self, op: &impl Op) -> Result<Current> {
         op.check(&self.clock.context)?;
-        let cu = self.clock.context.enter_to_enqueue()?;
         accesses(op).try_for_each(Access::check_allowed)?;
+        self.clock.context.enter_to_enqueue()
+    }
+
+    /// Unless the work is captured, makes the stream follow all that `op` conflicts with.
+    #[inline(never)]
+    fn order<'a>(&self, op: &impl Op, stream: LockedClock<'a>, cu: Current) -> Result<Target<'a>> {
         let is_direct = |stream: &LockedClock<'_>| {
             let is_direct =
                 stream.status != Status::Capturing && !stream.is_captured_by_others()?;
@@ -46,13 +62,12 @@ impl Queue {
             }
             Ok(is_direct)
         };
-        let (stream, is_direct) =
-            self.clock.lock_in_order(accesses(op).map(Access::as_use), is_direct)?;
+        let (stream, is_direct) = stream.order(accesses(op).map(Access::as_use), is_direct)?;
         let mode = if is_direct { Mode::Direct } else { self.check_capturable(op, &stream)? };
         Ok(Target { stream, cu, mode, capture: None })
     }
 
-    #[inline(never)]
+    #[cold]
     fn check_capturable(&self, op: &impl Op, stream: &LockedClock<'_>) -> Result<Mode> {
         let OpInfo { name, capture, .. } = op.info();
         if stream.status != Status::Capturing {

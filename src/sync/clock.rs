@@ -165,6 +165,11 @@ impl StreamClock {
     }
 
     #[inline]
+    pub(super) fn is_raw_handle_shared(&self) -> bool {
+        self.is_raw_handle_shared.load(Ordering::Relaxed)
+    }
+
+    #[inline]
     pub fn lock(self: &Arc<Self>) -> LockedClock<'_> {
         LockedClock { clock: self, state: self.state.lock() }
     }
@@ -226,7 +231,7 @@ impl LockedClock<'_> {
     /// Every use of a stream that is not frozen asks this first, so an abandoned one is never touched.
     #[inline]
     pub fn is_captured_by_others(&self) -> Result<bool> {
-        if !self.clock.is_raw_handle_shared.load(Ordering::Relaxed) || self.is_frozen() {
+        if !self.clock.is_raw_handle_shared() || self.is_frozen() {
             return Ok(false);
         }
         self.ask_if_captured()

@@ -62,11 +62,11 @@ impl HazardTracker {
 
     /// Notes that `stream` has just allocated the memory. On the home stream, the cache alone says so.
     #[inline]
-    pub fn note_allocation(&mut self, stream: &LockedClock<'_>) {
-        let users = self.users.get_mut();
-        self.last_use.set(&mut users.lock, stream.now(), true);
+    pub fn note_allocation(&self, stream: &LockedClock<'_>) {
+        // No other thread knows of the memory yet, which is as good as its lock.
+        self.last_use.set(&mut RegionLock::default(), stream.now(), true);
         if !self.home.as_ref().is_some_and(|home| Arc::ptr_eq(home, stream.clock)) {
-            users.pending = PendingUses::written(self.bytes, stream.clock.sync_point());
+            self.users.lock().pending = PendingUses::written(self.bytes, stream.clock.sync_point());
         }
     }
 

@@ -3,7 +3,7 @@
 //! - A [`StreamClock`] follows one stream. Its *epoch* ends whenever an event is recorded on the stream or
 //!   the host waits for it. So a [`SyncPoint`], a stream and an epoch, stands for the work enqueued so far.
 //! - A [`HazardTracker`] follows one region of memory, and has the sync points of its unfinished uses.
-//! - [`StreamClock::lock_in_order`] makes a stream wait for each conflicting use that it has not waited for
+//! - [`LockedClock::order`] makes a stream wait for each conflicting use that it has not waited for
 //!   yet, and notes the new use. The caller holds the stream's lock until the work is enqueued, and an epoch
 //!   ends only under that lock. So an event covers every use that was noted before it.
 //! - Work that takes user code or many calls to enqueue can't hold the stream's lock. It takes a *range lock*,

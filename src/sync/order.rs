@@ -10,58 +10,6 @@ use crate::base::{AccessKind, Result, error};
 type Locks<'a, 'b> = (LockedClock<'a>, Vec<LockedClock<'b>>);
 
 impl StreamClock {
-    /// Locks the stream. If the work `is_direct`, and so runs now, also orders the stream after all that
-    /// `uses` conflict with. The stream's context is current.
-    ///
-    /// `is_direct` is asked again whenever the lock has been released. Its last answer is returned.
-    #[inline(always)]
-    pub fn lock_in_order<'a, 'b>(
-        self: &'a Arc<Self>,
-        uses: impl Iterator<Item = Use<'b>> + Clone,
-        is_direct: impl Fn(&LockedClock<'_>) -> Result<bool>,
-    ) -> Result<(LockedClock<'a>, bool)> {
-        let stream = self.lock();
-        let direct = is_direct(&stream)?;
-        if !direct || uses.clone().all(|one| one.is_cached(&stream)) {
-            return Ok((stream, direct));
-        }
-        self.wait_for_hazards(stream, uses, is_direct)
-    }
-
-    /// The rest of [`lock_in_order`](Self::lock_in_order), kept apart so that the usual case stays small.
-    #[inline(never)]
-    fn wait_for_hazards<'a, 'b>(
-        self: &'a Arc<Self>,
-        mut stream: LockedClock<'a>,
-        uses: impl Iterator<Item = Use<'b>> + Clone,
-        is_direct: impl Fn(&LockedClock<'_>) -> Result<bool>,
-    ) -> Result<(LockedClock<'a>, bool)> {
-        // The streams to wait for stay locked meanwhile, or a busy one could outrun this forever.
-        let (mut needed, mut others) = (Vec::new(), Vec::new());
-        loop {
-            let order = |one: Use<'b>| match one.is_cached(&stream) {
-                true => None,
-                false => one.wait_for_hazards(&mut stream, &mut others).transpose(),
-            };
-            let Some(retry) = uses.clone().find_map(order).transpose()? else {
-                return Ok((stream, true));
-            };
-            // The uses that this attempt has noted only cause waits that were due anyway.
-            drop((stream, others));
-            match retry {
-                Retry::AfterRangeLocks(one) => one.sleep_while_range_locked(),
-                Retry::WithLockOf(other) => {
-                    needed.push(other);
-                    needed.sort_unstable_by_key(Arc::as_ptr);
-                }
-            }
-            (stream, others) = self.lock_with(&needed);
-            if !is_direct(&stream)? {
-                return Ok((stream, false));
-            }
-        }
-    }
-
     /// Makes later work follow `points`, and notes no use. The caller keeps the stream live.
     pub fn follow(self: &Arc<Self>, points: &[SyncPoint]) -> Result<()> {
         let _current = self.context.enter_to_enqueue()?;
@@ -93,6 +41,48 @@ impl StreamClock {
 }
 
 impl LockedClock<'_> {
+    /// Whether work with these uses can be enqueued at once, with no need to [`order`](Self::order) it.
+    #[inline(always)]
+    pub fn is_ready_for<'a>(&self, mut uses: impl Iterator<Item = Use<'a>>) -> bool {
+        self.status == Status::Live
+            && !self.clock.is_raw_handle_shared()
+            && uses.all(|one| one.is_cached(self))
+    }
+
+    /// If the work `is_direct`, and so runs now, orders the stream after all that `uses` conflict with. The
+    /// stream's context is current.
+    ///
+    /// `is_direct` is asked again whenever the lock has been released. Its last answer is returned.
+    #[inline]
+    pub fn order<'b>(
+        self,
+        uses: impl Iterator<Item = Use<'b>> + Clone,
+        is_direct: impl Fn(&LockedClock<'_>) -> Result<bool>,
+    ) -> Result<(Self, bool)> {
+        let (clock, mut stream) = (self.clock, self);
+        let (mut needed, mut others) = (Vec::new(), Vec::new());
+        while is_direct(&stream)? {
+            let order = |one: Use<'b>| match one.is_cached(&stream) {
+                true => None,
+                false => one.wait_for_hazards(&mut stream, &mut others).transpose(),
+            };
+            let Some(retry) = uses.clone().find_map(order).transpose()? else {
+                return Ok((stream, true));
+            };
+            // The uses that this attempt has noted only cause waits that were due anyway.
+            drop((stream, others));
+            match retry {
+                Retry::AfterRangeLocks(one) => one.sleep_while_range_locked(),
+                Retry::WithLockOf(other) => {
+                    needed.push(other);
+                    needed.sort_unstable_by_key(Arc::as_ptr);
+                }
+            }
+            (stream, others) = clock.lock_with(&needed);
+        }
+        Ok((stream, false))
+    }
+
     /// Notes that this stream's next work needs an object, such as a library, which only its destructor waits for.
     #[inline]
     pub fn note_need_of(&mut self, object: &HazardTracker) {

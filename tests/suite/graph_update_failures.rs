@@ -159,7 +159,9 @@ fn an_update_that_could_not_keep_a_node_off_changes_nothing() {
         let (first, [_, launch]) = fill_and_launch(gpu, &words, 1, 2)?;
         let mut exec = first.instantiate()?;
         exec.set_enabled(launch, false)?;
-        gpu.a.capture_into(&CaptureOptions::new(), &first, &[], || gpu.a.synchronize()).unwrap_err();
+        gpu.a
+            .capture_into(&CaptureOptions::new(), &first, &[], || gpu.a.synchronize())
+            .unwrap_err();
         let (second, _) = fill_and_launch(gpu, &words, 2, 2)?;
         fails(exec.update(&second), ErrorKind::InvalidInput, &["halfway"]);
         replay(&mut exec, &gpu.a)?;

@@ -12,7 +12,7 @@ const PORTABLE_CLUSTER_BLOCKS: u128 = 8;
 
 #[inline]
 pub(super) fn arguments(kernel: &Kernel, args: &[Arg<'_>]) -> Result<()> {
-    shapes(kernel, args.iter().map(Arg::shape))
+    shapes(kernel, args.iter().map(|arg| arg.shape))
 }
 
 #[inline]

@@ -3,7 +3,6 @@
 use std::any::TypeId;
 use std::ffi::c_void;
 use std::fmt;
-use std::marker::PhantomData;
 
 use crate::alloc::Access;
 use crate::base::Retained;
@@ -12,29 +11,14 @@ use crate::image::ParamKind;
 
 /// The argument for one kernel parameter.
 #[derive(Clone, Copy)]
-pub struct Arg<'a>(Value<'a>);
-
-#[derive(Clone, Copy)]
-enum Value<'a> {
-    /// Borrowed bytes, which may include padding and so can't be a slice.
-    Bytes {
-        start: *const u8,
-        size: usize,
-        kind: ParamKind,
-        is_padded: bool,
-        borrow: PhantomData<&'a [u8]>,
-    },
-    Pointer {
-        address: u64,
-        access: Option<Access<'a>>,
-    },
-    /// Bytes through which the kernel reaches memory.
-    Description {
-        start: *const u8,
-        size: usize,
-        access: Access<'a>,
-        object: Option<Object<'a>>,
-    },
+pub struct Arg<'a> {
+    /// Bytes that are borrowed for `'a`, and may include padding. Null for a pointer.
+    start: *const u8,
+    pub(crate) shape: Shape,
+    pub(super) is_padded: bool,
+    /// The memory that the kernel reaches through the argument.
+    pub(super) access: Option<Access<'a>>,
+    pub(super) object: Option<Object<'a>>,
 }
 
 /// A driver object that a graph must retain, and the only context in which the object is valid.
@@ -44,59 +28,33 @@ impl<'a> Arg<'a> {
     /// Creates a null pointer argument.
     #[inline]
     pub fn null() -> Self {
-        Self(Value::Pointer { address: 0, access: None })
+        let (start, shape) = (std::ptr::null(), Shape::POINTER);
+        Self { start, shape, is_padded: false, access: None, object: None }
     }
 
     #[inline]
     pub(crate) fn pointer(access: Access<'a>) -> Self {
-        Self(Value::Pointer { address: access.address(), access: Some(access) })
+        Self { access: Some(access), ..Self::null() }
     }
 
     #[inline]
     pub(crate) fn by_value<T: ?Sized>(value: &'a T, kind: ParamKind, is_padded: bool) -> Self {
-        let (start, size) = (std::ptr::from_ref(value).cast(), size_of_val(value));
-        Self(Value::Bytes { start, size, kind, is_padded, borrow: PhantomData })
+        let shape = Shape { size: size_of_val(value), kind, is_pointer: false };
+        Self { start: std::ptr::from_ref(value).cast(), shape, is_padded, ..Self::null() }
     }
 
+    /// Bytes through which the kernel reaches memory, such as a texture's handle.
     pub(crate) fn describing<T>(
         value: &'a T,
         access: Access<'a>,
         object: Option<Object<'a>>,
     ) -> Self {
-        let (start, size) = (std::ptr::from_ref(value).cast(), size_of::<T>());
-        Self(Value::Description { start, size, access, object })
-    }
-
-    #[inline]
-    pub(crate) fn object(&self) -> Option<Object<'a>> {
-        if let Value::Description { object, .. } = self.0 { object } else { None }
-    }
-
-    pub(crate) fn is_padded(&self) -> bool {
-        matches!(self.0, Value::Bytes { is_padded: true, .. })
-    }
-
-    #[inline]
-    pub(crate) fn shape(&self) -> Shape {
-        match self.0 {
-            Value::Bytes { size, kind, .. } => Shape { size, kind, is_pointer: false },
-            Value::Pointer { .. } => Shape::POINTER,
-            Value::Description { size, .. } => Shape::opaque(size),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn access(&self) -> Option<Access<'a>> {
-        match self.0 {
-            Value::Bytes { .. } => None,
-            Value::Pointer { access, .. } => access,
-            Value::Description { access, .. } => Some(access),
-        }
+        Self { access: Some(access), object, ..Self::by_value(value, ParamKind::Unknown, false) }
     }
 
     #[inline]
     pub(crate) fn address(&self) -> u64 {
-        if let Value::Pointer { address, .. } = self.0 { address } else { 0 }
+        self.access.map_or(0, Access::address)
     }
 
     /// Returns the argument's entry in `kernelParams`, which the driver only reads. For a pointer,
@@ -104,12 +62,9 @@ impl<'a> Arg<'a> {
     /// fold their checks.
     #[inline]
     pub(crate) fn as_param(&self, address: &u64) -> *mut c_void {
-        match self.0 {
-            Value::Bytes { start, .. } | Value::Description { start, .. } => {
-                start.cast_mut().cast()
-            }
-            Value::Pointer { .. } => std::ptr::from_ref(address).cast_mut().cast(),
-        }
+        let value =
+            if self.shape.is_pointer { std::ptr::from_ref(address).cast() } else { self.start };
+        value.cast_mut().cast()
     }
 }
 
@@ -162,6 +117,6 @@ pub(crate) fn describe(size: usize, kind: ParamKind, integer: &str) -> String {
 
 impl fmt::Debug for Arg<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Arg({})", self.shape().describe())
+        write!(f, "Arg({})", self.shape.describe())
     }
 }

@@ -59,12 +59,12 @@ impl Op for Launch<'_> {
 
     #[inline(always)]
     fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
-        self.args.iter().filter_map(Arg::access)
+        self.args.iter().filter_map(|arg| arg.access)
     }
 
     #[inline(always)]
     fn check(&self, context: &RawContext) -> Result<()> {
-        let has_object = self.args.iter().any(|arg| arg.object().is_some());
+        let has_object = self.args.iter().any(|arg| arg.object.is_some());
         match !has_object
             && self.accesses().all(|access| access.region().is_always_visible_to(context))
         {
@@ -75,11 +75,11 @@ impl Op for Launch<'_> {
 
     fn add_resources(&self, resources: &mut Resources) {
         let Function { raw, signature, library } = self.function;
-        let padded = (0..self.args.len()).filter(|&index| self.args[index].is_padded()).collect();
+        let padded = (0..self.args.len()).filter(|&index| self.args[index].is_padded).collect();
         resources.kernel =
             Some(KernelUse { signature: signature.clone(), function: raw.addr(), padded });
         resources.objects.extend(library.map(|(library, _)| library.clone()));
-        let described = self.args.iter().filter_map(Arg::object);
+        let described = self.args.iter().filter_map(|arg| arg.object);
         resources.descriptions.extend(described.map(|(object, _)| object.clone()));
         resources.is_movable = true;
     }
@@ -109,10 +109,10 @@ impl Op for Launch<'_> {
 #[cold]
 fn check_each_visible(context: &RawContext, args: &[Arg<'_>]) -> Result<()> {
     for (index, arg) in args.iter().enumerate() {
-        if let Some(access) = arg.access() {
+        if let Some(access) = arg.access {
             access.region().check_visible(context, format_args!("argument {index}"))?;
         }
-        if let Some((_, own)) = arg.object() {
+        if let Some((_, own)) = arg.object {
             own.check_same(context, format_args!("argument {index}"))?;
         }
     }
@@ -121,13 +121,14 @@ fn check_each_visible(context: &RawContext, args: &[Arg<'_>]) -> Result<()> {
 
 impl NodeOp for Launch<'_> {
     fn node_params(&self) -> Result<NodeParams> {
-        let sizes = Vec::from_iter(self.args.iter().map(|arg| arg.shape().size));
+        let sizes = Vec::from_iter(self.args.iter().map(|arg| arg.shape.size));
         let mut bytes = Vec::with_capacity(sizes.iter().sum());
         for (pointer, &size) in self.pointers.iter().zip(&sizes) {
             // SAFETY: the argument's value has that many bytes, which are copied as perhaps uninitialised.
             bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(pointer.cast(), size) });
         }
-        let args = OwnedArgs { sizes, bytes, has_padding: self.args.iter().any(Arg::is_padded) };
+        let args =
+            OwnedArgs { sizes, bytes, has_padding: self.args.iter().any(|arg| arg.is_padded) };
         let function = self.function.raw.expose_provenance();
         Ok(NodeParams::Kernel(KernelParams { function, config: self.config, args }))
     }

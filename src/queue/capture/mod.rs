@@ -157,7 +157,7 @@ impl SessionState {
         self.track(resources);
         let view = self.stream(queue).view.clone();
         let uses = resources.accesses().map(|access| self.use_of(access));
-        view.clock.lock_in_order(uses, |_| Ok(true)).map(drop)
+        view.clock.lock().order(uses, |_| Ok(true)).map(drop)
     }
 
     /// For resources that the capture is about to keep.
