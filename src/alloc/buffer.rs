@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Region;
 use super::scratch::{Scratch, ScratchLease};
-use crate::base::{AccessKind, ByteRange, Result, error, not_owned};
+use crate::base::{AccessKind, ByteRange, Result, bail, error, not_owned};
 use crate::sync::Use;
 
 /// A range of a region, which it keeps alive.
@@ -108,7 +108,7 @@ impl<'a> Access<'a> {
     #[inline]
     pub fn check_allowed(self) -> Result<()> {
         if self.kind == AccessKind::Write && self.region().is_read_only {
-            return Err(error!(ReadOnly, "the buffer is read-only: duplicate it to change it"));
+            bail!(ReadOnly, "the buffer is read-only: duplicate it to change it");
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use crate::base::{Result, error};
+use crate::base::{Result, bail, error};
 use crate::driver::{Destroy, Owned, RawContext, call, out};
 use crate::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUmemAttach_flags};
 
@@ -16,10 +16,7 @@ pub(crate) const ALIGNMENT: usize = 256;
 pub(crate) fn byte_count<T>(len: usize) -> Result<usize> {
     let (size, align, name) = (size_of::<T>(), align_of::<T>(), std::any::type_name::<T>());
     if align > ALIGNMENT {
-        return Err(error!(
-            InvalidInput,
-            "{name} is aligned to {align} bytes, and memory to {ALIGNMENT}"
-        ));
+        bail!(InvalidInput, "{name} is aligned to {align} bytes, and memory to {ALIGNMENT}");
     }
     let bytes = len.checked_mul(size).filter(|&bytes| isize::try_from(bytes).is_ok());
     bytes.ok_or_else(|| {

@@ -266,6 +266,12 @@ macro_rules! error {
 }
 pub(crate) use error;
 
+/// Returns an [`error!`] from the enclosing function.
+macro_rules! bail {
+    ($($error:tt)+) => { return Err($crate::base::error!($($error)+)) };
+}
+pub(crate) use bail;
+
 /// The error of an `into_raw` on a handle that cudrive does not own.
 pub(crate) fn not_owned(what: &str) -> Error {
     error!(

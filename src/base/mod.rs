@@ -12,7 +12,7 @@ mod range_map;
 mod version;
 
 pub use self::error::{Error, ErrorKind, Result};
-pub(crate) use self::error::{error, not_owned};
+pub(crate) use self::error::{bail, error, not_owned};
 pub(crate) use self::inline_vec::InlineVec;
 pub(crate) use self::mutex::{Mutex, MutexGuard, Rank, unranked};
 pub(crate) use self::node::GraphId;

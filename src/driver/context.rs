@@ -5,7 +5,7 @@ use std::sync::Condvar;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::deferred::DeferredFlags;
-use crate::base::{Mutex, Rank, Result, error};
+use crate::base::{Mutex, Rank, Result, bail, error};
 use crate::driver::{self, Device, Raw, Relaxed, call, out, report, retry_once, run_or_defer};
 use crate::sys::{
     CUcontext, CUctx_st, CUevent_flags, CUevent_st, CUmemPoolHandle_st, CUmemoryPool, CUstream,
@@ -170,11 +170,11 @@ impl RawContext {
         let cu = self.enter()?;
         let mut activity = self.activity.lock();
         if activity.captures > 0 {
-            return Err(error!(
+            bail!(
                 RefusedInCapture,
                 "cannot wait for a context while one of its streams is being captured: \
                  wait for another stream or an event"
-            ));
+            );
         }
         activity.waits += 1;
         drop(activity);

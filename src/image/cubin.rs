@@ -6,17 +6,17 @@ use super::bytes::Bytes;
 use super::elf::{self, Allowance, Header, Section, SymbolTable};
 use super::symbols::{LaunchBounds, Symbols};
 use super::{GlobalInfo, GlobalKind, ImageFormat, ImageVariant, KernelInfo, Param, ParamKind};
-use crate::base::{Result, error};
+use crate::base::{Result, bail};
 
 pub(super) fn read(data: &[u8]) -> Result<ImageVariant> {
     let file = Bytes { data, format: "cubin" };
     let header = Header::of(file)?;
     if !header.is_cubin() {
-        return Err(error!(
+        bail!(
             InvalidImage,
             "this is an ELF file but not a 64-bit cubin: if it is a host program or library, \
              extract its kernels with cuobjdump"
-        ));
+        );
     }
     // The architecture moved when the ABI version went from 7 to 8.
     let architecture = file.number(if file.number(8, 1)? < 8 { 48 } else { 49 }, 1)?;

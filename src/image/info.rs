@@ -9,7 +9,7 @@ use std::path::Path;
 use super::symbols::Symbols;
 use super::unpack::Budget;
 use super::{GlobalInfo, KernelInfo, LaunchBounds, Param, archive, cubin, elf, fatbin, ptx, text};
-use crate::base::{Error, ErrorKind, Result, Version, error};
+use crate::base::{Error, ErrorKind, Result, Version, bail, error};
 
 /// The kernels and variables in PTX, a cubin or a fatbin, read with no driver and no GPU.
 ///
@@ -96,20 +96,20 @@ impl ImageInfo {
         } else if image.starts_with(fatbin::MAGIC) {
             let variants = fatbin::read_joined(image, &mut budget)?;
             if variants.is_empty() {
-                return Err(error!(InvalidImage, "the fatbin is damaged or holds no code"));
+                bail!(InvalidImage, "the fatbin is damaged or holds no code");
             }
             (ImageFormat::Fatbin, variants, image.into())
         } else if image.starts_with(archive::MAGIC) {
-            return Err(error!(
+            bail!(
                 InvalidImage,
                 "this is a static library, not PTX, a cubin or a fatbin: pass it to link_library, \
                  or extract its kernels with cuobjdump"
-            ));
+            );
         } else if image.starts_with(fatbin::WRAPPER_MAGIC) {
-            return Err(error!(
+            bail!(
                 InvalidImage,
                 "this is a fatbin wrapper, which holds only pointers: pass the fatbin that it points to"
-            ));
+            );
         } else {
             let mut text = text::normalize(image)?;
             let variant = ptx::read(&text)?;

@@ -4,7 +4,7 @@ use super::ptx_variables::{Variables, scalar, vector_lanes};
 use super::symbols::{LaunchBounds, Symbols};
 use super::tokens::{Tokens, is_name, number};
 use super::{GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo, Param, ParamKind};
-use crate::base::{Error, Result, Version, error};
+use crate::base::{Error, Result, Version, bail, error};
 
 /// The first parameter's address is a multiple of this on every GPU. With a larger alignment, a
 /// parameter's offset depends on the GPU.
@@ -34,12 +34,12 @@ pub(super) fn read(text: &str) -> Result<ImageVariant> {
 
     let is_the_end = after_nul.trim_matches(|c: char| c == '\0' || c.is_whitespace()).is_empty();
     if !is_the_end && (reader.is_cut_short || has_definitions(after_nul)) {
-        return Err(error!(
+        bail!(
             InvalidImage,
             "the PTX has a NUL byte at line {}, and the driver would ignore the code after it: \
              remove the NUL, or load each module by itself",
             text.matches('\n').count() + 1
-        ));
+        );
     }
     Ok(ImageVariant {
         format: ImageFormat::Ptx,

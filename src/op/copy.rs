@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{CaptureSupport, Mode, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources, Target};
 use crate::alloc::Access;
-use crate::base::{AccessKind, ErrorKind, RangeMap, Result, error};
+use crate::base::{AccessKind, ErrorKind, RangeMap, Result, bail};
 use crate::driver::{RawContext, call};
 use crate::sys::{CUDA_MEMCPY3D, CUcontext, CUmemcpyAttributes, CUmemcpySrcAccessOrder};
 
@@ -137,10 +137,7 @@ impl<'a> CopyBatch<'a> {
         for access in pairs.iter().map(|pair| pair[1]).chain(pairs.iter().map(|pair| pair[0])) {
             let written = written.entry(access.region_key()).or_default();
             if written.overlapping(access.range).next().is_some() {
-                return Err(error!(
-                    InvalidInput,
-                    "a destination of the batch overlaps another of its views"
-                ));
+                bail!(InvalidInput, "a destination of the batch overlaps another of its views");
             } else if access.kind == AccessKind::Write {
                 written.set(access.range, Some(()));
             }
@@ -199,7 +196,7 @@ fn check_visible(context: &RawContext, from: Access<'_>, to: Access<'_>) -> Resu
 #[inline]
 fn check_apart(from: Access<'_>, to: Access<'_>) -> Result<()> {
     if from.region_key() == to.region_key() && from.range.overlaps(to.range) {
-        return Err(error!(InvalidInput, "the source and the destination of a copy overlap"));
+        bail!(InvalidInput, "the source and the destination of a copy overlap");
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use super::EventState;
 use super::event::EventUse;
 use super::{Op, OpInfo, Resources, Target};
 use crate::alloc::{Access, Buffer};
-use crate::base::{AccessKind, ByteRange, Result, error};
+use crate::base::{AccessKind, ByteRange, Result, bail};
 use crate::driver::{RawContext, call};
 use crate::sync::SyncPoint;
 use crate::sys::CUgraphExec;
@@ -127,11 +127,11 @@ impl Op for Replay<'_> {
         let mut locked = Vec::from_iter(locks);
         // The driver would pull the stream into that capture.
         if locked.iter().any(|(last, _, is_awaited)| *is_awaited && last.is_in_live_capture()) {
-            return Err(error!(
+            bail!(
                 RefusedInCapture,
                 "cannot replay a graph that waits for an event which a capture has just recorded: \
                  end that capture first"
-            ));
+            );
         }
         // SAFETY: as `new`'s caller promised.
         unsafe { call!(target.cu, cuGraphLaunch(self.exec, target.raw())) }?;

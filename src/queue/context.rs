@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use super::Queue;
 use crate::alloc::{Pool, Staging};
-use crate::base::{Mutex, Rank, Result, Retained, error};
+use crate::base::{Mutex, Rank, Result, Retained, bail};
 use crate::driver::{
     Owned, PendingWork, RawContext, call, out, process, run_deferred_destructors, run_or_defer,
 };
@@ -120,10 +120,10 @@ impl ContextState {
         let all = Vec::from_iter(self.streams.lock().values().map(|(_, clock)| clock.clone()));
         for clock in all {
             if clock.lock().is_captured_by_others()? {
-                return Err(error!(
+                bail!(
                     RefusedInCapture,
                     "cannot wait for a context while other code is capturing one of its streams"
-                ));
+                );
             }
         }
         self.raw.while_none_captured(wait)

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar};
 
 use super::VectorClock;
 use super::caches::{Now, SharedReads};
-use crate::base::{ErrorKind, Mutex, MutexGuard, Rank, Result, error};
+use crate::base::{ErrorKind, Mutex, MutexGuard, Rank, Result, bail};
 use crate::driver::{Owned, OwnedEvent, Raw, RawContext, call, out};
 use crate::sys::{
     CU_STREAM_LEGACY, CUevent, CUevent_flags, CUstream, CUstream_st, CUstreamCaptureStatus,
@@ -240,11 +240,11 @@ impl LockedClock<'_> {
     /// Whether the driver has the stream in any capture. Its context is current.
     pub fn ask_if_captured(&self) -> Result<bool> {
         if self.status == Status::Abandoned {
-            return Err(error!(
+            bail!(
                 Busy,
                 "the memory was last used on a borrowed stream that was dropped while other code \
                  captured it, so the end of that use cannot be awaited"
-            ));
+            );
         }
         let (driver, stream) = (self.clock.context.driver, self.clock.raw());
         // SAFETY: a stream that is neither destroyed nor abandoned is live.
@@ -293,10 +293,10 @@ impl LockedClock<'_> {
         let context = &self.clock.context;
         let cu = context.enter_to_enqueue()?;
         if self.is_captured_by_others()? {
-            return Err(error!(
+            bail!(
                 RefusedInCapture,
                 "this must wait for a stream that other code is capturing: try again afterwards"
-            ));
+            );
         }
         let slot = match slot {
             Some(slot) => slot,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar};
 use super::caches::{LastUseCache, RegionLock, SharedReadCache};
 use super::pending::PendingUses;
 use super::{LockedClock, StreamClock, SyncPoint};
-use crate::base::{AccessKind, ByteRange, InlineVec, Mutex, MutexGuard, Rank, Result, error};
+use crate::base::{AccessKind, ByteRange, InlineVec, Mutex, MutexGuard, Rank, Result, bail};
 use crate::driver::process::ThreadTag;
 
 /// Follows the uses of some bytes. An object that has no bytes, such as a library, counts as one byte.
@@ -149,7 +149,7 @@ impl<'a> Use<'a> {
         let Self { tracker, range, kind } = self;
         let mut users = tracker.lock();
         if users.host_guards.iter().any(|&(range, kind)| self.conflicts_with(range, kind)) {
-            return Err(error!(Busy, "the host holds a guard on this memory: drop it first"));
+            bail!(Busy, "the host holds a guard on this memory: drop it first");
         }
         if users.is_locked_by_another_thread(self) {
             return Ok(Some(Retry::AfterRangeLocks(self)));
@@ -224,7 +224,7 @@ impl<'a> Use<'a> {
         users.host_guards.push((self.range, self.kind));
         users.pending.is_shared |= self.range.len() < self.tracker.bytes;
         if users.range_locks_against(self).any(|lock| lock.thread == ThreadTag::current()) {
-            return Err(error!(Busy, "an enclosing with_ptrs declares this memory"));
+            bail!(Busy, "an enclosing with_ptrs declares this memory");
         }
         drop(users);
         // A use that was ordered before the guard came may yet take a range lock, hence the second look.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::hazards::Retry;
 use super::{HazardTracker, LockedClock, Status, StreamClock, SyncPoint, Use};
-use crate::base::{AccessKind, Result, error};
+use crate::base::{AccessKind, Result, bail};
 
 /// A stream's lock, and those of the streams that it must wait for.
 type Locks<'a, 'b> = (LockedClock<'a>, Vec<LockedClock<'b>>);
@@ -16,10 +16,7 @@ impl StreamClock {
         points.iter().filter(|point| !point.is_on(self)).try_for_each(|point| {
             let (mut stream, mut other) = self.lock_with(std::slice::from_ref(&point.clock));
             if stream.status == Status::Capturing {
-                return Err(error!(
-                    RefusedInCapture,
-                    "another thread has begun to capture the stream"
-                ));
+                bail!(RefusedInCapture, "another thread has begun to capture the stream");
             }
             if stream.is_after(point) {
                 Ok(())

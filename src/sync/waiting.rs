@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{LockedClock, Status, StreamClock, SyncPoint};
-use crate::base::{Error, ErrorKind, Result, error};
+use crate::base::{Error, ErrorKind, Result, bail};
 use crate::driver::{Current, PendingWork, call, is_ready, report};
 use crate::sys::{CUevent, CUresult, Driver, Function};
 
@@ -34,10 +34,10 @@ impl StreamClock {
 impl LockedClock<'_> {
     fn refuse_if_captured(&self, verb: &str) -> Result<()> {
         if self.status == Status::Capturing || self.is_captured_by_others()? {
-            return Err(error!(
+            bail!(
                 RefusedInCapture,
                 "cannot {verb} a stream while it is being captured: its work runs at replay"
-            ));
+            );
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! A context's limits, flags and peer access, and contexts that are not primary.
 
-use crate::base::error;
+use crate::base::{bail, error};
 use crate::driver::{self, Ownership, RawContext, Relaxed, call, out, retry_once};
 use crate::sys::{CUcontext, CUlimit, CUresult};
 use crate::{CacheConfig, Context, Device, Result};
@@ -192,7 +192,7 @@ impl Context {
         if !own.can_access_peer(other)? {
             let (own, other) = (own.ordinal(), other.ordinal());
             let problem = format!("GPU {own} cannot address the memory of GPU {other} as a peer");
-            return Err(error!(Unsupported, "{problem}: copy instead"));
+            bail!(Unsupported, "{problem}: copy instead");
         }
         let cu = self.raw_context().enter()?;
         // SAFETY: both contexts are live, and this one is current.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::{Graph, GraphGuard, Node};
-use crate::base::{AccessKind, error};
+use crate::base::{AccessKind, bail, error};
 use crate::driver::{call, first_of, out};
 use crate::launch::with_node;
 use crate::memory::linear_copy;
@@ -147,7 +147,7 @@ impl Graph {
     #[doc(alias = "cuGraphAddDependencies")]
     pub fn add_edge(&self, earlier: Node, later: Node) -> Result<()> {
         let [from, to] = self.raw_nodes(&[earlier, later])?[..] else {
-            return Err(error!(InvalidInput, "a node cannot come after itself"));
+            bail!(InvalidInput, "a node cannot come after itself");
         };
         let guard = self.lock()?;
         // SAFETY: the graph is live and locked, and both nodes are its own.

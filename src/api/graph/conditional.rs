@@ -1,7 +1,7 @@
 //! Nodes that branch and loop on the device.
 
 use super::{Graph, Node, Subgraph};
-use crate::base::{GraphId, error};
+use crate::base::{GraphId, bail};
 use crate::driver::{self, call, first_of, out};
 use crate::sys::{
     CU_GRAPH_COND_ASSIGN_DEFAULT, CUDA_CONDITIONAL_NODE_PARAMS, CUgraphConditionalHandle,
@@ -109,7 +109,7 @@ impl Graph {
         size: u32,
     ) -> Result<(Node, Vec<Self>)> {
         if condition.graph != self.subgraph.id {
-            return Err(error!(InvalidInput, "the condition belongs to another graph"));
+            bail!(InvalidInput, "the condition belongs to another graph");
         }
         if kind == SWITCH || size > 1 {
             driver::require(Version::new(12, 8), "an if-else or switch node")?;

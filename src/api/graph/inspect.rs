@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::outline::NodeAttributes;
 use super::{Graph, GraphGuard, Node, NodeKind};
-use crate::base::error;
+use crate::base::bail;
 use crate::driver::{call, out};
 use crate::op::{KernelUse, Signature};
 use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphEdgeData, CUgraphNode, Function};
@@ -101,7 +101,7 @@ impl Graph {
         match kind_of(guard, node.as_raw())? {
             NodeKind::Kernel => {}
             other => {
-                return Err(error!(InvalidInput, "this is a {other:?} node, not a kernel node"));
+                bail!(InvalidInput, "this is a {other:?} node, not a kernel node");
             }
         }
         let launch = launch_of(guard, node.as_raw())?;

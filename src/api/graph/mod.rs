@@ -42,7 +42,7 @@ pub use self::exec::GraphExec;
 pub use self::inspect::KernelNode;
 pub use self::kind::NodeKind;
 pub use crate::base::Node;
-use crate::base::{GraphId, Mutex, MutexGuard, Rank, Retained, error};
+use crate::base::{GraphId, Mutex, MutexGuard, Rank, Retained, bail, error};
 use crate::driver::{Current, Owned, Raw, UserValue, call, out, process};
 use crate::op::GraphResources;
 use crate::sys::{CUgraph, CUgraph_st, CUgraphNode, Driver};
@@ -246,7 +246,7 @@ impl Graph {
         original.check_owns(node)?;
         let guard = self.lock()?;
         if guard.state.original != Some(original.subgraph.id) {
-            return Err(error!(InvalidInput, "this graph was not cloned from `original`"));
+            bail!(InvalidInput, "this graph was not cloned from `original`");
         }
         self.find_in_clone(&guard, node)
     }
@@ -273,10 +273,10 @@ impl Graph {
     /// Locks the graph, unless it is a conditional node's body. `verb` goes in the error.
     fn lock_root(&self, verb: &str) -> Result<GraphGuard<'_>> {
         if self.subgraph.id != self.root.id {
-            return Err(error!(
+            bail!(
                 InvalidInput,
                 "cannot {verb} the body of a conditional node: use the outer graph"
-            ));
+            );
         }
         self.lock()
     }
@@ -285,10 +285,7 @@ impl Graph {
     fn lock_without_conditionals(&self, verb: &str) -> Result<GraphGuard<'_>> {
         let guard = self.lock_root(verb)?;
         if !guard.state.bodies.is_empty() {
-            return Err(error!(
-                Unsupported,
-                "the driver cannot {verb} a graph that has conditional nodes"
-            ));
+            bail!(Unsupported, "the driver cannot {verb} a graph that has conditional nodes");
         }
         Ok(guard)
     }

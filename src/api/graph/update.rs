@@ -9,7 +9,7 @@ use super::build::only_captured;
 use super::inspect::kind_of;
 use super::outline::{NodeOutline, Outline, fixed_cluster};
 use super::{Graph, GraphExec, GraphGuard, Node, NodeKind};
-use crate::base::{AccessKind, Retained, error};
+use crate::base::{AccessKind, Retained, bail, error};
 use crate::driver::call;
 use crate::launch::with_node;
 use crate::memory::linear_copy;
@@ -288,10 +288,10 @@ fn check_attributes_stay(
     let keeps_cluster =
         has.cluster == cluster || (has.cluster.is_none() && asked.cluster.is_none());
     if !keeps_cluster || has.is_cooperative != asked.is_cooperative {
-        return Err(error!(
+        bail!(
             InvalidInput,
             "a node's cluster, and whether it is cooperative, cannot change: use GraphExec::update or instantiate again"
-        ));
+        );
     }
     match (node.starts_early, asked.overlaps_previous) {
         (None, true) => Err(only_captured()),

@@ -1,6 +1,6 @@
 //! Borrowing, taking and giving away raw contexts.
 
-use crate::base::{error, not_owned};
+use crate::base::{bail, not_owned};
 use crate::driver::{self, Ownership, RawContext, Relaxed, call, out, report, retry_once};
 use crate::queue::ContextState;
 use crate::sys::CUcontext;
@@ -87,7 +87,7 @@ impl Context {
 /// `raw` is null or a live context.
 unsafe fn device_of(raw: CUcontext) -> Result<Device> {
     if raw.is_null() {
-        return Err(error!(InvalidInput, "the context is null"));
+        bail!(InvalidInput, "the context is null");
     }
     let driver = driver::get()?;
     // SAFETY: the context is live, the pop undoes the push, and the pointers are to live values.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use crate::alloc::{Buffer, Region, byte_count};
-use crate::base::{AccessKind, Retained, error};
+use crate::base::{AccessKind, Retained, bail};
 use crate::driver::{UserValue, call};
 use crate::sys::{CUmemoryPool, CUmemorytype, CUpointer_attribute as Attribute};
 use crate::{DeviceSlice, DeviceSpan, Result, Stream};
@@ -107,7 +107,7 @@ impl Stream {
             return Ok((0, 0, false));
         } else if !address.is_multiple_of(align_of::<T>() as u64) {
             let name = std::any::type_name::<T>();
-            return Err(error!(InvalidInput, "{address:#x} is not aligned for {name}"));
+            bail!(InvalidInput, "{address:#x} is not aligned for {name}");
         }
         let (mut kind, mut ordinal, mut pool) =
             (CUmemorytype(0), 0 as c_int, CUmemoryPool::default());
@@ -124,18 +124,15 @@ impl Stream {
                 call!(cu, cuPointerGetAttributes(3, asked.as_mut_ptr(), answers.as_mut_ptr(), end))
             }?;
             if kind == CUmemorytype(0) {
-                return Err(error!(
+                bail!(
                     InvalidInput,
                     "{bytes} bytes at {address:#x} are not all memory that the driver knows"
-                ));
+                );
             }
         }
         let own = self.context().device().ordinal();
         if kind == CUmemorytype::CU_MEMORYTYPE_DEVICE && ordinal as usize != own {
-            return Err(error!(
-                WrongContext,
-                "the memory belongs to GPU {ordinal}, and the stream to GPU {own}"
-            ));
+            bail!(WrongContext, "the memory belongs to GPU {ordinal}, and the stream to GPU {own}");
         }
         Ok((address, bytes, !pool.is_null()))
     }
@@ -166,7 +163,7 @@ impl<T: Pod> DeviceSlice<T> {
         let region = match stream.examine(span)? {
             (_, 0, _) if span.ptr().is_null() => Region::empty(),
             (_, 0, _) => {
-                return Err(error!(InvalidInput, "an allocation cannot be taken over as no bytes"));
+                bail!(InvalidInput, "an allocation cannot be taken over as no bytes");
             }
             // SAFETY: as the caller promises.
             (address, bytes, is_pooled) => unsafe {

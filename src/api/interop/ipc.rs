@@ -25,7 +25,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use crate::alloc::Region;
-use crate::base::{Retained, error};
+use crate::base::{Retained, bail};
 use crate::driver::{Destroy, Owned, RawContext, call, out};
 use crate::memory::{MemoryPool, PhysicalMemory};
 use crate::sys::{self, CUmemAllocationHandleType};
@@ -105,10 +105,10 @@ impl<T: Pod> DeviceSlice<T> {
     pub fn ipc_handle(&self) -> Result<BufferHandle> {
         let (cu, region) = (self.context().raw_context().enter()?, self.region());
         if !region.is_plain() {
-            return Err(error!(
+            bail!(
                 InvalidInput,
                 "only memory from alloc_plain has such a handle: to share pooled memory, use a shareable pool"
-            ));
+            );
         }
         // SAFETY: the address starts a live allocation, and the pointer is to a live handle.
         let raw: sys::CUipcMemHandle =

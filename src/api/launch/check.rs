@@ -1,7 +1,7 @@
 //! Checks a launch against its kernel, and explains why the driver refused a launch.
 
 use super::{Arg, Dim3, LaunchConfig};
-use crate::base::error;
+use crate::base::{bail, error};
 use crate::driver::{call, out};
 use crate::image::{LaunchBounds, Param, ParamKind};
 use crate::op::{Shape, describe};
@@ -20,10 +20,7 @@ pub(super) fn shapes(kernel: &Kernel, args: impl ExactSizeIterator<Item = Shape>
     let Some(params) = kernel.known_params() else { return Ok(()) };
     let (wanted, given) = (params.len(), args.len());
     if wanted != given {
-        return Err(error!(
-            ArgumentMismatch,
-            "the kernel takes {wanted} arguments, and got {given}"
-        ));
+        bail!(ArgumentMismatch, "the kernel takes {wanted} arguments, and got {given}");
     }
     for (index, (param, arg)) in params.iter().zip(args).enumerate() {
         let kinds = [param.kind(), arg.kind];

@@ -4,7 +4,7 @@ use std::cell::UnsafeCell;
 use std::ffi::{c_uint, c_void};
 
 use crate::Result;
-use crate::base::error;
+use crate::base::bail;
 use crate::driver::text_of;
 use crate::sys::CUjit_option;
 
@@ -78,10 +78,7 @@ unsafe impl Sync for JitArrays {}
 impl JitArrays {
     pub fn new(options: &JitOptions) -> Result<Self> {
         if let Some(level @ 5..) = options.optimization_level {
-            return Err(error!(
-                InvalidInput,
-                "the optimization level is {level}, and must be 0 to 4"
-            ));
+            bail!(InvalidInput, "the optimization level is {level}, and must be 0 to 4");
         }
         let logs: Vec<_> = (0..2).map(|_| UnsafeCell::new([0; LOG_BYTES + 1])).collect();
         let number = |value: u32| std::ptr::without_provenance_mut::<c_void>(value as usize);

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use super::jit::JitArrays;
 use super::load::Origin;
 use super::{ImageFormat, ImageInfo, JitOptions, Library};
-use crate::base::error;
+use crate::base::bail;
 use crate::driver::{Destroy, Owned, Raw, RawContext, call, out};
 use crate::image::{Loadable, Padded};
 use crate::sys::{CUjitInputType, CUlinkState_st};
@@ -58,7 +58,7 @@ impl Context {
 
     fn link(&self, options: &JitOptions, inputs: &[&[u8]]) -> Result<Library> {
         if inputs.is_empty() {
-            return Err(error!(InvalidInput, "there are no inputs"));
+            bail!(InvalidInput, "there are no inputs");
         }
         let cu = self.raw_context().enter()?;
         let jit = JitArrays::new(options)?;

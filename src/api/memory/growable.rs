@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::AddressRange;
 use crate::alloc::{Buffer, byte_count};
-use crate::base::error;
+use crate::base::bail;
 use crate::{Context, Refused, Result};
 
 /// A device buffer that grows in place, so that addresses and captured graphs stay valid.
@@ -61,10 +61,7 @@ impl<T: Pod> GrowableSlice<T> {
     /// Fails if `len` exceeds the capacity, or if the memory cannot be allocated or mapped.
     pub fn grow_to(&mut self, len: usize) -> Result<()> {
         if len > self.capacity {
-            return Err(error!(
-                InvalidInput,
-                "cannot grow to {len} elements: the capacity is {}", self.capacity
-            ));
+            bail!(InvalidInput, "cannot grow to {len} elements: the capacity is {}", self.capacity);
         }
         if let Some(missing @ 1..) = (len * size_of::<T>()).checked_sub(self.mapped_bytes) {
             let memory = self.context().alloc_physical(missing)?;

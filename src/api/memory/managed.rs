@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::AsView;
 use crate::alloc::{Buffer, RawMemory, Region, byte_count, host_ptr};
-use crate::base::{AccessKind, error};
+use crate::base::{AccessKind, bail};
 use crate::driver::call;
 use crate::op::Prefetch;
 use crate::sys::{CU_DEVICE_CPU, CUdevice, CUmem_advise as Raw};
@@ -82,10 +82,10 @@ impl Context {
     #[doc(alias = "cuMemAllocManaged")]
     pub fn alloc_managed<T: Pod>(&self, len: usize) -> Result<ManagedSlice<T>> {
         if self.device().attribute(DeviceAttribute::CONCURRENT_MANAGED_ACCESS)? == 0 {
-            return Err(error!(
+            bail!(
                 Unsupported,
                 "this device or system has no managed memory that the host can use beside a kernel: use pinned memory"
-            ));
+            );
         }
         let region = match byte_count::<T>(len)? {
             0 => Region::empty(),

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::{DeviceView, DeviceViewMut};
 use crate::alloc::{Buffer, Region, Visibility, full_access, handle_type, location};
-use crate::base::{Mutex, error};
+use crate::base::{Mutex, bail, error};
 use crate::driver::{Destroy, Owned, PeerSet, RawContext, call, out, process, report, retry_once};
 use crate::sys::{self, CUmemAllocationProp, CUmemGenericAllocationHandle};
 use crate::{Context, Device, DeviceAttribute, DevicePtr, Refused, Result};
@@ -142,7 +142,7 @@ impl Context {
 
     fn physical_properties(&self, shareable: bool) -> Result<CUmemAllocationProp> {
         if self.device().attribute(DeviceAttribute::VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? == 0 {
-            return Err(error!(Unsupported, "the device has no virtual memory management"));
+            bail!(Unsupported, "the device has no virtual memory management");
         }
         Ok(CUmemAllocationProp {
             type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -231,14 +231,14 @@ impl AddressRange {
         let end = offset.saturating_add(bytes);
         let mut mappings = self.reservation.mappings.lock();
         if !offset.is_multiple_of(page) || end > self.byte_len() {
-            return Err(error!(
+            bail!(
                 InvalidInput,
                 "the offset must be a multiple of {page}, and the mapping must lie within {} bytes",
                 self.byte_len()
-            ));
+            );
         }
         if mappings.range(..end).next_back().is_some_and(|(start, len)| start + len > offset) {
-            return Err(error!(InvalidInput, "some of those addresses are mapped already"));
+            bail!(InvalidInput, "some of those addresses are mapped already");
         }
         let address = self.reservation.start + offset as u64;
         let access = Vec::from_iter(self.devices.iter().copied().map(full_access));

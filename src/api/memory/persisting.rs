@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::AsView;
-use crate::base::error;
+use crate::base::bail;
 use crate::driver::call;
 use crate::op::SetCachePolicy;
 use crate::sys::{CUaccessPolicyWindow, CUaccessProperty};
@@ -36,15 +36,15 @@ impl Stream {
         let most =
             self.context().device().attribute(DeviceAttribute::MAX_ACCESS_POLICY_WINDOW_SIZE)?;
         if most == 0 {
-            return Err(error!(
+            bail!(
                 Unsupported,
                 "only a GPU of compute capability 8.0 or later can keep a buffer in its cache"
-            ));
+            );
         } else if bytes > most as usize || !(0.0..=1.0).contains(&share) {
-            return Err(error!(
+            bail!(
                 InvalidInput,
                 "cannot keep {share} of {bytes} bytes: the share is from 0 to 1, of at most {most}"
-            ));
+            );
         }
         self.0.submit(SetCachePolicy(CUaccessPolicyWindow {
             base_ptr: buffer.as_ptr().as_raw() as _,

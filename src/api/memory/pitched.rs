@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::{AsView, AsViewMut, DeviceView};
-use crate::base::{AccessKind, error};
+use crate::base::{AccessKind, bail, error};
 use crate::op::BoxCopy;
 use crate::sys::{CUDA_MEMCPY3D, CUmemorytype};
 use crate::{Result, Stream};
@@ -88,10 +88,10 @@ fn spanned<'a, T: Pod>(
     side: &str,
 ) -> Result<DeviceView<'a, T>> {
     if width > pitch || height > rows {
-        return Err(error!(
+        bail!(
             InvalidInput,
             "{width} by {height} elements do not fit the {side}'s layers of {pitch} by {rows}"
-        ));
+        );
     }
     let last_row = (depth - 1).saturating_mul(rows).saturating_add(height - 1);
     let needed = last_row.saturating_mul(pitch).saturating_add(width);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::alloc::Pool;
-use crate::base::{error, not_owned};
+use crate::base::{bail, not_owned};
 use crate::driver::{self, Owned, Raw};
 use crate::sys::CUmemoryPool;
 use crate::{Context, PoolStats, Result, Version};
@@ -101,7 +101,7 @@ impl Context {
     #[doc(alias = "cuMemPoolCreate")]
     pub fn create_pool(&self, options: &PoolOptions) -> Result<MemoryPool> {
         if !self.has_pools() {
-            return Err(error!(Unsupported, "the device has no memory pools"));
+            bail!(Unsupported, "the device has no memory pools");
         }
         // With a huge limit, the driver reports that it is out of memory.
         let device_bytes = self.device().total_memory()?;

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::{AsView, AsViewMut, DeviceView};
 use crate::alloc::Access;
 use crate::api::sealed::Sealed;
-use crate::base::{AccessKind, error};
+use crate::base::{AccessKind, bail};
 use crate::driver::process;
 use crate::op::{WaitValue, WriteValue};
 use crate::sys::CUstreamWaitValue_flags as Raw;
@@ -98,10 +98,7 @@ impl Stream {
     fn word<'a, T: Word>(&self, word: DeviceView<'a, T>, kind: AccessKind) -> Result<Access<'a>> {
         let len = word.len();
         if len != 1 {
-            return Err(error!(
-                InvalidInput,
-                "a value needs a view of one element, but this has {len}"
-            ));
+            bail!(InvalidInput, "a value needs a view of one element, but this has {len}");
         }
         let access = word.access(kind);
         access.region().check_visible(self.raw_context(), "the word").map(|()| access)

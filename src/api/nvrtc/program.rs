@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::{CompileOptions, Compiled, NVRTC_VARIABLE, find};
-use crate::base::error;
+use crate::base::{bail, error};
 use crate::driver::text_of;
 use crate::{Result, Version};
 
@@ -200,7 +200,7 @@ impl<'a> Job<'a> {
             image.pop();
         }
         if image.is_empty() {
-            return Err(error!(CompileFailed, "these options give neither PTX nor a cubin"));
+            bail!(CompileFailed, "these options give neither PTX nor a cubin");
         }
         let lower = |(expression, &text): (&String, &Text)| {
             let mut name = std::ptr::null();

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
-use crate::base::{error, not_owned};
+use crate::base::{bail, not_owned};
 use crate::driver::{call, out, process};
 use crate::sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUstream};
 use crate::{Context, Result, Stream};
@@ -105,16 +105,16 @@ impl Stream {
             return context.legacy_stream();
         }
         if raw == CU_STREAM_PER_THREAD {
-            return Err(error!(
+            bail!(
                 InvalidInput,
                 "CU_STREAM_PER_THREAD is a different stream on each thread: use Context::thread_stream"
-            ));
+            );
         }
         let cu = context.raw_context().enter()?;
         // SAFETY: the caller vouches for the stream, and the pointer is to a live handle.
         let owner: CUcontext = out(|owner| unsafe { call!(cu, cuStreamGetCtx(raw, owner)) })?;
         if owner != context.as_raw() && !context.0.has_stream(raw) {
-            return Err(error!(WrongContext, "the stream does not belong to {context:?}"));
+            bail!(WrongContext, "the stream does not belong to {context:?}");
         }
         Ok(Self(context.0.borrow_queue(raw)))
     }
@@ -147,10 +147,10 @@ impl Stream {
     pub fn into_raw(self) -> Result<CUstream> {
         process::check_usable()?;
         if self.0.green.is_some() {
-            return Err(error!(
+            bail!(
                 InvalidInput,
                 "cannot give away a green context's stream: the stream depends on the green context"
-            ));
+            );
         }
         self.clock().disown_stream().then(|| self.as_raw()).ok_or_else(|| not_owned("stream"))
     }

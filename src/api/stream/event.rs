@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::{error, not_owned};
+use crate::base::{bail, error, not_owned};
 use crate::driver::{Owned, OwnedEvent, Raw, call, is_ready, out};
 use crate::op::{EventState, Record, RecordNode};
 use crate::sys::{CUevent, CUevent_flags, CUresult, Driver, Function};
@@ -60,7 +60,7 @@ impl Context {
             raw_flags |= CUevent_flags::CU_EVENT_BLOCKING_SYNC.0;
         }
         if flags.contains(EventFlags::INTERPROCESS | EventFlags::TIMING) {
-            return Err(error!(InvalidInput, "an INTERPROCESS event cannot also have TIMING"));
+            bail!(InvalidInput, "an INTERPROCESS event cannot also have TIMING");
         } else if flags.contains(EventFlags::INTERPROCESS) {
             raw_flags |= CUevent_flags::CU_EVENT_INTERPROCESS.0;
         }
@@ -157,7 +157,7 @@ impl Event {
     #[doc(alias = "cuEventElapsedTime", alias = "elapsed_ms")]
     pub fn duration_since(&self, start: &Event) -> Result<Duration> {
         if !(self.flags & start.flags).contains(EventFlags::TIMING) {
-            return Err(error!(InvalidInput, "create both events with EventFlags::TIMING"));
+            bail!(InvalidInput, "create both events with EventFlags::TIMING");
         }
         self.synchronize()?;
         start.synchronize()?;

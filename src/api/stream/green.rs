@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::base::{Mutex, Rank, error, not_owned};
+use crate::base::{Mutex, Rank, bail, error, not_owned};
 use crate::driver::{self, Owned, Raw, call, out};
 use crate::sys::{self, CUdevResource, CUdevResourceType, CUgreenCtx, CUgreenCtx_st};
 use crate::{Context, Result, Stream, StreamOptions, Version};
@@ -55,7 +55,7 @@ impl Context {
     ) -> Result<(Vec<GreenContext>, Option<GreenContext>)> {
         driver::require(Version::new(12, 5), "a green context")?;
         if !self.is_primary() {
-            return Err(error!(InvalidInput, "only a primary context can be split"));
+            bail!(InvalidInput, "only a primary context can be split");
         }
         let cu = self.raw_context().enter()?;
         let device = self.device().as_raw();

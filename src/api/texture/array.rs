@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Texel, limits};
 use crate::alloc::{Access, Buffer, Region, byte_count};
-use crate::base::{AccessKind, error};
+use crate::base::{AccessKind, bail};
 use crate::driver::{Owned, Raw, call, out};
 use crate::memory::check_lengths;
 use crate::op::BoxCopy;
@@ -49,10 +49,7 @@ impl Context {
     #[doc(alias = "cuArrayCreate", alias = "cuArray3DCreate")]
     pub fn alloc_array<T: Texel>(&self, shape: &[usize]) -> Result<Array<T>> {
         if !(1..=3).contains(&shape.len()) || shape.contains(&0) {
-            return Err(error!(
-                InvalidInput,
-                "shape {shape:?} must have 1 to 3 sizes, all nonzero"
-            ));
+            bail!(InvalidInput, "shape {shape:?} must have 1 to 3 sizes, all nonzero");
         }
         let bytes = byte_count::<T>(shape.iter().fold(1, |len, &size| size.saturating_mul(len)))?;
         limits::check_array(self.device(), shape)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Array, Texel, TextureOptions, limits};
 use crate::alloc::{Access, Buffer};
-use crate::base::{AccessKind, Retained, error};
+use crate::base::{AccessKind, Retained, bail};
 use crate::driver::{Destroy, Owned, RawContext, call, out, run_or_defer};
 use crate::sys::{CUDA_RESOURCE_DESC, CUresourcetype};
 use crate::{Arg, ArgFor, AsView, Context, DeviceAttribute, KernelArg, Result};
@@ -151,12 +151,12 @@ impl Context {
         let memory = buffer.as_view().access(AccessKind::Read);
         let alignment = self.device().attribute(DeviceAttribute::TEXTURE_ALIGNMENT)?;
         if alignment == 0 {
-            return Err(error!(Unsupported, "the device has no textures"));
+            bail!(Unsupported, "the device has no textures");
         } else if !memory.has_bytes() || !memory.address().is_multiple_of(alignment as u64) {
-            return Err(error!(
+            bail!(
                 InvalidInput,
                 "a texture needs a buffer that is not empty, at an address that is a multiple of {alignment}"
-            ));
+            );
         }
         limits::check_linear::<T>(self, memory.bytes() / size_of::<T>())?;
         memory.region().check_visible(self.raw_context(), "the buffer")?;

@@ -2,7 +2,7 @@
 
 use super::Texel;
 use crate::Result;
-use crate::base::error;
+use crate::base::bail;
 use crate::sys::{self, CUDA_TEXTURE_DESC, CUaddress_mode, CUarray_format, CUfilter_mode};
 
 /// What a texture returns for coordinates that are out of range.
@@ -74,15 +74,15 @@ impl TextureOptions {
             AddressMode::Clamp => (CUaddress_mode::CU_TR_ADDRESS_MODE_CLAMP, [0.0; 4]),
             AddressMode::Border(colour) => (CUaddress_mode::CU_TR_ADDRESS_MODE_BORDER, colour),
             mode if !self.has_normalized_coordinates => {
-                return Err(error!(InvalidInput, "{mode:?} needs normalised coordinates"));
+                bail!(InvalidInput, "{mode:?} needs normalised coordinates");
             }
             AddressMode::Wrap => (CUaddress_mode::CU_TR_ADDRESS_MODE_WRAP, [0.0; 4]),
             AddressMode::Mirror => (CUaddress_mode::CU_TR_ADDRESS_MODE_MIRROR, [0.0; 4]),
         };
         if self.has_normalized_values && !is_narrow {
-            return Err(error!(InvalidInput, "only integers of 8 or 16 bits can be normalised"));
+            bail!(InvalidInput, "only integers of 8 or 16 bits can be normalised");
         } else if self.interpolates && reads_integers {
-            return Err(error!(InvalidInput, "integers must be normalised to be interpolated"));
+            bail!(InvalidInput, "integers must be normalised to be interpolated");
         }
         let flag = |on: bool, flag: u32| if on { flag } else { 0 };
         Ok(CUDA_TEXTURE_DESC {

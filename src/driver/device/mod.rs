@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::fmt;
 
 pub use self::attribute::DeviceAttribute;
-use crate::base::{ErrorKind, Result, Version, error};
+use crate::base::{ErrorKind, Result, Version, bail, error};
 use crate::driver::{self, call, out, text_of};
 use crate::sys::{CUdevice, CUdevice_attribute};
 
@@ -55,7 +55,7 @@ impl Device {
     pub fn new(ordinal: usize) -> Result<Self> {
         let count = Self::count()?;
         if ordinal >= count {
-            return Err(error!(NoDevice, "there is no GPU {ordinal}: the driver sees {count}"));
+            bail!(NoDevice, "there is no GPU {ordinal}: the driver sees {count}");
         }
         let driver = driver::get()?;
         // SAFETY: the pointer is to a live integer.

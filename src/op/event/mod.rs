@@ -9,7 +9,7 @@ use self::state::RECORD_AT_REPLAY;
 use super::{
     CaptureSupport, Mode, NodeOp, NodeParams, Nodes, Op, OpInfo, OwnedOp, Resources, Target,
 };
-use crate::base::{Result, error};
+use crate::base::{Result, bail};
 use crate::driver::{RawContext, call};
 use crate::sync::SyncPoint;
 use crate::sys::CUevent_record_flags;
@@ -39,7 +39,7 @@ impl Op for Record<'_> {
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
         let mut last = self.0.last.lock();
         if target.mode == Mode::Captured && last.host_waits > 0 {
-            return Err(error!(Busy, "cannot capture an event that another thread is waiting for"));
+            bail!(Busy, "cannot capture an event that another thread is waiting for");
         }
         // After a failure, nothing is known about the event.
         last.point = None;
@@ -69,18 +69,18 @@ impl Op for Wait<'_> {
         let captures = last.capture.as_ref().zip(target.capture);
         if !captures.is_some_and(|(own, streams)| Arc::ptr_eq(own, &streams.is_live)) {
             if event.is_captured(&last) {
-                return Err(error!(
+                bail!(
                     RefusedInCapture,
                     "cannot wait on this event: it was last recorded in a capture that the stream cannot \
                      join; {RECORD_AT_REPLAY}"
-                ));
+                );
             }
             // An event that was never recorded orders nothing.
             if target.mode == Mode::Captured && (last.count > 0 || event.is_raw_handle_shared()) {
-                return Err(error!(
+                bail!(
                     RefusedInCapture,
                     "cannot wait on this event: it was recorded outside this capture, so wait before capturing"
-                ));
+                );
             }
         }
         // SAFETY: both handles are live.

@@ -11,7 +11,7 @@ pub(crate) use self::streams::Captured;
 use super::submit::OPEN_SUBMISSIONS;
 use super::{ContextState, Queue};
 use crate::alloc::{Access, Scratch};
-use crate::base::{AccessKind, GraphId, Mutex, Node, Result, error};
+use crate::base::{AccessKind, GraphId, Mutex, Node, Result, bail};
 use crate::driver::process::ThreadTag;
 use crate::driver::{call, process};
 use crate::op::{CaptureView, GraphResources, Nodes, Resources, Target};
@@ -198,11 +198,11 @@ pub(crate) fn refuse_if_captured<'a>(
     mut accesses: impl Iterator<Item = Access<'a>>,
 ) -> Result<()> {
     if process::is_capturing() && accesses.any(is_captured_on_this_thread) {
-        return Err(error!(
+        bail!(
             RefusedInCapture,
             "cannot {name} outside the capture that uses this buffer: end the capture first, \
              or join the stream to it by waiting on one of its events"
-        ));
+        );
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use super::{
     CaptureSession, CapturedStream, ON_THIS_THREAD, OPEN_SUBMISSIONS, SessionState,
     find_on_this_thread,
 };
-use crate::base::{GraphId, Mutex, Node, Rank, Result, error};
+use crate::base::{GraphId, Mutex, Node, Rank, Result, bail, error};
 use crate::driver::process::ThreadTag;
 use crate::driver::{call, first_of, out, process, retry_once, run_deferred_destructors};
 
@@ -122,7 +122,7 @@ impl CaptureSession {
                 .then_some("a stream cannot enter a capture inside with_ptrs on it")
         };
         if let Some(obstacle) = obstacle {
-            return Err(error!(RefusedInCapture, "{obstacle}"));
+            bail!(RefusedInCapture, "{obstacle}");
         }
         // Others will need this to wait for the stream's earlier work.
         stream.event_after(queue.clock.epoch())?;

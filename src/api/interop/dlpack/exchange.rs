@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use super::abi::*;
 use super::{Layout, Tensor};
-use crate::base::error;
+use crate::base::{bail, error};
 use crate::{Deleter, DevicePtr, DeviceSpan, Exported, Result, Stream};
 
 const MAJOR_VERSION: u32 = 1;
@@ -63,10 +63,10 @@ impl Tensor {
         unsafe {
             let (owner, [major, minor]) = (owner(managed, (*fields).deleter), (*fields).version);
             if major != MAJOR_VERSION {
-                return Err(error!(
+                bail!(
                     Unsupported,
                     "the tensor uses DLPack {major}.{minor}, but cudrive supports only version 1"
-                ));
+                );
             }
             Self::import(stream, (*fields).dl_tensor, (*fields).flags, owner)
         }
@@ -96,17 +96,14 @@ impl Tensor {
         let DLTensor { device_type, device_id, ndim, dtype, .. } = tensor;
         let own = stream.context().device().ordinal();
         if ![DEVICE_CUDA, DEVICE_CUDA_HOST, DEVICE_CUDA_MANAGED].contains(&device_type) {
-            return Err(error!(
+            bail!(
                 Unsupported,
                 "the tensor is on a device of DLPack's type {device_type}, which is not CUDA"
-            ));
+            );
         } else if device_type == DEVICE_CUDA && device_id as usize != own {
-            return Err(error!(
-                WrongContext,
-                "the tensor is on GPU {device_id}, but the stream is on GPU {own}"
-            ));
+            bail!(WrongContext, "the tensor is on GPU {device_id}, but the stream is on GPU {own}");
         } else if ndim < 0 || (ndim > 0 && tensor.shape.is_null()) {
-            return Err(error!(InvalidInput, "the tensor has no shape for its {ndim} dimensions"));
+            bail!(InvalidInput, "the tensor has no shape for its {ndim} dimensions");
         }
         let is_padded = flags & FLAG_SUBBYTE_TYPE_PADDED != 0 && !dtype.bits.is_multiple_of(8);
         let read = |array: *mut i64| {
@@ -159,15 +156,15 @@ impl Tensor {
     /// no flags.
     pub fn to_legacy(&self, stream: &Stream) -> Result<NonNull<DLManagedTensor>> {
         if self.is_read_only() {
-            return Err(error!(
+            bail!(
                 ReadOnly,
                 "the tensor is read-only, which only the versioned struct can express: use to_versioned"
-            ));
+            );
         } else if self.is_padded {
-            return Err(error!(
+            bail!(
                 Unsupported,
                 "the tensor's sub-byte elements are padded, which only the versioned struct can express: use to_versioned"
-            ));
+            );
         }
         self.export(stream, |dl_tensor| DLManagedTensor {
             dl_tensor,

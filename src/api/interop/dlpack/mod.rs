@@ -26,7 +26,7 @@ use bytemuck::Pod;
 
 pub use self::dtype::DataType;
 use self::layout::Layout;
-use crate::base::error;
+use crate::base::{bail, error};
 use crate::{DeviceSlice, DeviceView, DeviceViewMut, Refused, Result, Stream};
 
 /// Device memory with a type, a shape and strides.
@@ -164,7 +164,7 @@ impl Tensor {
     /// The same as for [`view`](Self::view). Also fails if the tensor is read-only.
     pub fn view_mut<T: Pod>(&mut self) -> Result<DeviceViewMut<'_, T>> {
         if self.is_read_only() {
-            return Err(error!(ReadOnly, "the tensor is read-only"));
+            bail!(ReadOnly, "the tensor is read-only");
         }
         check_size::<T>(self.dtype, self.is_padded).and_then(|()| self.storage.cast_mut())
     }

@@ -8,7 +8,7 @@ use self::options::{PROMOTIONS, SWIZZLES};
 pub use self::options::{TensorElement, TensorMapOptions};
 use super::{Arg, ArgFor, KernelArg};
 use crate::alloc::Buffer;
-use crate::base::{AccessKind, error};
+use crate::base::{AccessKind, bail, error};
 use crate::driver::{call, out};
 use crate::sys::{self, CUtensorMap};
 use crate::{AsView, Context, DeviceAttribute, Result};
@@ -74,7 +74,7 @@ impl Context {
         }
         access.region().check_visible(self.raw_context(), "the buffer")?;
         if self.device().attribute(DeviceAttribute::TENSOR_MAP_ACCESS_SUPPORTED)? == 0 {
-            return Err(error!(Unsupported, "tensor maps need compute capability 9.0"));
+            bail!(Unsupported, "tensor maps need compute capability 9.0");
         }
         let cu = self.raw_context().enter()?;
         let rank = options.shape.len();

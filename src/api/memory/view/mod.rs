@@ -12,7 +12,7 @@ use bytemuck::Pod;
 pub use self::chunks::{Chunks, ChunksMut};
 use crate::alloc::{Access, Buffer};
 use crate::api::sealed::{Sealed, Writable};
-use crate::base::{AccessKind, ByteRange, error};
+use crate::base::{AccessKind, ByteRange, bail};
 use crate::{DevicePtr, Result};
 
 /// Elements that device work may read, borrowed from a buffer: the device's `&[T]`.
@@ -69,7 +69,7 @@ impl<'a, T: Pod> DeviceView<'a, T> {
         let Some(Range { start, end }) = resolve(bounds, self.len) else {
             let (start, end) = (describe(bounds.0, "", "1+"), describe(bounds.1, "=", ""));
             let len = self.len;
-            return Err(error!(InvalidInput, "range {start}..{end} is not within {len} elements"));
+            bail!(InvalidInput, "range {start}..{end} is not within {len} elements");
         };
         Ok(Self { offset: self.offset + start * size_of::<T>(), len: end - start, ..self })
     }
@@ -86,14 +86,11 @@ impl<'a, T: Pod> DeviceView<'a, T> {
         let (bytes, size) = (self.byte_len(), size_of::<U>());
         let name = std::any::type_name::<U>();
         if size == 0 || !bytes.is_multiple_of(size) {
-            return Err(error!(InvalidInput, "{bytes} bytes are not a whole number of {name}"));
+            bail!(InvalidInput, "{bytes} bytes are not a whole number of {name}");
         }
         if !self.start().as_raw().is_multiple_of(align_of::<U>() as u64) {
             let (offset, align) = (self.offset, align_of::<U>());
-            return Err(error!(
-                InvalidInput,
-                "byte {offset} of a buffer is not {align}-aligned for {name}"
-            ));
+            bail!(InvalidInput, "byte {offset} of a buffer is not {align}-aligned for {name}");
         }
         let Self { buffer, offset, .. } = self;
         Ok(DeviceView { buffer, offset, len: bytes / size, element: PhantomData })
