@@ -104,10 +104,11 @@ impl Pool {
 
     #[inline]
     pub(super) fn allocate(&self, stream: &LockedClock<'_>, bytes: usize) -> Result<u64> {
-        let (driver, pool, stream) =
-            (stream.clock.context.driver, self.raw.raw(), stream.clock.raw());
+        let (driver, stream) = (stream.clock.context.driver, stream.clock.raw());
         // SAFETY: both handles are live, and the pointer is to a live integer.
-        out(|at| unsafe { call!(driver, cuMemAllocFromPoolAsync(at, bytes, pool, stream)) })
+        out(|at| unsafe {
+            call!(driver, cuMemAllocFromPoolAsync(at, bytes, self.raw.raw(), stream))
+        })
     }
 
     pub fn open_to(&self, device: Device) -> Result<()> {

@@ -53,8 +53,7 @@ impl RawMemory {
     pub fn managed(context: &Arc<RawContext>, bytes: usize) -> Result<Owned<Self>> {
         let (cu, flags) = (context.enter()?, CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0);
         // SAFETY: the pointer is to a live integer.
-        let address =
-            out(|address| unsafe { call!(cu, cuMemAllocManaged(address, bytes, flags)) })?;
+        let address = out(|at| unsafe { call!(cu, cuMemAllocManaged(at, bytes, flags)) })?;
         // SAFETY: it was just allocated in this context.
         Ok(unsafe { Owned::new(context, Self { address, kind: Kind::Plain }) })
     }
@@ -63,16 +62,14 @@ impl RawMemory {
         let cu = context.enter()?;
         let flags = flags | CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the pointer is to a live pointer.
-        let start: *mut c_void =
-            out(|start| unsafe { call!(cu, cuMemHostAlloc(start, bytes, flags)) })?;
+        let start: *mut c_void = out(|at| unsafe { call!(cu, cuMemHostAlloc(at, bytes, flags)) })?;
         let address = start.expose_provenance() as u64;
         // SAFETY: it was just allocated in this context.
         Ok(unsafe { Owned::new(context, Self { address, kind: Kind::Pinned }) })
     }
 
     pub fn heap(context: &Arc<RawContext>, bytes: usize) -> Result<Owned<Self>> {
-        let failed =
-            || error!(OutOfMemory, "cannot allocate {bytes} bytes of host memory for staging");
+        let failed = || error!(OutOfMemory, "cannot allocate {bytes} bytes of staging memory");
         let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| failed())?;
         // SAFETY: the size is not zero.
         let address = unsafe { alloc::alloc(layout) }.expose_provenance() as u64;
@@ -91,15 +88,14 @@ pub(crate) fn host_ptr(address: u64) -> *mut u8 {
 
 impl Destroy for RawMemory {
     unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
+        let cu = context.driver;
         // SAFETY: each kind goes back the way it came, and its owner has outlasted its uses.
         unsafe {
             match self.kind {
                 // After `cuMemFree` the pool would go on counting the block as used.
-                Kind::Pool => {
-                    call!(context.driver, cuMemFreeAsync(self.address, context.free_stream()))
-                }
-                Kind::Plain => call!(context.driver, cuMemFree_v2(self.address)),
-                Kind::Pinned => call!(context.driver, cuMemFreeHost(host_ptr(self.address).cast())),
+                Kind::Pool => call!(cu, cuMemFreeAsync(self.address, context.free_stream())),
+                Kind::Plain => call!(cu, cuMemFree_v2(self.address)),
+                Kind::Pinned => call!(cu, cuMemFreeHost(host_ptr(self.address).cast())),
                 Kind::Heap(layout) => {
                     alloc::dealloc(host_ptr(self.address), layout);
                     Ok(())

@@ -196,12 +196,8 @@ impl Region {
 
     /// The declared uses, and whatever else was enqueued on the free stream.
     fn uses(&self) -> Vec<SyncPoint> {
-        self.hazards
-            .home
-            .iter()
-            .map(StreamClock::sync_point)
-            .chain(self.hazards.pending())
-            .collect()
+        let undeclared = self.hazards.home.iter().map(StreamClock::sync_point);
+        undeclared.chain(self.hazards.pending()).collect()
     }
 
     /// Whether `cuMemFree` or `cuMemFreeHost` is all that freeing it takes.

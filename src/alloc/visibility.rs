@@ -14,17 +14,13 @@ pub(crate) enum Visibility {
 }
 
 pub(crate) fn location(device: Device) -> CUmemLocation {
-    let mut location = CUmemLocation {
-        type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-        ..Default::default()
-    };
+    let type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+    let mut location = CUmemLocation { type_, ..Default::default() };
     location.__bindgen_anon_1.id = device.as_raw();
     location
 }
 
 pub(crate) fn full_access(device: Device) -> CUmemAccessDesc {
-    CUmemAccessDesc {
-        location: location(device),
-        flags: CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-    }
+    let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    CUmemAccessDesc { location: location(device), flags }
 }

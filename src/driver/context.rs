@@ -64,7 +64,7 @@ impl RawContext {
         let _relaxed = Relaxed::new(driver)?;
         // SAFETY: the pointer is to a live handle, and `Drop` balances the retain.
         let raw =
-            out(|raw| unsafe { call!(driver, cuDevicePrimaryCtxRetain(raw, device.as_raw())) })?;
+            out(|to| unsafe { call!(driver, cuDevicePrimaryCtxRetain(to, device.as_raw())) })?;
         // SAFETY: it was just retained.
         unsafe { Self::new(device, raw, Ownership::Primary) }
     }

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::ptr::null_mut;
 
 use super::RawContext;
 use crate::base::Result;
@@ -70,9 +71,7 @@ impl Current {
 fn pop(driver: &Driver) {
     if !process::is_forked() {
         // SAFETY: this undoes a push on the same thread.
-        report(retry_once(|| unsafe {
-            call!(driver, cuCtxPopCurrent_v2(&mut CUcontext::default()))
-        }));
+        report(retry_once(|| unsafe { call!(driver, cuCtxPopCurrent_v2(&mut null_mut())) }));
     }
 }
 

@@ -111,11 +111,11 @@ impl NodeParams {
             match *self {
                 Self::Kernel(ref kernel) => kernel
                     .with_raw(|raw| call!(cu, cuGraphExecKernelNodeSetParams_v2(exec, node, raw))),
-                Self::Copy { to, from, bytes } => call!(
-                    cu,
-                    cuGraphExecMemcpyNodeSetParams(exec, node, &raw_copy(to, from, bytes), context)
-                )
-                .map_err(|error| error.prefix(COPY_RULES)),
+                Self::Copy { to, from, bytes } => {
+                    let raw = raw_copy(to, from, bytes);
+                    call!(cu, cuGraphExecMemcpyNodeSetParams(exec, node, &raw, context))
+                        .map_err(|error| error.prefix(COPY_RULES))
+                }
                 Self::Fill(fill) => {
                     call!(cu, cuGraphExecMemsetNodeSetParams(exec, node, &fill.to_raw(), context))
                         .map_err(|error| error.prefix(FILL_RULES))

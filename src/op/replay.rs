@@ -17,8 +17,8 @@ const REMEDY: &str = "capture the work itself";
 /// What a whole replay uses: for each region one written and one read span, and the events.
 #[derive(Default)]
 pub(crate) struct ReplaySummary {
-    writes: Spans,
-    reads: Spans,
+    /// By kind of access.
+    spans: [Spans; 2],
     /// By address, and with whether a node records the event and whether one waits for it.
     events: BTreeMap<usize, (Arc<EventState>, bool, bool)>,
 }
@@ -26,12 +26,12 @@ pub(crate) struct ReplaySummary {
 impl ReplaySummary {
     pub fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
         // The writes come first, since noting one may cover a read.
-        let writes = self.writes.buffers.iter().map(|buffer| buffer.access(AccessKind::Write));
-        writes.chain(self.reads.buffers.iter().map(|buffer| buffer.access(AccessKind::Read)))
+        let of = |kind| self.spans[kind as usize].buffers.iter().map(move |span| span.access(kind));
+        of(AccessKind::Write).chain(of(AccessKind::Read))
     }
 
     pub fn add(&mut self, resources: &Resources) {
-        resources.accesses().for_each(|access| self.count(access, 1));
+        resources.accesses().for_each(|one| self.spans[one.kind as usize].count(one, 1));
         if let Some(EventUse { event, is_recorded }) = &resources.event {
             let unused = (event.clone(), false, false);
             let entry = self.events.entry(Arc::as_ptr(event).addr()).or_insert(unused);
@@ -42,13 +42,7 @@ impl ReplaySummary {
 
     /// Undoes an `add` of work that has no event.
     pub fn remove(&mut self, resources: &Resources) {
-        resources.accesses().for_each(|access| self.count(access, -1));
-    }
-
-    fn count(&mut self, access: Access<'_>, change: isize) {
-        let spans =
-            if access.kind == AccessKind::Write { &mut self.writes } else { &mut self.reads };
-        spans.count(access, change);
+        resources.accesses().for_each(|one| self.spans[one.kind as usize].count(one, -1));
     }
 }
 
@@ -76,8 +70,8 @@ impl Spans {
         });
         let mut offsets = self.bounds.range((region, 0)..=(region, usize::MAX)).map(|(at, _)| at.1);
         if let Some((start, end)) = offsets.next().zip(offsets.next_back()) {
-            return self.buffers[position] =
-                Access { range: ByteRange { start, end }, ..access }.to_buffer();
+            let span = Access { range: ByteRange { start, end }, ..access };
+            return self.buffers[position] = span.to_buffer();
         }
         self.buffers.swap_remove(position);
         self.positions.remove(&region);

@@ -18,11 +18,9 @@ impl Queue {
         if bytes == 0 {
             return Ok(Region::empty().into());
         }
+        let allocate = || self.allocate_on(self, pool, bytes);
         match self.capture_on_this_thread() {
-            None => self
-                .context
-                .make_room_for(bytes, "device", || self.allocate_on(self, pool, bytes))
-                .map(Buffer::whole),
+            None => self.context.make_room_for(bytes, "device", allocate).map(Buffer::whole),
             Some(capture) => self.allocate_scratch(&capture, pool, bytes),
         }
     }

@@ -45,9 +45,8 @@ impl Drop for Queue {
         run_or_defer(move || {
             context.forget_stream(&clock);
             let mut stream = clock.lock();
-            if let Some(pool) =
-                context.pool.as_ref().filter(|_| stream.last_free > clock.finished())
-            {
+            let is_freeing = stream.last_free > clock.finished();
+            if let Some(pool) = context.pool.as_ref().filter(|_| is_freeing) {
                 stream.note_need_of(&pool.frees);
             }
             let last_work = clock.sync_point();

@@ -55,12 +55,10 @@ impl Queue {
     #[inline(never)]
     fn order<'a>(&self, op: &impl Op, stream: LockedClock<'a>, cu: Current) -> Result<Target<'a>> {
         let is_direct = |stream: &LockedClock<'_>| {
-            let is_direct =
-                stream.status != Status::Capturing && !stream.is_captured_by_others()?;
-            if is_direct {
-                refuse_if_captured(op.info().name, accesses(op))?;
+            if stream.status == Status::Capturing || stream.is_captured_by_others()? {
+                return Ok(false);
             }
-            Ok(is_direct)
+            refuse_if_captured(op.info().name, accesses(op)).map(|()| true)
         };
         let (stream, is_direct) = stream.order(accesses(op).map(Access::as_use), is_direct)?;
         let mode = if is_direct { Mode::Direct } else { self.check_capturable(op, &stream)? };

@@ -49,10 +49,9 @@ impl Queue {
         let piece = piece_bytes(source.bytes());
         match self.lease_one_chunk(source.bytes())? {
             Some(mut lease) => {
-                let mut download =
-                    StagedDownload::new(source, &mut lease.chunk, &self.context.raw)?;
-                self.submit(&mut download)?;
-                download.finish(destination)?;
+                let mut staged = StagedDownload::new(source, &mut lease.chunk, &self.context.raw)?;
+                self.submit(&mut staged)?;
+                staged.finish(destination)?;
             }
             None => self.run_pipeline(DOWNLOAD, source, destination.chunks_mut(piece))?,
         }
@@ -99,8 +98,7 @@ impl Queue {
                 let start =
                     |share| thread::Builder::new().spawn_scoped(scope, || worker(share)).ok();
                 let helpers: Vec<_> = shares.filter_map(start).collect();
-                let results =
-                    helpers.into_iter().map(|helper| helper.join().expect("a copy does not panic"));
+                let results = helpers.into_iter().map(|one| one.join().expect("no copy panics"));
                 results.fold(worker(own), Result::and)
             })
         })?;

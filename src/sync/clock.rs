@@ -64,7 +64,7 @@ pub(crate) struct StreamState {
     /// What other streams and the host wait on.
     wait_event: Option<EpochEvent>,
     /// An event before each pending `wait_value`, oldest first. Whoever ends that wait must not wait for it.
-    pre_wait_value_events: VecDeque<EpochEvent>,
+    early_events: VecDeque<EpochEvent>,
     /// What the host polls. It is not recorded again until reached, so polling makes progress.
     pub(super) poll_event: Option<EpochEvent>,
     /// The stream, if destroying it is this clock's duty.
@@ -255,9 +255,8 @@ impl LockedClock<'_> {
     /// An event that follows the work of `epoch` enqueued so far, and the newest epoch that it covers.
     /// The event lives as long as the clock.
     pub fn event_after(&mut self, epoch: u64) -> Result<(CUevent, u64)> {
-        let first_covering =
-            self.pre_wait_value_events.partition_point(|early| early.epoch < epoch);
-        if let Some(early) = self.pre_wait_value_events.get(first_covering) {
+        let first_covering = self.early_events.partition_point(|early| early.epoch < epoch);
+        if let Some(early) = self.early_events.get(first_covering) {
             return Ok((early.event.raw(), early.epoch));
         }
         let mut latest = self.wait_event.take();
@@ -276,14 +275,13 @@ impl LockedClock<'_> {
     /// Records an event that stays where it is until it is reached, so that no wait for the work so far covers more.
     pub fn record_before_wait_value(&mut self) -> Result<()> {
         let finished = self.clock.finished();
-        let is_spare =
-            self.pre_wait_value_events.front().is_some_and(|early| early.epoch <= finished);
-        let mut early = if is_spare { self.pre_wait_value_events.pop_front() } else { None };
+        let is_spare = self.early_events.front().is_some_and(|early| early.epoch <= finished);
+        let mut early = if is_spare { self.early_events.pop_front() } else { None };
         let recorded = self.record(&mut early);
         match early {
-            Some(early) if recorded.is_ok() => self.pre_wait_value_events.push_back(early),
+            Some(early) if recorded.is_ok() => self.early_events.push_back(early),
             // It covers nothing new, but another thread may still have its handle.
-            Some(early) => self.pre_wait_value_events.push_front(early),
+            Some(early) => self.early_events.push_front(early),
             None => {}
         }
         recorded.map(drop)

@@ -63,10 +63,11 @@ impl HazardTracker {
     /// Notes that `stream` has just allocated the memory. On the home stream, the cache alone says so.
     #[inline]
     pub fn note_allocation(&self, stream: &LockedClock<'_>) {
+        let now = stream.now();
         // No other thread knows of the memory yet, which is as good as its lock.
-        self.last_use.set(&mut RegionLock::default(), stream.now(), true);
+        self.last_use.set(&mut RegionLock::default(), now, true);
         if !self.home.as_ref().is_some_and(|home| Arc::ptr_eq(home, stream.clock)) {
-            self.users.lock().pending = PendingUses::written(self.bytes, stream.clock.sync_point());
+            self.users.lock().pending = PendingUses::written(self.bytes, stream.clock, now.epoch);
         }
     }
 
@@ -96,10 +97,7 @@ impl HazardTracker {
         if let Some((stream, epoch, writes)) = self.last_use.flush(&mut users.lock) {
             let kind = if writes { AccessKind::Write } else { AccessKind::Read };
             match self.home.as_ref().filter(|_| users.pending.points().next().is_none()) {
-                Some(home) => {
-                    users.pending =
-                        PendingUses::written(self.bytes, SyncPoint { clock: home.clone(), epoch })
-                }
+                Some(clock) => users.pending = PendingUses::written(self.bytes, clock, epoch),
                 None => users.pending.renew(stream, kind, epoch),
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{LockedClock, SyncPoint};
+use super::{LockedClock, StreamClock, SyncPoint};
 use crate::base::{AccessKind, ByteRange, InlineVec, RangeMap};
 
 /// A map with more pieces than this becomes one piece. That can add waits, and never loses one.
@@ -27,9 +27,9 @@ pub(super) struct PendingUses {
 }
 
 impl PendingUses {
-    pub fn written(bytes: usize, point: SyncPoint) -> Self {
+    pub fn written(bytes: usize, clock: &Arc<StreamClock>, epoch: u64) -> Self {
         let (range, mut points) = (ByteRange::new(0, bytes), Points::default());
-        points.push(point);
+        points.push(SyncPoint { clock: clock.clone(), epoch });
         Self { writes: RangeMap::single(range, points), ..Self::default() }
     }
 
@@ -57,13 +57,11 @@ impl PendingUses {
         kind: AccessKind,
         is_ordered: bool,
     ) -> ByteRange {
-        let is_elsewhere =
-            |point: &SyncPoint| !point.is_on(stream.clock) && !point.is_known_finished();
+        let is_elsewhere = |at: &SyncPoint| !at.is_on(stream.clock) && !at.is_known_finished();
         self.is_shared = self.is_shared || self.points().any(is_elsewhere);
         let is_write = kind == AccessKind::Write;
         // Whatever would wait for such a use will wait for this one, which follows it.
-        let is_superseded =
-            |point: &SyncPoint| (is_write && is_ordered) || point.is_known_finished();
+        let is_superseded = |at: &SyncPoint| (is_write && is_ordered) || at.is_known_finished();
         let note = |slot: &mut Option<Points>| {
             let points = slot.get_or_insert_default();
             points.retain(|point| point.is_on(stream.clock) || !is_superseded(point));
@@ -109,12 +107,10 @@ impl PendingUses {
             let Some(hull) = map.hull().filter(|_| map.len() > MOST_EXACT_PIECES) else { continue };
             let mut newest = HashMap::new();
             for point in map.values().flat_map(Points::iter) {
-                let known =
-                    newest.entry(Arc::as_ptr(&point.clock)).or_insert_with(|| point.clone());
+                let known = newest.entry(Arc::as_ptr(&point.clock)).or_insert(point.clone());
                 known.epoch = known.epoch.max(point.epoch);
             }
-            let renew =
-                |point: &mut SyncPoint| point.epoch = newest[&Arc::as_ptr(&point.clock)].epoch;
+            let renew = |at: &mut SyncPoint| at.epoch = newest[&Arc::as_ptr(&at.clock)].epoch;
             map.update_all(|slot| slot.iter_mut().flat_map(Points::iter_mut).for_each(renew));
             if map.len() > MOST_PIECES {
                 let mut points = Points::default();

@@ -27,11 +27,8 @@ impl VectorClock {
     }
 
     pub fn learn_all(&mut self, other: &Self) {
-        for (clock, epoch) in
-            other.0.iter().filter_map(|(clock, epoch)| Some((clock.upgrade()?, *epoch)))
-        {
-            self.learn(&clock, epoch);
-        }
+        let live = other.0.iter().filter_map(|(clock, epoch)| Some((clock.upgrade()?, *epoch)));
+        live.for_each(|(clock, epoch)| self.learn(&clock, epoch));
     }
 
     pub fn copy_from(&mut self, other: &Self) {

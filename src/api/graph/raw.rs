@@ -52,9 +52,8 @@ impl Graph {
     /// # Errors
     /// Refuses a conditional body, and a graph that is borrowed.
     pub fn into_raw(self) -> Result<(CUgraph, KeepAlive), Refused<Self>> {
-        self.give_away()
-            .map(|owned| (self.as_raw(), owned))
-            .map_err(|error| Refused::new(error, self))
+        let parts = self.give_away().map(|owned| (self.as_raw(), owned));
+        parts.map_err(|error| Refused::new(error, self))
     }
 
     fn give_away(&self) -> Result<KeepAlive> {
@@ -105,9 +104,8 @@ impl GraphExec {
     /// # Errors
     /// Refuses an executable that is borrowed.
     pub fn into_raw(mut self) -> Result<(CUgraphExec, KeepAlive), Refused<Self>> {
-        self.give_away()
-            .map(|owned| (self.as_raw(), owned))
-            .map_err(|error| Refused::new(error, self))
+        let parts = self.give_away().map(|owned| (self.as_raw(), owned));
+        parts.map_err(|error| Refused::new(error, self))
     }
 
     fn give_away(&mut self) -> Result<KeepAlive> {

@@ -77,9 +77,8 @@ impl Context {
             // SAFETY: the pointer is to a live handle.
             return out(|raw| unsafe { call!(own.driver, cuDevicePrimaryCtxRetain(raw, device)) });
         }
-        own.change_ownership(Ownership::Created, Ownership::Borrowed)
-            .then(|| own.raw())
-            .ok_or_else(|| not_owned("context"))
+        let was_owned = own.change_ownership(Ownership::Created, Ownership::Borrowed);
+        was_owned.then(|| own.raw()).ok_or_else(|| not_owned("context"))
     }
 }
 

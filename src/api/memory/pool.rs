@@ -144,9 +144,8 @@ impl MemoryPool {
     /// Calls [`cuMemPoolSetAccess`](crate::sys::Driver::cuMemPoolSetAccess).
     #[doc(alias = "cuMemPoolSetAccess")]
     pub fn grant_access(&self, peer: &Context) -> Result<()> {
-        self.pool
-            .open_to(peer.device())
-            .map_err(|error| error.prefix(format_args!("cannot open the pool to {peer:?}")))?;
+        let opened = self.pool.open_to(peer.device());
+        opened.map_err(|error| error.prefix(format_args!("cannot open the pool to {peer:?}")))?;
         if let Some(peers) = &self.pool.peers {
             peers.add(peer.raw_context());
         }

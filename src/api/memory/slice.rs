@@ -72,10 +72,8 @@ impl<T: Pod> DeviceSlice<T> {
             check_can_be_given_away(&mut self.buffer, self.stream.context()).and_then(|()| {
                 // Scratch may have had a longer buffer before, and the free takes all of it.
                 let range = ByteRange::new(0, self.buffer.region().bytes());
-                self.stream.0.submit(Declare::new(
-                    info,
-                    [Access { range, ..self.buffer.access(AccessKind::Write) }],
-                ))
+                let whole = Access { buffer: &self.buffer, range, kind: AccessKind::Write };
+                self.stream.0.submit(Declare::new(info, [whole]))
             });
         if let Err(error) = ordered {
             return Err(Refused::new(error, self));

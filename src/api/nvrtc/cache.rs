@@ -91,9 +91,8 @@ impl Cache {
         let expressions = job.options.name_expressions.iter();
         let names = expressions.map(|expression| compiled.lowered_names[expression].as_bytes());
         let fields = [&compiled.image, compiled.log.as_bytes()].into_iter().chain(names);
-        let body: Vec<u8> = fields
-            .flat_map(|field| [&(field.len() as u64).to_le_bytes(), field].concat())
-            .collect();
+        let framed = fields.flat_map(|field| [&(field.len() as u64).to_le_bytes(), field].concat());
+        let body = Vec::from_iter(framed);
         if (size_of::<Key>() + body.len()) as u64 > self.max_bytes {
             return Ok(());
         }

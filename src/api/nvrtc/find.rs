@@ -26,10 +26,8 @@ fn variable(name: &str) -> Option<PathBuf> {
 /// Returns the entries of `dir` whose names begin with `start`, in descending order.
 fn entries(dir: &Path, start: &str) -> Vec<PathBuf> {
     let all = dir.read_dir().into_iter().flatten().flatten();
-    let mut found: Vec<_> = all
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with(start))
-        .map(|entry| entry.path())
-        .collect();
+    let matching = all.filter(|entry| entry.file_name().to_string_lossy().starts_with(start));
+    let mut found = Vec::from_iter(matching.map(|entry| entry.path()));
     found.sort_unstable_by(|a, b| b.cmp(a));
     found
 }

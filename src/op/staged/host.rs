@@ -48,8 +48,8 @@ unsafe fn copy_with_streaming_stores(from: *const u8, to: *mut u8, bytes: usize)
 pub(crate) fn prefer_huge_pages(memory: &mut [MaybeUninit<u8>]) {
     const HUGE_PAGE: usize = 2 << 20;
     let skipped = (memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE).min(memory.len());
-    let whole_pages = memory[skipped..].as_chunks_mut::<HUGE_PAGE>().0;
-    if !whole_pages.is_empty() {
+    let pages = memory[skipped..].as_chunks_mut::<HUGE_PAGE>().0;
+    if !pages.is_empty() {
         #[cfg(target_os = "linux")]
         {
             use std::ffi::{c_int, c_void};
@@ -58,9 +58,7 @@ pub(crate) fn prefer_huge_pages(memory: &mut [MaybeUninit<u8>]) {
                 fn madvise(start: *mut c_void, bytes: usize, advice: c_int) -> c_int;
             }
             // SAFETY: the pages are the caller's, and this advice changes none of their contents.
-            unsafe {
-                madvise(whole_pages.as_mut_ptr().cast(), size_of_val(whole_pages), MADV_HUGEPAGE)
-            };
+            unsafe { madvise(pages.as_mut_ptr().cast(), size_of_val(pages), MADV_HUGEPAGE) };
         }
     }
 }

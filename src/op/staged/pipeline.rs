@@ -52,10 +52,9 @@ impl Piece for &[u8] {
     }
 
     unsafe fn stage_in(&self, staged: u64, device: u64) -> (u64, u64) {
+        let is_large = self.len() >= UNCACHED_UPLOAD_BYTES;
         // SAFETY: as the caller promises.
-        unsafe {
-            copy(self.as_ptr(), host_ptr(staged), self.len(), self.len() >= UNCACHED_UPLOAD_BYTES)
-        };
+        unsafe { copy(self.as_ptr(), host_ptr(staged), self.len(), is_large) };
         (device, staged)
     }
 

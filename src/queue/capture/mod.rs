@@ -214,7 +214,5 @@ fn is_captured_on_this_thread(access: Access<'_>) -> bool {
 
 fn find_on_this_thread(is_wanted: impl Fn(&CaptureSession) -> bool) -> Option<Arc<CaptureSession>> {
     // The list is gone only while the thread exits.
-    ON_THIS_THREAD
-        .try_with(|all| all.borrow().iter().find(|session| is_wanted(session)).cloned())
-        .ok()?
+    ON_THIS_THREAD.try_with(|all| all.borrow().iter().find(|one| is_wanted(one)).cloned()).ok()?
 }

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{
-    CaptureSession, CapturedStream, ON_THIS_THREAD, OPEN_SUBMISSIONS, SessionState,
-    find_on_this_thread,
-};
+use super::{CaptureSession, CapturedStream, ON_THIS_THREAD, find_on_this_thread};
 use crate::base::{GraphId, Mutex, Node, Rank, Result, bail, error};
 use crate::driver::process::ThreadTag;
 use crate::driver::{call, first_of, out, process, retry_once, run_deferred_destructors};
@@ -15,7 +12,7 @@ use crate::op::{
     CaptureSupport, CaptureView, Declare, EventState, GraphResources, Mode, Nodes, Op, OpInfo,
     Resources, Target, Wait,
 };
-use crate::queue::Queue;
+use crate::queue::{Queue, submit::OPEN_SUBMISSIONS};
 use crate::sync::Status;
 use crate::sys::{CUgraph, CUgraphNode, CUstreamCaptureMode};
 
@@ -43,7 +40,7 @@ impl Queue {
             graph,
             thread: ThreadTag::current(),
             is_live: Arc::new(AtomicBool::new(true)),
-            state: Mutex::new(Rank::Capture, SessionState::default()),
+            state: Mutex::new(Rank::Capture, Default::default()),
         });
         process::count_captures(1);
         _ = ON_THIS_THREAD.try_with(|all| all.borrow_mut().push(session.clone()));

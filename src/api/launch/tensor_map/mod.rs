@@ -60,17 +60,15 @@ impl Context {
         let broken = |rule| error!(InvalidInput, "cannot make the tensor map: {rule}");
         let (mut strides, reached) = options.check(size_of::<T>()).map_err(broken)?;
         let too_short = |_| {
-            broken(format!(
-                "the tensor reaches {reached} elements, and the buffer has {}",
-                buffer.len()
-            ))
+            let len = buffer.len();
+            broken(format!("the tensor reaches {reached} elements, and the buffer has {len}"))
         };
         let access = buffer.try_slice(..reached).map_err(too_short)?.access(AccessKind::Read);
         if !access.address().is_multiple_of(16) {
-            return Err(broken(format!(
-                "the view starts at byte {} of its buffer, and needs a multiple of 16",
-                access.range.start
-            )));
+            let at = access.range.start;
+            let rule =
+                format!("the view starts at byte {at} of its buffer, and needs a multiple of 16");
+            return Err(broken(rule));
         }
         access.region().check_visible(self.raw_context(), "the buffer")?;
         if self.device().attribute(DeviceAttribute::TENSOR_MAP_ACCESS_SUPPORTED)? == 0 {
