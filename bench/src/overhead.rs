@@ -52,7 +52,7 @@ fn switchable_driver() -> Driver {
     unsafe { Driver::from_lookup("idle", |function| table[&function]) }
 }
 
-/// For each buffer of a graph. A wait between replays makes each stamp its buffers anew.
+/// For each buffer of a graph. A wait between replays makes each note its uses anew.
 fn replay(api: &Cudrive, count: usize, waits: bool) -> Result<Option<Round<'_>>> {
     let stream = api.stream()?;
     let mut buffers = (0..count).map(|_| api.alloc(&stream, 1)).collect::<Result<Vec<_>>>()?;

@@ -130,21 +130,23 @@ fn ptx_that_people_write_is_read_too() -> Outcome {
     Ok(())
 }
 
-/// The offsets are those in the cubins of `ptxas` 13.0.
+/// The offset of each after one byte, in the cubins of `ptxas` 13.0.
+pub const ALIGNED_PARAMS: [(&str, usize); 10] = [
+    (".align 1 .u32 p", 4),
+    (".align 2 .u64 p[2]", 8),
+    (".align 2 .v2 .u32 p[2]", 8),
+    (".align 4 .align 16 .b8 p[16]", 16),
+    (".align 16 .align 4 .b8 p[16]", 16),
+    (".u32 .align 16 p", 4),
+    (".u64 .align 1 p", 8),
+    (".b8 .align 16 p[16]", 1),
+    (".align 8 .u32 .align 16 p", 8),
+    (".align 16 .u64 .ptr .align 32 p", 16),
+];
+
 #[test]
 fn a_parameter_has_the_largest_alignment_stated_up_to_its_type() -> Outcome {
-    for (declaration, offset) in [
-        (".align 1 .u32 p", 4),
-        (".align 2 .u64 p[2]", 8),
-        (".align 2 .v2 .u32 p[2]", 8),
-        (".align 4 .align 16 .b8 p[16]", 16),
-        (".align 16 .align 4 .b8 p[16]", 16),
-        (".u32 .align 16 p", 4),
-        (".u64 .align 1 p", 8),
-        (".b8 .align 16 p[16]", 1),
-        (".align 8 .u32 .align 16 p", 8),
-        (".align 16 .u64 .ptr .align 32 p", 16),
-    ] {
+    for (declaration, offset) in ALIGNED_PARAMS {
         let text = format!("{HEADER}.entry k(.param .u8 a, .param {declaration}) {{ ret; }}");
         let param = &params_of(text, "k")?[1];
         assert_eq!((param.offset(), param.is_offset_exact()), (offset, true), "{declaration}");

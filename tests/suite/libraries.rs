@@ -169,3 +169,18 @@ fn a_unified_function_is_called_through_its_address() {
         Ok(())
     });
 }
+
+#[test]
+fn the_driver_aligns_parameters_as_the_reader_does() {
+    anywhere(|gpu| {
+        for (declaration, offset) in crate::image_info::ALIGNED_PARAMS {
+            let header = ".version 8.0\n.target sm_75\n.address_size 64";
+            let text = format!(
+                "{header}\n.visible .entry k(.param .u8 a, .param {declaration}) {{ ret; }}"
+            );
+            let kernel = gpu.ctx.load_library(text)?.kernel("k")?;
+            assert_eq!(kernel.params()?[1].offset(), offset, "{declaration}");
+        }
+        Ok(())
+    });
+}

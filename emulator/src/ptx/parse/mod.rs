@@ -96,9 +96,11 @@ impl<'a> Parser<'a> {
         let (mut ty, mut align, mut count, mut is_pointer) = (None, None, 1usize, false);
         while self.tokens.peek().starts_with('.') {
             match self.tokens.take()? {
-                ".align" if is_pointer => _ = self.tokens.count()?,
+                // As in ptxas, one after the type does not align the declaration itself.
+                ".align" if is_pointer || ty.is_some() => _ = self.tokens.count()?,
                 ".align" => {
-                    align = Some(self.tokens.count()?).filter(|align| align.is_power_of_two())
+                    align = align
+                        .max(Some(self.tokens.count()?).filter(|align| align.is_power_of_two()))
                 }
                 ".attribute" => self.tokens.skip_through(")")?,
                 ".ptr" | ".global" | ".shared" | ".const" | ".local" => is_pointer = true,
@@ -114,7 +116,7 @@ impl<'a> Parser<'a> {
             }
         }
         let (ty, name) = (ty.ok_or_else(|| self.tokens.unexpected())?, self.tokens.take()?);
-        let align = align.unwrap_or(ty.bytes() * count);
+        let align = align.unwrap_or(1).max(ty.bytes() * count);
         while self.tokens.eat("[") {
             count = if self.tokens.peek() == "]" {
                 0
