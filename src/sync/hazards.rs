@@ -1,6 +1,6 @@
 //! Who is using one region: enqueued work, work that is still being enqueued, and the host.
 
-use std::sync::{Arc, Condvar, OnceLock};
+use std::sync::{Arc, Condvar};
 
 use super::caches::{LastUseCache, RegionLock, SharedReadCache};
 use super::pending::PendingUses;
@@ -15,8 +15,7 @@ pub(crate) struct HazardTracker {
     pub home: Option<Arc<StreamClock>>,
     last_use: LastUseCache,
     shared_reads: SharedReadCache,
-    /// Made on first need, since the cache alone serves most short-lived buffers.
-    users: OnceLock<Box<Mutex<Users>>>,
+    users: Mutex<Users>,
     range_lock_ended: Condvar,
 }
 
@@ -56,7 +55,8 @@ pub(super) enum Retry<'a> {
 impl HazardTracker {
     #[inline]
     pub fn new(bytes: usize, home: Option<Arc<StreamClock>>) -> Self {
-        let (last_use, shared_reads, users, range_lock_ended) = Default::default();
+        let (last_use, shared_reads, range_lock_ended) = Default::default();
+        let users = Mutex::new(Rank::Hazards, Users::default());
         Self { bytes, home, last_use, shared_reads, users, range_lock_ended }
     }
 
@@ -67,7 +67,7 @@ impl HazardTracker {
         // No other thread knows of the memory yet, which is as good as its lock.
         self.last_use.set(&mut RegionLock::default(), now, true);
         if !self.home.as_ref().is_some_and(|home| Arc::ptr_eq(home, stream.clock)) {
-            self.users().pending = PendingUses::written(self.bytes, stream.clock, now.epoch);
+            self.users.lock().pending = PendingUses::written(self.bytes, stream.clock, now.epoch);
         }
     }
 
@@ -82,11 +82,7 @@ impl HazardTracker {
     }
 
     fn lock(&self) -> MutexGuard<'_, Users> {
-        self.flush_cache(self.users())
-    }
-
-    fn users(&self) -> MutexGuard<'_, Users> {
-        self.users.get_or_init(|| Box::new(Mutex::new(Rank::Hazards, Users::default()))).lock()
+        self.flush_cache(self.users.lock())
     }
 
     /// For adding what later uses must see, though their streams' epochs have not ended.
@@ -237,14 +233,14 @@ impl<'a> Use<'a> {
     }
 
     pub fn remove_host_guard(self) {
-        let guards = &mut self.tracker.users().host_guards;
+        let guards = &mut self.tracker.users.lock().host_guards;
         if let Some(index) = guards.iter().position(|guard| *guard == (self.range, self.kind)) {
             guards.swap_remove(index);
         }
     }
 
     fn wait_for_range_locks(self) -> MutexGuard<'a, Users> {
-        let mut users = self.tracker.users();
+        let mut users = self.tracker.users.lock();
         users.sleepers += 1;
         users = users.wait_while(&self.tracker.range_lock_ended, |users| {
             users.is_locked_by_another_thread(self)
