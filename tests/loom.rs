@@ -6,22 +6,23 @@ mod caches;
 
 use std::sync::Arc;
 
-use caches::{LastUseCache, Now, RegionLock, SharedReadCache, SharedReads};
+use caches::{LastUseCache, Now, RecentUses, RegionLock, SharedUseCache};
 use loom::sync::{Mutex, atomic};
 use loom::thread;
 
 const A: usize = 100;
 const B: usize = 200;
+const BYTES: (usize, usize) = (8, 16);
 
 #[derive(Default)]
 struct Region {
     lock: Mutex<RegionLock>,
     last_use: LastUseCache,
-    shared_reads: SharedReadCache,
+    shared_uses: SharedUseCache,
 }
 
 /// Stream A's current epoch and its reads, under its lock.
-type Stream = Mutex<(u64, SharedReads)>;
+type Stream = Mutex<(u64, RecentUses)>;
 
 fn on_a(epoch: u64) -> Now {
     Now { stream: A, epoch }
@@ -47,8 +48,8 @@ fn a_renewal_is_seen_by_the_flush_or_fails_and_never_takes_another_streams_entry
             region.last_use.set(&mut lock, Now { stream: B, epoch: 3 }, writes);
 
             let true_epoch = if renewal.join().unwrap() { 2 } else { 1 };
-            assert_eq!(flushed, Some((A, true_epoch, writes)));
-            assert_eq!(region.last_use.flush(&mut lock), Some((B, 3, writes)));
+            assert_eq!(flushed, Some((true_epoch, writes)));
+            assert_eq!(region.last_use.flush(&mut lock), Some((3, writes)));
         });
     }
 }
@@ -65,8 +66,7 @@ fn a_cached_read_never_covers_a_write() {
 #[test]
 fn a_use_that_skips_the_lock_is_in_an_epoch_that_the_next_writer_waits_for() {
     loom::model(|| {
-        let (region, stream) =
-            (used_by_a(true), Arc::new(Stream::new((1, SharedReads::default()))));
+        let (region, stream) = (used_by_a(true), Arc::new(Stream::new((1, RecentUses::default()))));
         let (shared, own) = (region.clone(), stream.clone());
         let user = thread::spawn(move || {
             let use_once = |_| {
@@ -78,7 +78,7 @@ fn a_use_that_skips_the_lock_is_in_an_epoch_that_the_next_writer_waits_for() {
             (0..2).filter_map(use_once).max()
         });
 
-        let (_, noted, _) = region.last_use.flush(&mut region.lock.lock().unwrap()).unwrap();
+        let (noted, _) = region.last_use.flush(&mut region.lock.lock().unwrap()).unwrap();
         // Waiting for an epoch ends it.
         let mut locked = stream.lock().unwrap();
         locked.0 = locked.0.max(noted + 1);
@@ -88,25 +88,34 @@ fn a_use_that_skips_the_lock_is_in_an_epoch_that_the_next_writer_waits_for() {
 }
 
 #[test]
-fn a_shared_read_is_not_cached_once_its_epoch_has_ended_or_a_guard_has_come() {
-    for is_guard in [false, true] {
+fn a_shared_use_is_not_cached_once_its_epoch_has_ended_or_a_guard_has_come() {
+    for (is_guard, writes) in [(false, false), (false, true), (true, false), (true, true)] {
         loom::model(move || {
-            let (region, mut reads) = (Arc::<Region>::default(), SharedReads::default());
-            region.shared_reads.add(&mut region.lock.lock().unwrap(), &mut reads, on_a(1));
-            assert!(region.shared_reads.covers(&reads, on_a(1)));
+            let (region, mut reads) = (Arc::<Region>::default(), RecentUses::default());
+            region.shared_uses.add(
+                &mut region.lock.lock().unwrap(),
+                &mut reads,
+                on_a(1),
+                BYTES,
+                writes,
+            );
+            assert!(region.shared_uses.covers(&reads, on_a(1), BYTES, writes));
             let stream = Arc::new(Mutex::new((1, reads, false)));
             let (shared, own) = (region.clone(), stream.clone());
             let reader = thread::spawn(move || {
                 let (epoch, reads, has_been_awaited) = &*own.lock().unwrap();
-                assert!(!(*has_been_awaited && shared.shared_reads.covers(reads, on_a(*epoch))));
+                assert!(
+                    !(*has_been_awaited
+                        && shared.shared_uses.covers(reads, on_a(*epoch), BYTES, writes))
+                );
             });
 
             if is_guard {
                 let mut lock = region.lock.lock().unwrap();
-                region.shared_reads.invalidate(&mut lock);
+                region.shared_uses.invalidate(&mut lock);
                 // Another stream's read gets a new key, which must not revive the old one.
                 let now = Now { stream: B, epoch: 3 };
-                region.shared_reads.add(&mut lock, &mut SharedReads::default(), now);
+                region.shared_uses.add(&mut lock, &mut RecentUses::default(), now, BYTES, writes);
             }
             let mut locked = stream.lock().unwrap();
             (locked.0, locked.2) = (if is_guard { 1 } else { 2 }, true);

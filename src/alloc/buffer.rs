@@ -48,6 +48,11 @@ impl Buffer {
         &self.region
     }
 
+    /// Tells its region from every other live one.
+    pub fn region_key(&self) -> usize {
+        Arc::as_ptr(&self.region).addr()
+    }
+
     #[inline]
     pub fn range(&self) -> ByteRange {
         self.range
@@ -113,9 +118,8 @@ impl<'a> Access<'a> {
         Ok(())
     }
 
-    /// Tells its region from every other live one.
     pub fn region_key(self) -> usize {
-        Arc::as_ptr(&self.buffer.region).addr()
+        self.buffer.region_key()
     }
 
     #[inline]

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{full_access, location};
+use super::deferred_free::Source;
+use super::{DeferredFree, full_access, location};
 use crate::base::Result;
 use crate::driver::{
     Destroy, Device, DeviceAttribute, Owned, PeerSet, Raw, RawContext, call, destroy_pool, out,
@@ -134,8 +135,15 @@ impl Pool {
             }
             .map(|()| bytes)
         };
+        let is_own = |free: &&Arc<DeferredFree>| match &free.source {
+            Source::Context => self.peers.is_none(),
+            Source::User(pool) => std::ptr::eq(&**pool, self),
+            Source::Unknown => false,
+        };
+        let dropped = DeferredFree::all_in(self.raw.context());
+        let dropped_bytes = dropped.iter().filter(is_own).map(|free| free.bytes).sum();
         Ok(PoolStats {
-            used: read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
+            used: read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?.saturating_sub(dropped_bytes),
             reserved: read(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?,
             peak_used: read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
             peak_reserved: read(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?,
@@ -145,7 +153,7 @@ impl Pool {
     pub fn trim(&self, keep: usize) -> Result<()> {
         let context = self.raw.context();
         let cu = context.enter()?;
-        context.collect_deferred();
+        context.collect_all_deferred();
         // SAFETY: the stream and the pool are live.
         unsafe {
             call!(cu, cuStreamSynchronize(context.free_stream()))?;

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Kind, Pool, RawMemory, Visibility};
+use super::deferred_free::{Source, free_on};
+use super::{DeferredFree, Kind, Pool, RawMemory, Visibility};
 use crate::base::{AccessKind, ErrorKind, Result, Retained};
-use crate::driver::{
-    Owned, PeerSet, PendingWork, Raw, RawContext, call, process, report, run_or_defer,
-};
-use crate::sync::{HazardTracker, LockedClock, Status, StreamClock, SyncPoint};
+use crate::driver::{Owned, PeerSet, PendingWork, Raw, RawContext, process, report, run_or_defer};
+use crate::sync::{HazardTracker, LockedClock, StreamClock, SyncPoint};
 use crate::sys::CUctx_st;
 
 /// It lives as long as any [`Buffer`](super::Buffer) in it, and is freed after its last use.
@@ -238,29 +237,22 @@ impl Region {
         }
     }
 
-    /// Does nothing unless the memory is stream-ordered, and the free stream is live and in no capture.
+    /// Does nothing unless the memory is stream-ordered, and its stream can free it now and without waiting.
     #[inline(always)]
     fn free_in_stream_order(&mut self) -> Result<()> {
         let (Backing::Pooled, Some(clock)) = (&self.backing, &self.hazards.home) else {
             return Ok(());
         };
-        let cu = clock.context.enter()?;
-        let takes_frees = |stream: &LockedClock<'_>| {
-            Ok(stream.status == Status::Live && !stream.is_captured_by_others()?)
-        };
-        let whole = std::iter::once(self.hazards.whole(AccessKind::Write));
-        let mut stream = clock.lock();
-        if !stream.is_ready_for(whole.clone()) {
-            let (ordered, true) = stream.order(whole, takes_frees)? else { return Ok(()) };
-            stream = ordered;
-        }
-        stream.last_free = clock.epoch();
-        if let Some(pool) = &self.pool {
-            stream.note_need_of(&pool.frees);
+        let _current = clock.context.enter()?;
+        let whole = self.hazards.whole(AccessKind::Write);
+        let Some(mut stream) = clock.lock_unless_blocked() else { return Ok(()) };
+        if !stream.is_ready_for(std::iter::once(whole)) {
+            let Some(ready) = stream.if_free_can_follow(whole)? else { return Ok(()) };
+            stream = ready;
         }
         self.backing = Backing::None;
         // SAFETY: this was the memory's owner, and the stream follows all of its uses.
-        unsafe { call!(cu, cuMemFreeAsync(self.address, clock.raw())) }
+        unsafe { free_on(&mut stream, self.address, self.pool.as_deref()) }
     }
 
     #[inline(never)]
@@ -275,7 +267,15 @@ impl Region {
                 if uses.is_empty() {
                     return memory.destroy_now();
                 }
-                memory.context().clone().drop_after(uses, Arc::new((memory, self.pool.take())));
+                let source = match (self.pool.take(), &self.visibility) {
+                    (Some(pool), _) => Source::User(pool),
+                    (None, Visibility::Peers) => Source::Context,
+                    (None, _) => Source::Unknown,
+                };
+                match self.hazards.home.clone().filter(|_| memory.kind == Kind::Pool) {
+                    Some(home) => DeferredFree::begin(memory, self.bytes(), uses, home, source),
+                    None => memory.context().clone().drop_after(uses, Arc::new((memory, source))),
+                }
             }
             Backing::Foreign(context, Some(owner)) => context.drop_after(uses, owner),
             _ => {}

@@ -13,7 +13,10 @@ use crate::sys::{CUevent, CUevent_flags};
 pub(crate) const CHUNK_BYTES: usize = 2 << 20;
 const DEFAULT_LIMIT: usize = 64 << 20;
 const DEFAULT_THREADS: usize = 12;
-/// Small copies share a chunk, each on cache lines of its own.
+/// Copies up to this size share chunks with other streams' copies. The driver takes such an upload from ordinary
+/// memory without waiting for the stream.
+pub(crate) const SMALL_BYTES: usize = 64 << 10;
+/// Copies that share a chunk are each on cache lines of their own.
 const GRAIN: usize = 128;
 
 pub(crate) struct Staging {
@@ -34,9 +37,11 @@ struct Store {
 pub(crate) struct Chunk {
     /// None only while it is dropped.
     memory: Option<Owned<RawMemory>>,
-    /// The bytes before this offset may be in use until `last_use`.
+    /// The bytes before this offset may be in use until all of `uses` have finished.
     used: usize,
-    last_use: Option<SyncPoint>,
+    uses: Vec<SyncPoint>,
+    /// Its first copy was small. No other chunk takes copies from several streams, since one blocked stream holds it all.
+    is_for_small: bool,
     event: Option<OwnedEvent>,
 }
 
@@ -77,36 +82,36 @@ impl Staging {
     }
 
     /// Pinned room for `bytes`, up to a chunk, unless other streams hold it all.
-    /// This may wait for `stream`, never for another.
+    /// For more than [`SMALL_BYTES`] this may wait for `stream`, never for another.
     pub fn lease(&self, stream: &Arc<StreamClock>, bytes: usize) -> Result<Option<ChunkLease<'_>>> {
-        let is_own = |chunk: &Chunk| chunk.last_use.as_ref().is_some_and(|m| m.is_on(stream));
-        let has_room = |chunk: &Chunk| is_own(chunk) && chunk.used + bytes <= CHUNK_BYTES;
-        let is_known_free =
-            |chunk: &Chunk| chunk.last_use.as_ref().is_none_or(SyncPoint::is_known_finished);
+        let is_small = bytes <= SMALL_BYTES;
+        let is_own = |chunk: &Chunk| matches!(&chunk.uses[..], [only] if only.is_on(stream));
         let take = |find: &dyn Fn(&[Chunk]) -> Option<usize>| {
             let returned = &mut self.store.lock().returned;
+            returned.iter_mut().for_each(Chunk::forget_finished);
             let chunk = returned.remove(find(returned)?);
             Some(ChunkLease { staging: self, chunk })
         };
+        let is_usable = |chunk: &Chunk| {
+            chunk.used + bytes <= CHUNK_BYTES
+                && (chunk.used == 0 || is_own(chunk) || (is_small && chunk.is_for_small))
+        };
         // The newest is the likeliest to be in the cache.
-        let usable =
-            |all: &[Chunk]| all.iter().rposition(|chunk| is_known_free(chunk) || has_room(chunk));
+        let usable = |all: &[Chunk]| all.iter().rposition(is_usable);
 
         let mut lease = take(&usable);
-        if lease.is_none() {
-            self.poll_oldest_of_each_stream();
+        while lease.is_none() && self.poll_oldest_of_each_stream() {
             lease = take(&usable);
         }
         if lease.is_none() {
             lease = self.grow(&stream.context)?;
         }
-        if lease.is_none() {
+        if lease.is_none() && !is_small {
             lease = take(&|all| all.iter().position(is_own));
-            let last_use = lease.as_ref().and_then(|lease| lease.chunk.last_use.as_ref());
-            last_use.map_or(Ok(()), SyncPoint::wait)?;
-        }
-        if let Some(lease) = lease.as_mut().filter(|lease| is_known_free(&lease.chunk)) {
-            lease.chunk.note_idle();
+            if let Some(ChunkLease { chunk, .. }) = &mut lease {
+                chunk.uses.iter().try_for_each(SyncPoint::wait)?;
+                chunk.note_idle();
+            }
         }
         Ok(lease)
     }
@@ -116,14 +121,16 @@ impl Staging {
         Ok(ChunkLease { staging: self, chunk: Chunk::new(RawMemory::heap(context, bytes)?) })
     }
 
-    fn poll_oldest_of_each_stream(&self) {
+    /// Asks about one use of each chunk, and tells whether any has finished.
+    fn poll_oldest_of_each_stream(&self) -> bool {
         let mut oldest: Vec<SyncPoint> = Vec::new();
-        for point in self.store.lock().returned.iter().filter_map(|chunk| chunk.last_use.as_ref()) {
+        for point in self.store.lock().returned.iter().filter_map(|chunk| chunk.uses.last()) {
             if !oldest.iter().any(|other| other.is_on(&point.clock)) {
                 oldest.push(point.clone());
             }
         }
-        _ = oldest.iter().any(PendingWork::poll);
+        // After a fault, a poll counts work as over that is not known to have finished.
+        oldest.iter().any(|point| point.poll() && point.is_known_finished())
     }
 
     fn grow(&self, context: &Arc<RawContext>) -> Result<Option<ChunkLease<'_>>> {
@@ -145,7 +152,11 @@ impl Staging {
 
 impl Chunk {
     fn new(memory: Owned<RawMemory>) -> Self {
-        Self { memory: Some(memory), used: 0, last_use: None, event: None }
+        Self { memory: Some(memory), used: 0, uses: Vec::new(), is_for_small: false, event: None }
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.memory.as_ref().is_some_and(|memory| memory.kind == Kind::Pinned)
     }
 
     /// Where its free end starts.
@@ -163,28 +174,40 @@ impl Chunk {
     /// Takes `bytes` of the free end, for the work up to `point`.
     pub fn reserve(&mut self, bytes: usize, point: SyncPoint) -> u64 {
         let address = self.address();
+        if self.used == 0 {
+            self.is_for_small = bytes <= SMALL_BYTES;
+        }
         self.used += bytes.next_multiple_of(GRAIN);
-        self.last_use = Some(point);
+        self.uses.pop_if(|last| last.is_on(&point.clock));
+        self.uses.push(point);
         address
     }
 
     /// The device is known to be done with all of it.
-    pub fn note_idle(&mut self) {
-        (self.used, self.last_use) = (0, None);
+    fn note_idle(&mut self) {
+        self.used = 0;
+        self.uses.clear();
+    }
+
+    fn forget_finished(&mut self) {
+        while self.uses.pop_if(|last| last.is_known_finished()).is_some() {}
+        if self.uses.is_empty() {
+            self.used = 0;
+        }
     }
 }
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        if let (Some(memory), Some(point)) = (self.memory.take(), self.last_use.take()) {
-            memory.context().clone().drop_after(vec![point], Arc::new(memory));
+        if let Some(memory) = self.memory.take().filter(|_| !self.uses.is_empty()) {
+            memory.context().clone().drop_after(std::mem::take(&mut self.uses), Arc::new(memory));
         }
     }
 }
 
 impl Drop for ChunkLease<'_> {
     fn drop(&mut self) {
-        if self.chunk.memory.as_ref().is_some_and(|memory| memory.kind == Kind::Pinned) {
+        if self.chunk.is_pinned() {
             let mut store = self.staging.store.lock();
             if store.pinned > store.limit {
                 store.pinned -= 1;

@@ -18,11 +18,16 @@ impl<T> InlineVec<T> {
         self.first.is_none()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &T> {
+    pub fn len(&self) -> usize {
+        usize::from(self.first.is_some()) + self.rest.len()
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> + Clone {
         self.first.iter().chain(&self.rest)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+    pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut T> {
         self.first.iter_mut().chain(&mut self.rest)
     }
 
@@ -39,5 +44,12 @@ impl<T> InlineVec<T> {
         if self.first.as_ref().is_some_and(|first| !stays(first)) {
             self.first = self.rest.pop();
         }
+    }
+}
+
+impl<T> FromIterator<T> for InlineVec<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let mut items = items.into_iter();
+        Self { first: items.next(), rest: items.collect() }
     }
 }

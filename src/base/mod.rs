@@ -22,4 +22,4 @@ pub(crate) use self::range_map::RangeMap;
 pub use self::version::Version;
 
 /// Anything that is held only so that it stays alive.
-pub(crate) type Retained = std::sync::Arc<dyn Send + Sync>;
+pub(crate) type Retained = std::sync::Arc<dyn std::any::Any + Send + Sync>;

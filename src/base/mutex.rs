@@ -5,6 +5,9 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Condvar, PoisonError, TryLockError};
 
 /// The order in which locks are taken. A thread may take only a rank that comes after all that it holds.
+///
+/// The driver may block in any call that enqueues work. No lock from `Hazards` on is held across such a call
+/// on a stream that has work, so those locks are always quick to get.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(crate) enum Rank {
     /// A user's host function, while it runs.
@@ -13,10 +16,15 @@ pub(crate) enum Rank {
     GraphResources,
     /// Several are taken in the order of their addresses, as are events and the clocks of a capture.
     Stream,
+    /// The right to record an event, or to make a stream wait for it.
     Event,
     Capture,
     CaptureClock,
     Hazards,
+    /// What is known of an event's last record.
+    LastRecord,
+    /// The work that futures await.
+    Watches,
     /// A table or a cache. No other lock is taken under it, but by a destructor.
     Table,
     /// What any destructor may need: the deferred drops, and the error handler.

@@ -1,14 +1,15 @@
 //! Ranges of bytes, and how they are accessed.
 
 /// The bytes from `start` up to `end`. Unlike `Range`, it is `Copy`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct ByteRange {
     pub start: usize,
     pub end: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum AccessKind {
+    #[default]
     Read,
     /// The work may read the bytes too.
     Write,
@@ -34,6 +35,11 @@ impl ByteRange {
         self.start <= other.start && other.end <= self.end
     }
 
+    /// Whether the two together are one range.
+    pub fn touches(self, other: Self) -> bool {
+        self.start <= other.end && other.start <= self.end
+    }
+
     /// The smallest range that contains both.
     pub fn hull(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }
@@ -41,6 +47,14 @@ impl ByteRange {
 }
 
 impl AccessKind {
+    /// The kinds that this one conflicts with.
+    pub fn conflicting(self) -> &'static [Self] {
+        match self {
+            Self::Read => &[Self::Write],
+            Self::Write => &[Self::Write, Self::Read],
+        }
+    }
+
     /// Whether two such accesses to one byte must run in order.
     pub fn conflicts_with(self, other: Self) -> bool {
         self == Self::Write || other == Self::Write

@@ -1,21 +1,21 @@
 //! A map from ranges of bytes to values.
 
-use std::collections::BTreeMap;
-
 use super::ByteRange;
+
+/// A block that grows to twice this many pieces is split.
+const BLOCK_PIECES: usize = if cfg!(test) { 2 } else { 32 };
+
+type Piece<V> = (ByteRange, V);
 
 /// Gives some bytes a value each. Neighbouring bytes with equal values form one *piece*.
 ///
-/// One piece needs no heap. An operation takes logarithmic time for each piece that it touches.
+/// One piece needs no heap. An operation takes a binary search, and constant time for each piece that it touches.
 #[derive(Debug)]
 pub(crate) enum RangeMap<V> {
-    Inline(Option<(ByteRange, V)>),
-    /// Each piece's end and value, by its start.
-    Tree(Tree<V>),
+    Inline(Option<Piece<V>>),
+    /// The pieces in order, in blocks so that an insertion moves only a few. No block is empty.
+    Blocks(Vec<Vec<Piece<V>>>),
 }
-
-/// The end and the value of each piece, by its start.
-type Tree<V> = BTreeMap<usize, (usize, V)>;
 
 impl<V> Default for RangeMap<V> {
     fn default() -> Self {
@@ -24,27 +24,11 @@ impl<V> Default for RangeMap<V> {
 }
 
 impl<V: Clone + PartialEq> RangeMap<V> {
-    #[inline]
-    pub fn single(range: ByteRange, value: V) -> Self {
-        Self::Inline(Some((range, value)))
-    }
-
-    /// The number of pieces.
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Inline(only) => usize::from(only.is_some()),
-            Self::Tree(tree) => tree.len(),
-        }
-    }
-
     /// From the first byte that has a value to the last.
     pub fn hull(&self) -> Option<ByteRange> {
         match self {
             Self::Inline(only) => only.as_ref().map(|only| only.0),
-            Self::Tree(tree) => Some(ByteRange {
-                start: *tree.first_key_value()?.0,
-                end: tree.last_key_value()?.1.0,
-            }),
+            Self::Blocks(blocks) => Some(blocks[0][0].0.hull(blocks.last()?.last()?.0)),
         }
     }
 
@@ -54,24 +38,22 @@ impl<V: Clone + PartialEq> RangeMap<V> {
 
     /// The whole pieces that have a byte of `range`, in order.
     pub fn overlapping(&self, range: ByteRange) -> impl Iterator<Item = (ByteRange, &V)> {
-        let (only, many) = match self {
-            Self::Inline(only) => (only.as_ref().map(|(piece, value)| (*piece, value)), None),
-            Self::Tree(tree) => {
-                let first = tree.range(..=range.start).next_back().map_or(0, |(&start, _)| start);
-                (None, Some(tree.range(first..range.end)))
+        let is_before = move |piece: &Piece<V>| piece.0.end <= range.start;
+        let (first, mut blocks) = match self {
+            Self::Inline(only) => (only.as_slice(), [].iter()),
+            Self::Blocks(blocks) => {
+                let skipped = blocks.partition_point(|block| block.last().is_some_and(is_before));
+                let mut blocks = blocks[skipped..].iter();
+                (blocks.next().map_or(&[][..], Vec::as_slice), blocks)
             }
         };
-        let many = many.into_iter().flatten();
-        let many = many.map(|(&start, (end, value))| (ByteRange { start, end: *end }, value));
-        only.into_iter().chain(many).filter(move |(piece, _)| piece.overlaps(range))
-    }
-
-    /// Empties a map of at most one piece, and gives that piece.
-    pub fn take_only(&mut self) -> Option<(ByteRange, V)> {
-        match self {
-            Self::Inline(only) => only.take(),
-            Self::Tree(_) => None,
-        }
+        let mut pieces = first[first.partition_point(is_before)..].iter();
+        std::iter::from_fn(move || {
+            if pieces.len() == 0 {
+                pieces = blocks.next()?.iter();
+            }
+            pieces.next().filter(|piece| piece.0.overlaps(range)).map(|piece| (piece.0, &piece.1))
+        })
     }
 
     /// Gives all of `range` one value, or none.
@@ -79,75 +61,83 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         if range.len() > 0 && self.hull().is_none_or(|hull| range.contains(hull)) {
             *self = Self::Inline(value.map(|value| (range, value)));
         } else {
-            self.update(range, |old| old.clone_from(&value));
+            self.update(range, &mut |old| old.clone_from(&value));
         }
     }
 
     /// Calls `change` for each piece and each gap within `range`.
-    pub fn update(&mut self, range: ByteRange, mut change: impl FnMut(&mut Option<V>)) {
-        let mut tree = match std::mem::take(self) {
+    pub fn update(&mut self, range: ByteRange, change: &mut dyn FnMut(&mut Option<V>)) {
+        let mut blocks = match std::mem::take(self) {
             unchanged if range.len() == 0 => return *self = unchanged,
             Self::Inline(only) if only.as_ref().is_none_or(|only| only.0 == range) => {
                 let mut value = only.map(|only| only.1);
                 change(&mut value);
                 return *self = Self::Inline(value.map(|value| (range, value)));
             }
-            Self::Inline(only) => {
-                only.into_iter().map(|(piece, value)| (piece.start, (piece.end, value))).collect()
-            }
-            Self::Tree(tree) => tree,
+            Self::Inline(only) => vec![Vec::from_iter(only)],
+            Self::Blocks(blocks) => blocks,
         };
-        split(&mut tree, range.start);
-        split(&mut tree, range.end);
-        let mut at = range.start;
-        while at < range.end {
-            let (end, mut value) = match tree.remove(&at) {
-                Some((end, value)) => (end, Some(value)),
-                None => {
-                    (tree.range(at..range.end).next().map_or(range.end, |(&next, _)| next), None)
-                }
-            };
-            change(&mut value);
-            if let Some(value) = value {
-                append(&mut tree, at, end, value);
-            }
-            at = end;
+        // The pieces that only touch the range are rewritten too, since they may merge with it.
+        let last = blocks.partition_point(|block| block[0].0.start <= range.end).saturating_sub(1);
+        let first =
+            blocks[..last].partition_point(|block| block[block.len() - 1].0.end < range.start);
+        let mut block = std::mem::take(&mut blocks[first]);
+        if first < last {
+            blocks.drain(first + 1..=last).for_each(|mut next| block.append(&mut next));
         }
-        if let Some((end, value)) = tree.remove(&range.end) {
-            append(&mut tree, range.end, end, value);
+        rewrite(&mut block, range, change);
+        match block.len() {
+            0 => _ = blocks.remove(first),
+            len if len < 2 * BLOCK_PIECES => blocks[first] = block,
+            _ => _ = blocks.splice(first..=first, block.chunks(BLOCK_PIECES).map(<[_]>::to_vec)),
         }
-        *self = match tree.len() {
-            0 | 1 => Self::Inline(
-                tree.pop_first().map(|(start, (end, value))| (ByteRange { start, end }, value)),
-            ),
-            _ => Self::Tree(tree),
+        *self = match &mut blocks[..] {
+            [] => Self::Inline(None),
+            [only] if only.len() == 1 => Self::Inline(only.pop()),
+            _ => Self::Blocks(blocks),
         };
     }
 
     /// As [`update`](Self::update), for the whole map.
-    pub fn update_all(&mut self, change: impl FnMut(&mut Option<V>)) {
+    pub fn update_all(&mut self, change: &mut dyn FnMut(&mut Option<V>)) {
         if let Some(hull) = self.hull() {
             self.update(hull, change);
         }
     }
 }
 
-/// Makes a piece that goes across `at` into two.
-fn split<V: Clone>(tree: &mut Tree<V>, at: usize) {
-    if let Some((_, (end, value))) = tree.range_mut(..at).next_back()
-        && *end > at
-    {
-        let tail = (std::mem::replace(end, at), value.clone());
-        tree.insert(at, tail);
+/// Updates `range` in a block that has every piece which overlaps or touches it.
+fn rewrite<V: Clone + PartialEq>(
+    block: &mut Vec<Piece<V>>,
+    range: ByteRange,
+    change: &mut dyn FnMut(&mut Option<V>),
+) {
+    let first = block.partition_point(|piece| piece.0.end < range.start);
+    let end = block.partition_point(|piece| piece.0.start <= range.end);
+    let mut new: Vec<Piece<V>> = Vec::with_capacity(end - first + 2);
+    let mut add = |start, end, mut value: Option<V>| {
+        let part = ByteRange { start, end };
+        if range.overlaps(part) {
+            change(&mut value);
+        }
+        match (new.last_mut(), value.filter(|_| start < end)) {
+            (Some(last), Some(value)) if last.0.end == start && last.1 == value => last.0.end = end,
+            (_, value) => new.extend(value.map(|value| (part, value))),
+        }
+    };
+    let mut at = range.start;
+    for (ByteRange { mut start, end }, value) in block.drain(first..end) {
+        add(at, start.max(at), None);
+        for cut in [range.start, range.end] {
+            if start < cut && cut < end {
+                add(std::mem::replace(&mut start, cut), cut, Some(value.clone()));
+            }
+        }
+        add(start, end, Some(value));
+        at = end;
     }
-}
-
-/// Fills a gap, and joins it to an equal piece that ends where it starts.
-fn append<V: PartialEq>(tree: &mut Tree<V>, start: usize, end: usize, value: V) {
-    match tree.range_mut(..start).next_back() {
-        Some((_, before)) if before.0 == start && before.1 == value => before.0 = end,
-        _ => _ = tree.insert(start, (end, value)),
-    }
+    add(at, range.end.max(at), None);
+    block.splice(first..first, new);
 }
 
 #[cfg(test)]
@@ -187,14 +177,14 @@ mod tests {
                 };
                 match choice {
                     0 => map.set(changed, value),
-                    1 => map.update(changed, change),
-                    _ => map.update_all(change),
+                    1 => map.update(changed, &mut { change }),
+                    _ => map.update_all(&mut { change }),
                 }
                 let changed = if choice == 2 { 0..LEN } else { changed.start..changed.end };
                 bytes[changed].iter_mut().for_each(change);
 
                 let mut expected = pieces(&bytes);
-                assert_eq!(map.len(), expected.len());
+
                 assert_eq!(
                     map.hull(),
                     expected.iter().map(|piece| piece.0).reduce(ByteRange::hull)

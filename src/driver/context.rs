@@ -1,11 +1,12 @@
 //! The part of a context that the crate's own objects hold on to.
 
 use std::mem::take;
-use std::sync::Condvar;
+
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::deferred::DeferredFlags;
-use crate::base::{Mutex, Rank, Result, bail, error};
+use super::CaptureGate;
+use super::deferred::DeferredDrops;
+use crate::base::{Mutex, Rank, Result, error};
 use crate::driver::{self, Device, Raw, Relaxed, call, out, report, retry_once, run_or_defer};
 use crate::sys::{
     CUcontext, CUctx_st, CUevent_flags, CUevent_st, CUmemPoolHandle_st, CUmemoryPool, CUstream,
@@ -19,7 +20,7 @@ use crate::sys::{
 pub(crate) struct RawContext {
     pub driver: &'static Driver,
     pub device: Device,
-    pub(super) deferred: DeferredFlags,
+    pub(super) deferred: DeferredDrops,
     /// Never used twice, unlike the driver's handles.
     pub id: u64,
     /// The contexts that have peer access to this one.
@@ -29,8 +30,7 @@ pub(crate) struct RawContext {
     free_stream: FreeStream,
     /// The context's own pool, which is here since every block holds this.
     pool: Mutex<Raw<CUmemPoolHandle_st>>,
-    activity: Mutex<Activity>,
-    waits_ended: Condvar,
+    pub captures: CaptureGate,
 }
 
 /// What ends the crate's hold on a context.
@@ -49,13 +49,6 @@ pub(crate) enum Ownership {
 struct FreeStream {
     stream: Raw<CUstream_st>,
     event: Raw<CUevent_st>,
-}
-
-/// A wait for the whole context kills any capture in it, so the two never overlap.
-#[derive(Default)]
-struct Activity {
-    captures: usize,
-    waits: usize,
 }
 
 impl RawContext {
@@ -80,12 +73,11 @@ impl RawContext {
             ownership: Mutex::new(Rank::Table, ownership),
             driver,
             device,
-            deferred: DeferredFlags::default(),
+            deferred: DeferredDrops::default(),
             raw: Raw(raw),
             free_stream: FreeStream::default(),
             pool: Mutex::default(),
-            activity: Mutex::default(),
-            waits_ended: Condvar::new(),
+            captures: CaptureGate::default(),
         };
         let cu = context.enter()?;
         let FreeStream { stream, event } = &mut context.free_stream;
@@ -152,36 +144,6 @@ impl RawContext {
                 error!(WrongContext, "{what} belongs to GPU {own}, and is used on GPU {other}")
             }
         })
-    }
-
-    /// Holds off later waits for the context, and sees out those under way.
-    pub fn capture_begins(&self) {
-        let mut activity = self.activity.lock();
-        activity.captures += 1;
-        drop(activity.wait_while(&self.waits_ended, |activity| activity.waits > 0));
-    }
-
-    pub fn capture_ended(&self) {
-        self.activity.lock().captures -= 1;
-    }
-
-    /// Runs a call that may wait for the whole context, in that context.
-    pub fn while_none_captured(&self, wait: impl FnOnce(&Driver) -> Result<()>) -> Result<()> {
-        let cu = self.enter()?;
-        let mut activity = self.activity.lock();
-        if activity.captures > 0 {
-            bail!(
-                RefusedInCapture,
-                "cannot wait for a context while one of its streams is being captured: \
-                 wait for another stream or an event"
-            );
-        }
-        activity.waits += 1;
-        drop(activity);
-        let result = wait(&cu);
-        self.activity.lock().waits -= 1;
-        self.waits_ended.notify_all();
-        result
     }
 }
 

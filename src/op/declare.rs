@@ -47,9 +47,14 @@ pub(crate) struct Allocate<'a> {
     pub region: &'a mut Option<Arc<Region>>,
 }
 
+impl Allocate<'_> {
+    pub const INFO: OpInfo =
+        OpInfo::not_capturable("allocate", "a graph with allocation nodes can't be cloned");
+}
+
 impl Op for Allocate<'_> {
     fn info(&self) -> OpInfo {
-        OpInfo::not_capturable("allocate", "a graph with allocation nodes can't be cloned")
+        Self::INFO
     }
 
     #[inline(always)]

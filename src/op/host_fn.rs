@@ -5,15 +5,17 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 
 use super::{CaptureSupport, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources, Target};
 use crate::base::{Error, Mutex, Rank, Result};
 use crate::driver::{UserValue, call, process, report};
+use crate::sync::{StreamClock, SyncPoint};
 use crate::sys::{CUresult, CUstream};
 
-type Once = Box<dyn FnOnce(Result<()>) + Send>;
+/// A closure, and the stream and the epoch that have finished when it runs.
+type Once = (Box<dyn FnOnce(Result<()>) + Send>, Weak<StreamClock>, u64);
 type Repeatable = UserValue<Box<dyn FnMut() + Send>>;
 
 static CALLBACKS: Mutex<BTreeMap<usize, Once>> = Mutex::new(Rank::Table, BTreeMap::new());
@@ -35,7 +37,7 @@ pub(crate) struct Callback {
 
 impl Callback {
     pub fn new(name: &'static str, run: impl FnOnce(Result<()>) + Send + 'static) -> Result<Self> {
-        Ok(Self { name, id: Some(register(&CALLBACKS, Box::new(run))?) })
+        Ok(Self { name, id: Some(register(&CALLBACKS, (Box::new(run), Weak::new(), 0))?) })
     }
 }
 
@@ -45,7 +47,12 @@ impl Op for Callback {
     }
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
-        let id = std::ptr::without_provenance_mut(self.id.expect("it is enqueued once"));
+        let id = self.id.expect("it is enqueued once");
+        if let Some((_, clock, epoch)) = CALLBACKS.lock().get_mut(&id) {
+            (*clock, *epoch) = (Arc::downgrade(target.stream.clock), target.stream.end_epoch());
+        }
+        target.stream.begin_work();
+        let id = std::ptr::without_provenance_mut(id);
         // SAFETY: the stream is live, and the function never follows its pointer.
         unsafe { call!(target.cu, cuStreamAddCallback(target.raw(), Some(run_callback), id, 0)) }?;
         self.id = None;
@@ -64,9 +71,15 @@ fn take_callback(id: usize) -> Option<Once> {
 }
 
 extern "system" fn run_callback(_: CUstream, status: CUresult, id: *mut c_void) {
-    if let Some(callback) = take_callback(id.addr()) {
-        report(process::run_as_callback(move || callback(Error::check(status))));
-    }
+    let Some((callback, clock, epoch)) = take_callback(id.addr()) else { return };
+    report(process::run_as_callback(move || {
+        let status = Error::check(status);
+        // The callback can tell the rest of the program that the work has finished.
+        if let (Ok(()), Some(clock)) = (&status, clock.upgrade()) {
+            SyncPoint { clock, epoch }.note_finished();
+        }
+        callback(status);
+    }));
 }
 
 /// A closure that a graph runs at each replay.

@@ -14,6 +14,7 @@ mod node;
 mod replay;
 mod resources;
 mod staged;
+mod summary;
 mod value;
 
 use std::sync::Arc;
@@ -28,12 +29,13 @@ pub(crate) use self::host_fn::{Callback, HostFn};
 pub use self::launch::{Arg, Dim3, LaunchConfig};
 pub(crate) use self::launch::{Function, Launch, Shape, Signature, describe, probe_params};
 pub(crate) use self::node::{NodeOp, NodeParams, OwnedOp};
-pub(crate) use self::replay::{Preload, Replay, ReplaySummary};
+pub(crate) use self::replay::{Preload, Replay};
 pub(crate) use self::resources::{GraphResources, KernelUse, Resources};
 pub(crate) use self::staged::{
     DOWNLOAD, Piece, Slot, StagedDownload, StagedUpload, UPLOAD, move_pieces, piece_bytes,
     prefer_huge_pages,
 };
+pub(crate) use self::summary::ReplaySummary;
 pub(crate) use self::value::{WaitValue, WriteValue};
 use crate::alloc::Access;
 use crate::base::Result;

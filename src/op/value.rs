@@ -63,7 +63,8 @@ impl Op for WaitValue<'_> {
         let Self { value, flags, .. } = *self;
         if target.mode == Mode::Direct {
             // A writer may have to wait for this stream's earlier work, and must not wait for more.
-            target.stream.record_before_wait_value()?;
+            target.stream.keep_marker()?;
+            target.stream.begin_work();
             *self.enqueued = Some(target.stream.clock.sync_point());
         }
         let (stream, address) = (target.raw(), self.word.address());

@@ -1,12 +1,18 @@
 //! Allocating device memory, now or for a capture.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::{CaptureSession, ContextState, Queue};
-use crate::alloc::{Buffer, Pool, Region};
+use crate::alloc::{Buffer, DeferredFree, Pool, Region};
 use crate::base::{AccessKind, Error, ErrorKind, Result};
 use crate::driver::process;
 use crate::op::{Allocate, CaptureSupport, Declare, Nodes, OpInfo};
+
+/// A host that runs ahead of a pipeline would otherwise hold a buffer for each round, until the device is full.
+const MOST_DEFERRED_BYTES: usize = 1 << 30;
+/// A wait for the newest buffers would cost the pipeline its overlap, however large they are.
+const NEWEST_LEFT_DEFERRED: usize = 2;
 
 /// A pool, or none for plain memory.
 type Source<'a> = Option<&'a Arc<Pool>>;
@@ -18,11 +24,52 @@ impl Queue {
         if bytes == 0 {
             return Ok(Region::empty().into());
         }
-        let allocate = || self.allocate_on(self, pool, bytes);
+        let allocate = || match self.clock.deferred_bytes.load(Ordering::Relaxed) {
+            0 => self.allocate_on(self, pool, bytes),
+            deferred => self.allocate_beside_deferred(pool, bytes, deferred),
+        };
         match self.capture_on_this_thread() {
             None => self.context.make_room_for(bytes, "device", allocate).map(Buffer::whole),
             Some(capture) => self.allocate_scratch(&capture, pool, bytes),
         }
+    }
+
+    /// Memory that was dropped here and waits for other streams is reused only when there is much of it, or no other.
+    #[inline(never)]
+    fn allocate_beside_deferred(
+        &self,
+        pool: Source<'_>,
+        bytes: usize,
+        deferred: usize,
+    ) -> Result<Arc<Region>> {
+        if deferred > MOST_DEFERRED_BYTES {
+            self.free_deferred(MOST_DEFERRED_BYTES / 2, NEWEST_LEFT_DEFERRED)?;
+        }
+        match self.allocate_on(self, pool, bytes) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                self.free_deferred(0, 0)?;
+                self.allocate_on(self, pool, bytes)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Makes this stream wait for and free its oldest deferred memory, until that many bytes or buffers are left.
+    fn free_deferred(&self, bytes_left: usize, buffers_left: usize) -> Result<()> {
+        let mut own = DeferredFree::all_in(&self.context.raw);
+        own.retain(|free| Arc::ptr_eq(&free.home, &self.clock));
+        own.truncate(own.len().saturating_sub(buffers_left));
+        for free in own
+            .iter()
+            .take_while(|_| self.clock.deferred_bytes.load(Ordering::Relaxed) > bytes_left)
+        {
+            self.follow(Allocate::INFO, &free.uses)?;
+            let mut target = self.prepare(&Declare::new(Allocate::INFO, []))?;
+            target.cu.relax()?;
+            // SAFETY: the stream follows the uses, and is in no capture, or the operation would have been refused.
+            unsafe { free.free_on(&mut target.stream) }?;
+        }
+        Ok(())
     }
 
     /// Allocates in `queue`'s order a region that will be freed on this stream.

@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 
 use super::Queue;
 use crate::alloc::{Pool, Staging};
-use crate::base::{Mutex, Rank, Result, Retained, bail};
+use crate::base::{Mutex, Rank, Result, Retained, bail, error};
 use crate::driver::{
     Owned, PendingWork, RawContext, call, out, process, run_deferred_destructors, run_or_defer,
 };
-use crate::sync::{HazardTracker, StreamClock};
+use crate::sync::{HazardTracker, StreamClock, SyncPoint};
 use crate::sys::{CUstream, CUstream_flags, Driver};
 
 pub(crate) struct ContextState {
@@ -20,6 +20,8 @@ pub(crate) struct ContextState {
     pub foreign_launches: Arc<HazardTracker>,
     /// By raw handle, so that two handles to one stream share their state.
     streams: Mutex<HashMap<usize, KnownStream>>,
+    /// The clocks of streams whose last handle is gone. Some memory may still wait for their work.
+    dropped_streams: Mutex<Vec<Weak<StreamClock>>>,
 }
 
 type KnownStream = (Weak<Queue>, Arc<StreamClock>);
@@ -44,6 +46,7 @@ impl ContextState {
             staging: Staging::default(),
             foreign_launches: Arc::new(HazardTracker::new(1, None)),
             streams: Mutex::default(),
+            dropped_streams: Mutex::default(),
         });
         let mut all = KNOWN.lock();
         let existing =
@@ -79,23 +82,29 @@ impl ContextState {
         }?;
         // SAFETY: it was just made, and the context is current.
         unsafe { self.raw.sync_for_sanitizer(owned.raw()) }?;
-        Ok(self.queue_of(StreamClock::new(&self.raw, owned.raw(), Some(owned)), green))
+        Ok(self.queue_of(StreamClock::new(&self.raw, owned.raw(), Some(owned)), green, false))
     }
 
     /// The queue of a stream whose handle other code has.
     pub fn borrow_queue(self: &Arc<Self>, raw: CUstream) -> Arc<Queue> {
-        let queue = self.queue_of(StreamClock::new(&self.raw, raw, None), None);
+        let queue = self.queue_of(StreamClock::new(&self.raw, raw, None), None, true);
         queue.clock.share_raw_handle();
         queue
     }
 
-    fn queue_of(self: &Arc<Self>, clock: Arc<StreamClock>, green: Option<Retained>) -> Arc<Queue> {
+    fn queue_of(
+        self: &Arc<Self>,
+        clock: Arc<StreamClock>,
+        green: Option<Retained>,
+        is_borrowed: bool,
+    ) -> Arc<Queue> {
         let mut all = self.streams.lock();
         all.get(&clock.raw().addr()).and_then(|(queue, _)| queue.upgrade()).unwrap_or_else(|| {
             let queue = Arc::new(Queue {
                 clock: clock.clone(),
                 context: self.clone(),
                 green,
+                is_borrowed,
                 capture: Mutex::default(),
             });
             all.insert(clock.raw().addr(), (Arc::downgrade(&queue), clock));
@@ -112,21 +121,64 @@ impl ContextState {
         if all.get(&clock.raw().addr()).is_some_and(|(_, known)| Arc::ptr_eq(known, clock)) {
             all.remove(&clock.raw().addr());
         }
+        drop(all);
+        let mut dropped = self.dropped_streams.lock();
+        if dropped.len() == dropped.capacity() {
+            dropped.retain(|clock| clock.upgrade().is_some());
+            let left = dropped.len();
+            dropped.reserve(left);
+        }
+        dropped.push(Arc::downgrade(clock));
     }
 
     /// Runs a call that may wait for the whole context, which would kill any capture in it.
-    pub fn while_none_captured(&self, wait: impl FnOnce(&Driver) -> Result<()>) -> Result<()> {
-        let _current = self.raw.enter_to_enqueue()?;
-        let all = Vec::from_iter(self.streams.lock().values().map(|(_, clock)| clock.clone()));
-        for clock in all {
-            if clock.lock().is_captured_by_others()? {
-                bail!(
-                    RefusedInCapture,
-                    "cannot wait for a context while other code is capturing one of its streams"
-                );
+    pub fn while_none_captured(&self, wait: &dyn Fn(&Driver) -> Result<()>) -> Result<()> {
+        let cu = self.raw.enter()?;
+        let outcome = self.raw.captures.while_none(|| {
+            for queue in self.queues().iter().filter(|queue| queue.clock.is_raw_handle_shared()) {
+                // SAFETY: the queue keeps the stream live.
+                if unsafe { queue.clock.ask_if_captured() }? {
+                    bail!(
+                        RefusedInCapture,
+                        "cannot wait for a context while other code is capturing one of its streams"
+                    );
+                }
             }
+            wait(&cu)
+        });
+        outcome.unwrap_or_else(|| {
+            Err(error!(
+                RefusedInCapture,
+                "cannot wait for a context while one of its streams is being captured: \
+                 wait for another stream or an event"
+            ))
+        })
+    }
+
+    /// Waits for all work in the context, and notes that it has finished.
+    pub fn synchronize(&self) -> Result<()> {
+        process::check_usable()?;
+        // Older headers do not promise that the wait covers a green context, and a borrowed stream may be in one.
+        let (mut covered, mut doubtful) = (Vec::new(), Vec::new());
+        for queue in self.queues() {
+            let is_covered = queue.green.is_none() && !queue.is_borrowed;
+            let points = if is_covered { &mut covered } else { &mut doubtful };
+            points.push(queue.clock.end_epoch_unless_blocked());
         }
-        self.raw.while_none_captured(wait)
+
+        // SAFETY: the context is current.
+        self.while_none_captured(&|cu| unsafe { call!(cu, cuCtxSynchronize()) })?;
+        covered.iter().for_each(SyncPoint::note_finished);
+        doubtful.iter().for_each(|point| _ = point.poll());
+        let mut dropped = std::mem::take(&mut *self.dropped_streams.lock());
+        dropped.retain(|clock| clock.upgrade().is_some_and(|clock| !clock.sync_point().poll()));
+        self.dropped_streams.lock().extend(dropped);
+        self.raw.collect_all_deferred();
+        Ok(())
+    }
+
+    fn queues(&self) -> Vec<Arc<Queue>> {
+        Vec::from_iter(self.streams.lock().values().filter_map(|(queue, _)| queue.upgrade()))
     }
 
     /// The device's free and total bytes.

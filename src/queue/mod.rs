@@ -20,6 +20,8 @@ pub(crate) struct Queue {
     pub context: Arc<ContextState>,
     /// The green context that the stream was made in.
     pub green: Option<Retained>,
+    /// Other code made the stream.
+    is_borrowed: bool,
     /// Set while the clock's status is `Capturing`. Both change under the clock's lock.
     capture: Mutex<Option<Arc<CaptureSession>>>,
 }

@@ -7,7 +7,7 @@ use crate::alloc::Access;
 use crate::base::{Result, Retained, error};
 use crate::driver::{Current, process};
 use crate::op::{CaptureSupport, Declare, Mode, Nodes, Op, OpInfo, Resources, Target};
-use crate::sync::{LockedClock, Status, SyncPoint, Use};
+use crate::sync::{LockedClock, Status, SyncPoint, Use, Visit, Watcher};
 
 thread_local! {
     /// The calls of [`Queue::submit_while`] that this thread is inside.
@@ -19,6 +19,23 @@ fn accesses(op: &impl Op) -> impl Iterator<Item = Access<'_>> + Clone {
     op.accesses().filter(Access::has_bytes)
 }
 
+#[inline(always)]
+fn uses(op: &impl Op) -> impl Iterator<Item = Use<'_>> + Clone {
+    accesses(op).map(Access::as_use)
+}
+
+/// What ordering needs of an operation. It hides the operation's type, so that the slow path is compiled once.
+struct Needs<'a, 'b> {
+    info: OpInfo,
+    accesses: Visit<'a, Access<'b>>,
+}
+
+impl<'a, 'b> Needs<'a, 'b> {
+    fn of(op: &impl Op, accesses: Visit<'a, Access<'b>>) -> Self {
+        Self { info: op.info(), accesses }
+    }
+}
+
 impl Queue {
     #[inline(always)]
     pub fn submit(&self, mut op: impl Op) -> Result<()> {
@@ -28,19 +45,27 @@ impl Queue {
         let cu = self.admit(&op)?;
         let mut target =
             Target { stream: self.clock.lock(), cu, mode: Mode::Direct, capture: None };
-        if process::is_capturing() || !target.stream.is_ready_for(accesses(&op).map(Access::as_use))
-        {
-            target = self.order(&op, target.stream, target.cu)?;
+        if process::is_capturing() || !target.stream.is_ready_for(uses(&op)) {
+            target = self.order(
+                &Needs::of(&op, &|visit| accesses(&op).try_for_each(visit)),
+                target.stream,
+                target.cu,
+            )?;
             if target.mode == Mode::Captured {
-                return self.capture_op(&mut op, target);
+                let (nodes, resources) = (op.info().nodes, Resources::of(&op));
+                return self.capture_op(nodes, resources, target, &mut |target| op.enqueue(target));
             }
         }
-        op.enqueue(&mut target)
+        target.stream.begin_work();
+        op.enqueue(&mut target)?;
+        target.stream.end_work(uses(&op));
+        Ok(())
     }
 
     /// All that `submit` does before it enqueues or captures.
     pub(super) fn prepare(&self, op: &impl Op) -> Result<Target<'_>> {
-        self.admit(op).and_then(|cu| self.order(op, self.clock.lock(), cu))
+        let cu = self.admit(op)?;
+        self.order(&Needs::of(op, &|visit| accesses(op).try_for_each(visit)), self.clock.lock(), cu)
     }
 
     /// Checks `op`, and makes the context current.
@@ -51,28 +76,40 @@ impl Queue {
         self.clock.context.enter_to_enqueue()
     }
 
-    /// Unless the work is captured, makes the stream follow all that `op` conflicts with.
+    /// Unless the work is captured, makes the stream follow all that the operation conflicts with.
     #[inline(never)]
-    fn order<'a>(&self, op: &impl Op, stream: LockedClock<'a>, cu: Current) -> Result<Target<'a>> {
+    fn order<'a>(
+        &self,
+        op: &Needs<'_, '_>,
+        stream: LockedClock<'a>,
+        cu: Current,
+    ) -> Result<Target<'a>> {
         let is_direct = |stream: &LockedClock<'_>| {
             if stream.status == Status::Capturing || stream.is_captured_by_others()? {
                 return Ok(false);
             }
-            refuse_if_captured(op.info().name, accesses(op)).map(|()| true)
+            if process::is_capturing() {
+                (op.accesses)(&mut |access| refuse_if_captured(op.info.name, access))?;
+            }
+            Ok(true)
         };
-        let (stream, is_direct) = stream.order(accesses(op).map(Access::as_use), is_direct)?;
+        let (stream, is_direct) = stream
+            .order(&|visit| (op.accesses)(&mut |access| visit(access.as_use())), &is_direct)?;
         let mode = if is_direct { Mode::Direct } else { self.check_capturable(op, &stream)? };
         Ok(Target { stream, cu, mode, capture: None })
     }
 
     #[cold]
-    fn check_capturable(&self, op: &impl Op, stream: &LockedClock<'_>) -> Result<Mode> {
-        let OpInfo { name, capture, .. } = op.info();
+    fn check_capturable(&self, op: &Needs<'_, '_>, stream: &LockedClock<'_>) -> Result<Mode> {
+        let OpInfo { name, capture, .. } = op.info;
         if stream.status != Status::Capturing {
+            let mut is_on_host = false;
+            (op.accesses)(&mut |access| {
+                is_on_host |= access.region().is_on_host();
+                Ok(())
+            })?;
             // No host guard could hold off the replays of a graph that is not ours.
-            if capture == CaptureSupport::AnyCapture
-                && !accesses(op).any(|access| access.region().is_on_host())
-            {
+            if capture == CaptureSupport::AnyCapture && !is_on_host {
                 return Ok(Mode::ForeignCapture);
             }
             Err(error!(
@@ -90,10 +127,15 @@ impl Queue {
     }
 
     #[inline(never)]
-    fn capture_op(&self, op: &mut impl Op, target: Target<'_>) -> Result<()> {
+    fn capture_op(
+        &self,
+        nodes: Nodes,
+        resources: Resources,
+        target: Target<'_>,
+        enqueue: &mut dyn FnMut(&mut Target<'_>) -> Result<()>,
+    ) -> Result<()> {
         let session = self.session().expect("a stream that is being captured has a session");
-        session
-            .add(self, op.info().nodes, Resources::of(op), target, &mut |target| op.enqueue(target))
+        session.add(self, nodes, resources, target, enqueue)
     }
 
     /// Called in place of an empty operation, so that no earlier node is taken for it.
@@ -148,6 +190,11 @@ impl Queue {
             OPEN_SUBMISSIONS.set(OPEN_SUBMISSIONS.get() - 1);
             stream.range_locks -= 1;
             stream.wake_sleepers();
+            stream.begin_work();
+            if mode == Mode::Direct {
+                stream.end_work(uses(&op));
+            }
+            session.iter().for_each(|session| session.mark(self));
         });
         let output = work();
         drop(even_after_a_panic);
@@ -167,6 +214,13 @@ impl Queue {
         }
     }
 
+    /// Starts to watch all work enqueued so far.
+    pub fn watch(&self) -> Result<Watcher> {
+        let info = OpInfo::not_capturable("await a stream", "its work runs at replay");
+        let marker = self.prepare(&Declare::new(info, []))?.stream.marker_after_all()?;
+        Ok(Watcher::new(&self.clock, marker))
+    }
+
     /// Drops `value` after the work enqueued so far or, in a capture, with the graph.
     pub fn keep_alive(&self, value: Retained) -> Result<()> {
         if let Some(session) = self.capture_on_this_thread() {
@@ -182,8 +236,7 @@ impl Queue {
     /// Counts the work that other code has enqueued or captured here so far as `access`. Any thread may call this.
     pub fn note_foreign_work(&self, access: Access<'_>) {
         if access.has_bytes() {
-            let stream = self.clock.lock();
-            access.as_use().note_unordered(&stream);
+            access.as_use().note_unordered(&self.clock.sync_point());
             if let Some(session) = self.session() {
                 session.note_foreign_work(self, access);
             }

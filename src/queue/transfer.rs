@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::thread;
 
 use super::Queue;
-use crate::alloc::{Access, CHUNK_BYTES, ChunkLease};
+use crate::alloc::{Access, CHUNK_BYTES, ChunkLease, SMALL_BYTES};
 use crate::base::{AccessKind, Mutex, Rank, Result};
 use crate::driver::process;
 use crate::op::{
@@ -31,6 +31,10 @@ impl Queue {
         }
         match self.lease_one_chunk(source.len())? {
             Some(mut lease) => {
+                // Staging from the heap goes as a deferred drop, and a program may do nothing but upload.
+                if !lease.chunk.is_pinned() {
+                    self.context.raw.collect_deferred();
+                }
                 self.submit(StagedUpload { source, destination, chunk: &mut lease.chunk })
             }
             None => {
@@ -55,12 +59,17 @@ impl Queue {
             }
             None => self.run_pipeline(DOWNLOAD, source, destination.chunks_mut(piece))?,
         }
-        self.context.raw.collect_deferred();
+        self.context.raw.collect_deferred_after_wait();
         Ok(())
     }
 
     fn lease_one_chunk(&self, bytes: usize) -> Result<Option<ChunkLease<'_>>> {
-        if bytes > CHUNK_BYTES { Ok(None) } else { self.context.staging.lease(&self.clock, bytes) }
+        let staging = &self.context.staging;
+        let pinned = if bytes > CHUNK_BYTES { None } else { staging.lease(&self.clock, bytes)? };
+        match pinned {
+            None if bytes <= SMALL_BYTES => staging.lease_heap(&self.context.raw, bytes).map(Some),
+            pinned => Ok(pinned),
+        }
     }
 
     /// Copies between `device` and `pieces`, which together are as long, and cut by [`piece_bytes`].
@@ -102,14 +111,10 @@ impl Queue {
                 results.fold(worker(own), Result::and)
             })
         })?;
-        for ChunkLease { chunk, .. } in &mut leases {
-            if P::IS_DOWNLOAD && outcome.is_ok() {
-                chunk.note_idle();
-            } else {
-                chunk.reserve(piece_bytes, self.clock.sync_point());
-            }
-        }
-        outcome
+        let copies = self.clock.sync_point();
+        leases.iter_mut().for_each(|lease| _ = lease.chunk.reserve(piece_bytes, copies.clone()));
+        // A download's copies have finished, but only a wait for the stream lets other streams know.
+        outcome.and_then(|()| if P::IS_DOWNLOAD { copies.wait() } else { Ok(()) })
     }
 
     fn lease_for_pipeline(&self, pieces: usize, piece_bytes: usize) -> Result<Vec<ChunkLease<'_>>> {

@@ -57,42 +57,88 @@ impl LastUseCache {
             && self.value.compare_exchange(found, new, Ordering::AcqRel, Ordering::Relaxed).is_ok()
     }
 
-    /// Clears the cache, and gives the use's stream, its true epoch and whether it writes.
-    pub fn flush(&self, _: &mut RegionLock) -> Option<(usize, u64, bool)> {
+    /// Clears the cache, and gives the use's true epoch and whether it writes.
+    pub fn flush(&self, _: &mut RegionLock) -> Option<(u64, bool)> {
         // Only the holder of the region's lock can change a zero.
         let is_set = self.value.load(Ordering::Relaxed) != 0;
         let found = is_set.then(|| self.value.swap(0, Ordering::AcqRel))?;
-        Some((self.stream.load(Ordering::Relaxed), found / 2, found % 2 == 1))
+        Some((found / 2, found % 2 == 1))
     }
 }
 
-/// Serves the many streams that read one region, which would evict each other from the [`LastUseCache`].
+/// Serves streams that read one region together, or that use their own parts of it. They would evict each other
+/// from the [`LastUseCache`].
 ///
-/// A stream that has this cache's key for its current epoch has a read of the whole region noted. A
-/// write on another stream must first end that epoch. No key is issued twice.
+/// A stream that has this cache's key for its current epoch has that use noted. A conflicting use on another
+/// stream must first end that epoch. No key is issued twice.
 #[derive(Default)]
-pub(super) struct SharedReadCache(AtomicU64);
+pub(super) struct SharedUseCache(AtomicU64);
 
-/// The keys that a stream got lately, each with its epoch. It lies under the stream's lock.
+/// The uses that a stream has noted lately, by a hash. It lies under the stream's lock.
 #[derive(Default)]
-pub(super) struct SharedReads([(u64, u64); SLOTS]);
-const SLOTS: usize = 32;
+pub(super) struct RecentUses {
+    slots: Vec<Slot>,
+    /// How often a use has evicted another of the same epoch.
+    evictions: usize,
+}
 
-impl SharedReadCache {
+const FEWEST_SLOTS: usize = 32;
+const MOST_SLOTS: usize = 4096;
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    key: u64,
+    /// The epoch, and whether the use writes.
+    value: u64,
+    bytes: (usize, usize),
+}
+
+impl RecentUses {
+    /// Any index, if there are no slots.
     #[inline]
-    pub fn covers(&self, reads: &SharedReads, now: Now) -> bool {
+    fn index(&self, key: u64, start: usize, writes: bool) -> usize {
+        let mix = |word: u64| word.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(24);
+        mix(mix(start as u64) ^ pack(key, writes)) as usize & self.slots.len().wrapping_sub(1)
+    }
+}
+
+impl SharedUseCache {
+    /// `bytes` is a start and an end.
+    #[inline]
+    pub fn covers(
+        &self,
+        recent: &RecentUses,
+        now: Now,
+        bytes: (usize, usize),
+        writes: bool,
+    ) -> bool {
         let key = self.0.load(Ordering::Relaxed);
-        reads.0[key as usize % SLOTS] == (key, now.epoch) && key != 0
+        recent.slots.get(recent.index(key, bytes.0, writes)).is_some_and(|slot| {
+            (slot.key, slot.value, slot.bytes) == (key, pack(now.epoch, writes), bytes)
+        })
     }
 
-    pub fn add(&self, _: &mut RegionLock, reads: &mut SharedReads, now: Now) {
+    pub fn add(
+        &self,
+        _: &mut RegionLock,
+        recent: &mut RecentUses,
+        now: Now,
+        bytes: (usize, usize),
+        writes: bool,
+    ) {
         // It only has to give distinct numbers, so it is no part of the model.
         static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
         if self.0.load(Ordering::Relaxed) == 0 {
             self.0.store(NEXT.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
         }
+        if recent.evictions >= recent.slots.len() && recent.slots.len() < MOST_SLOTS {
+            let slots = vec![Slot::default(); FEWEST_SLOTS.max(2 * recent.slots.len())];
+            *recent = RecentUses { slots, evictions: 0 };
+        }
         let key = self.0.load(Ordering::Relaxed);
-        reads.0[key as usize % SLOTS] = (key, now.epoch);
+        let index = recent.index(key, bytes.0, writes);
+        recent.evictions += usize::from(recent.slots[index].value / 2 == now.epoch);
+        recent.slots[index] = Slot { key, value: pack(now.epoch, writes), bytes };
     }
 
     pub fn invalidate(&self, _: &mut RegionLock) {

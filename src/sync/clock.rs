@@ -1,17 +1,20 @@
 //! One stream's epochs, and the lock under which they end.
 
-use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar};
+use std::time::{Duration, Instant};
 
-use super::VectorClock;
-use super::caches::{Now, SharedReads};
+use super::caches::{Now, RecentUses};
+use super::demand::Demand;
+use super::markers::Markers;
+use super::wait_log::WaitLog;
 use crate::base::{ErrorKind, Mutex, MutexGuard, Rank, Result, bail};
-use crate::driver::{Owned, OwnedEvent, Raw, RawContext, call, out};
-use crate::sys::{
-    CU_STREAM_LEGACY, CUevent, CUevent_flags, CUstream, CUstream_st, CUstreamCaptureStatus,
-};
+use crate::driver::{CaptureGate, Owned, Raw, RawContext, call, out};
+use crate::sys::{CU_STREAM_LEGACY, CUstream, CUstream_st, CUstreamCaptureStatus};
+
+/// A thread that has held a stream's lock for this long is taken to be blocked in the driver.
+const LONGEST_ENQUEUE: Duration = Duration::from_millis(1);
 
 type OwnedStream = Owned<Raw<CUstream_st>>;
 
@@ -31,17 +34,27 @@ pub(crate) struct StreamClock {
     finished: AtomicU64,
     /// Other code has the handle, and may be capturing the stream.
     is_raw_handle_shared: AtomicBool,
+    /// The clock orders only the work within one capture.
+    pub(super) is_for_capture: bool,
     state: Mutex<StreamState>,
     state_changed: Condvar,
+    /// A hint: the last attempt to get `state`'s lock gave up.
+    is_blocked: AtomicBool,
+    pub captures: CaptureGate,
+    /// The bytes that were allocated here and dropped, and still wait for their uses.
+    pub deferred_bytes: AtomicUsize,
+    pub(super) markers: Mutex<Markers>,
+    pub(super) waits: Mutex<WaitLog>,
+    pub(super) demand: Demand,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Status {
     #[default]
     Live,
-    /// This crate is capturing the stream. The wait event covers all of its real work.
+    /// This crate is capturing the stream. Its newest marker covers all of its real work.
     Capturing,
-    /// The stream is gone, and the wait event is its last.
+    /// The stream is gone, and its newest marker is its last.
     Destroyed,
     /// Its last handle went while no event could be recorded, but the stream lasts as long as the clock.
     Unreferenced,
@@ -52,30 +65,16 @@ pub(crate) enum Status {
 #[derive(Default)]
 pub(crate) struct StreamState {
     pub status: Status,
-    /// What the stream's next work is known to follow.
-    pub follows: VectorClock,
     /// Threads that are enqueueing under range locks. A capture would take their work in.
     pub range_locks: usize,
-    /// Threads inside `cuStreamSynchronize`, which would kill a capture.
-    pub host_waits: usize,
+    /// The epoch of the last work that the crate enqueued here, or zero.
+    pub(super) last_work: u64,
     /// The epoch of the last stream-ordered free here, or zero.
     pub last_free: u64,
-    pub(super) shared_reads: SharedReads,
-    /// What other streams and the host wait on.
-    wait_event: Option<EpochEvent>,
-    /// An event before each pending `wait_value`, oldest first. Whoever ends that wait must not wait for it.
-    early_events: VecDeque<EpochEvent>,
-    /// What the host polls. It is not recorded again until reached, so polling makes progress.
-    pub(super) poll_event: Option<EpochEvent>,
+    pub(super) recent_uses: RecentUses,
     /// The stream, if destroying it is this clock's duty.
     owned: Option<OwnedStream>,
     sleepers: usize,
-}
-
-/// An event that follows all work up to `epoch`.
-pub(super) struct EpochEvent {
-    pub event: OwnedEvent,
-    pub epoch: u64,
 }
 
 /// The work enqueued on a stream up to some moment.
@@ -127,7 +126,14 @@ impl StreamClock {
             finished: AtomicU64::new(0),
             is_raw_handle_shared: AtomicBool::new(false),
             state: Mutex::new(rank, StreamState { owned, ..Default::default() }),
+            is_for_capture: rank == Rank::CaptureClock,
             state_changed: Condvar::new(),
+            is_blocked: AtomicBool::new(false),
+            captures: CaptureGate::default(),
+            deferred_bytes: AtomicUsize::new(0),
+            markers: Mutex::default(),
+            waits: Mutex::default(),
+            demand: Demand::default(),
         })
     }
 
@@ -142,7 +148,7 @@ impl StreamClock {
 
     #[inline]
     pub fn epoch(&self) -> u64 {
-        self.epoch.load(Ordering::Relaxed)
+        self.epoch.load(Ordering::Acquire)
     }
 
     /// All work enqueued so far.
@@ -151,8 +157,15 @@ impl StreamClock {
         SyncPoint { clock: self.clone(), epoch: self.epoch() }
     }
 
-    pub fn note_finished(&self, epoch: u64) {
-        self.finished.fetch_max(epoch, Ordering::Release);
+    /// Tells whether that is news.
+    pub(super) fn raise_finished(&self, epoch: u64) -> bool {
+        self.finished.fetch_max(epoch, Ordering::Release) < epoch
+    }
+
+    /// Tells the stream from every other that has a live clock.
+    #[inline]
+    pub(super) fn key(&self) -> usize {
+        std::ptr::from_ref(self).addr()
     }
 
     #[inline]
@@ -165,7 +178,7 @@ impl StreamClock {
     }
 
     #[inline]
-    pub(super) fn is_raw_handle_shared(&self) -> bool {
+    pub fn is_raw_handle_shared(&self) -> bool {
         self.is_raw_handle_shared.load(Ordering::Relaxed)
     }
 
@@ -174,8 +187,50 @@ impl StreamClock {
         LockedClock { clock: self, state: self.state.lock() }
     }
 
+    #[inline]
     pub(super) fn try_lock(self: &Arc<Self>) -> Option<LockedClock<'_>> {
         Some(LockedClock { clock: self, state: self.state.try_lock()? })
+    }
+
+    /// For a query or a drop, which must not wait for a thread that the driver has blocked.
+    #[inline]
+    pub fn lock_unless_blocked(self: &Arc<Self>) -> Option<LockedClock<'_>> {
+        let locked = self.try_lock().or_else(|| self.lock_soon());
+        self.is_blocked.store(locked.is_none(), Ordering::Relaxed);
+        locked
+    }
+
+    #[cold]
+    fn lock_soon(self: &Arc<Self>) -> Option<LockedClock<'_>> {
+        let start = Instant::now();
+        while !self.is_blocked.load(Ordering::Relaxed) && start.elapsed() < LONGEST_ENQUEUE {
+            std::thread::yield_now();
+            if let Some(locked) = self.try_lock() {
+                return Some(locked);
+            }
+        }
+        None
+    }
+
+    /// The work that a wait for the whole stream will cover, as far as can be told without blocking.
+    pub fn end_epoch_unless_blocked(self: &Arc<Self>) -> SyncPoint {
+        // The blocked thread's work is in the current epoch, and is not enqueued yet.
+        let epoch = self
+            .lock_unless_blocked()
+            .map_or_else(|| self.epoch() - 1, |mut locked| locked.end_epoch());
+        SyncPoint { clock: self.clone(), epoch }
+    }
+
+    /// Whether the driver has the stream in any capture.
+    ///
+    /// # Safety
+    /// The stream is live, and its context is current.
+    pub unsafe fn ask_if_captured(&self) -> Result<bool> {
+        let driver = self.context.driver;
+        // SAFETY: as the caller promises.
+        let status =
+            out(|status| unsafe { call!(driver, cuStreamIsCapturing(self.raw(), status)) });
+        Ok(status? != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
     /// Makes destroying the stream this clock's duty.
@@ -204,23 +259,29 @@ pub(crate) struct LockedClock<'a> {
 impl LockedClock<'_> {
     #[inline]
     pub(super) fn now(&self) -> Now {
-        Now { stream: Arc::as_ptr(self.clock).addr(), epoch: self.clock.epoch() }
+        Now { stream: self.clock.key(), epoch: self.clock.epoch() }
+    }
+
+    /// Call before enqueueing anything.
+    #[inline]
+    pub fn begin_work(&mut self) {
+        self.last_work = self.clock.epoch();
     }
 
     /// Ends the epoch and returns it. An event that is recorded next, under this lock, covers it.
     pub fn end_epoch(&mut self) -> u64 {
         let ended = self.clock.epoch();
-        self.clock.epoch.store(fresh_epoch(), Ordering::Relaxed);
+        self.clock.epoch.store(fresh_epoch(), Ordering::Release);
         ended
     }
 
     /// Whether work enqueued here from now on is sure to follow `point`.
     #[inline]
     pub fn is_after(&self, point: &SyncPoint) -> bool {
-        point.is_on(self.clock) || point.is_known_finished() || self.follows.covers(point)
+        point.is_on(self.clock) || point.is_known_finished() || self.clock.has_waited_for(point)
     }
 
-    /// Whether the wait event covers all of the stream's work, and no event can be recorded.
+    /// Whether the newest marker covers all of the stream's work, and no event can be recorded.
     #[inline]
     pub(super) fn is_frozen(&self) -> bool {
         matches!(self.status, Status::Capturing | Status::Destroyed)
@@ -246,83 +307,13 @@ impl LockedClock<'_> {
                  captured it, so the end of that use cannot be awaited"
             );
         }
-        let (driver, stream) = (self.clock.context.driver, self.clock.raw());
         // SAFETY: a stream that is neither destroyed nor abandoned is live.
-        let status = out(|status| unsafe { call!(driver, cuStreamIsCapturing(stream, status)) });
-        Ok(status? != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
-    }
-
-    /// An event that follows the work of `epoch` enqueued so far, and the newest epoch that it covers.
-    /// The event lives as long as the clock.
-    pub fn event_after(&mut self, epoch: u64) -> Result<(CUevent, u64)> {
-        let first_covering = self.early_events.partition_point(|early| early.epoch < epoch);
-        if let Some(early) = self.early_events.get(first_covering) {
-            return Ok((early.event.raw(), early.epoch));
-        }
-        let mut latest = self.wait_event.take();
-        let result = match &mut latest {
-            Some(latest) if latest.epoch >= epoch => Ok((latest.event.raw(), latest.epoch)),
-            Some(latest) if self.is_frozen() => {
-                latest.epoch = self.end_epoch();
-                Ok((latest.event.raw(), latest.epoch))
-            }
-            latest => self.record(latest),
-        };
-        self.wait_event = latest;
-        result
-    }
-
-    /// Records an event that stays where it is until it is reached, so that no wait for the work so far covers more.
-    pub fn record_before_wait_value(&mut self) -> Result<()> {
-        let finished = self.clock.finished();
-        let is_spare = self.early_events.front().is_some_and(|early| early.epoch <= finished);
-        let mut early = if is_spare { self.early_events.pop_front() } else { None };
-        let recorded = self.record(&mut early);
-        match early {
-            Some(early) if recorded.is_ok() => self.early_events.push_back(early),
-            // It covers nothing new, but another thread may still have its handle.
-            Some(early) => self.early_events.push_front(early),
-            None => {}
-        }
-        recorded.map(drop)
-    }
-
-    pub(super) fn record(&mut self, slot: &mut Option<EpochEvent>) -> Result<(CUevent, u64)> {
-        let context = &self.clock.context;
-        let cu = context.enter_to_enqueue()?;
-        if self.is_captured_by_others()? {
-            bail!(
-                RefusedInCapture,
-                "this must wait for a stream that other code is capturing: try again afterwards"
-            );
-        }
-        let slot = match slot {
-            Some(slot) => slot,
-            None => {
-                let event = context.create_event(CUevent_flags::CU_EVENT_DISABLE_TIMING.0)?;
-                slot.insert(EpochEvent { event, epoch: 0 })
-            }
-        };
-        let epoch = self.end_epoch();
-        // SAFETY: both handles are live and of the current context.
-        unsafe { call!(cu, cuEventRecord(slot.event.raw(), self.clock.raw())) }?;
-        slot.epoch = epoch;
-        Ok((slot.event.raw(), epoch))
-    }
-
-    /// Makes later work here follow `other`'s work of `epoch`. This stream's context is current.
-    pub fn wait_for(&mut self, other: &mut LockedClock<'_>, epoch: u64) -> Result<()> {
-        let (event, epoch) = other.event_after(epoch)?;
-        let (driver, stream) = (self.clock.context.driver, self.clock.raw());
-        // SAFETY: both handles are live, and `other`'s lock keeps the event from being recorded anew.
-        unsafe { call!(driver, cuStreamWaitEvent(stream, event, 0)) }?;
-        self.follows.learn(other.clock, epoch);
-        Ok(())
+        unsafe { self.clock.ask_if_captured() }
     }
 
     /// Records a last event and lets go of the stream, whose last handle is gone.
     pub fn close(mut self) -> Result<()> {
-        if let Err(error) = self.event_after(self.clock.epoch()) {
+        if let Err(error) = self.marker_after(self.clock.epoch()) {
             let lasts = self.owned.is_some() || self.clock.is_legacy();
             self.status = if lasts { Status::Unreferenced } else { Status::Abandoned };
             return if error.kind() == ErrorKind::RefusedInCapture { Ok(()) } else { Err(error) };

@@ -2,10 +2,13 @@
 
 use std::sync::{Arc, Condvar};
 
-use super::caches::{LastUseCache, RegionLock, SharedReadCache};
-use super::pending::PendingUses;
-use super::{LockedClock, StreamClock, SyncPoint};
-use crate::base::{AccessKind, ByteRange, InlineVec, Mutex, MutexGuard, Rank, Result, bail};
+use super::caches::{LastUseCache, RegionLock, SharedUseCache};
+use super::claims::{Claims, Holder};
+use super::demand::Awaited;
+use super::order::keep_newest;
+use super::pending::{IsSettled, PendingUses};
+use super::{Footprint, LockedClock, Replays, StreamClock, SyncPoint};
+use crate::base::{AccessKind, ByteRange, Mutex, MutexGuard, Rank, Result, bail};
 use crate::driver::process::ThreadTag;
 
 /// Follows the uses of some bytes. An object that has no bytes, such as a library, counts as one byte.
@@ -14,7 +17,8 @@ pub(crate) struct HazardTracker {
     /// The stream that made the memory and will free it. Its undeclared work precedes the free too.
     pub home: Option<Arc<StreamClock>>,
     last_use: LastUseCache,
-    shared_reads: SharedReadCache,
+    shared_uses: SharedUseCache,
+    pub(super) awaited: Awaited,
     users: Mutex<Users>,
     range_lock_ended: Condvar,
 }
@@ -22,18 +26,9 @@ pub(crate) struct HazardTracker {
 #[derive(Default)]
 struct Users {
     pending: PendingUses,
-    range_locks: InlineVec<RangeLock>,
-    host_guards: Vec<(ByteRange, AccessKind)>,
+    claims: Claims,
     sleepers: u32,
     lock: RegionLock,
-}
-
-/// A use whose work a thread is still enqueueing, so that no event can cover it yet.
-struct RangeLock {
-    range: ByteRange,
-    kind: AccessKind,
-    thread: ThreadTag,
-    clock: Arc<StreamClock>,
 }
 
 /// An access to some of a tracker's bytes.
@@ -44,31 +39,45 @@ pub(crate) struct Use<'a> {
     pub kind: AccessKind,
 }
 
-/// Why a use could not be ordered yet.
-pub(super) enum Retry<'a> {
-    /// It must wait for this stream, whose lock is not held.
-    WithLockOf(Arc<StreamClock>),
-    /// It conflicts with another thread's range lock.
-    AfterRangeLocks(Use<'a>),
+/// What stands between a stream and its next operation.
+pub(super) struct Obstacles<'a> {
+    /// The work that the stream must wait for.
+    pub points: Vec<SyncPoint>,
+    /// A use that conflicts with another thread's range lock.
+    pub range_locked: Option<Use<'a>>,
+    /// This thread's own range locks count as far as their work has been enqueued. No later attempt can tell
+    /// that the stream has waited for them, so only the first looks.
+    is_first_attempt: bool,
+}
+
+impl Obstacles<'_> {
+    pub fn new(is_first_attempt: bool) -> Self {
+        Self { points: Vec::new(), range_locked: None, is_first_attempt }
+    }
 }
 
 impl HazardTracker {
     #[inline]
     pub fn new(bytes: usize, home: Option<Arc<StreamClock>>) -> Self {
-        let (last_use, shared_reads, range_lock_ended) = Default::default();
+        let (last_use, shared_uses, awaited, range_lock_ended) = Default::default();
         let users = Mutex::new(Rank::Hazards, Users::default());
-        Self { bytes, home, last_use, shared_reads, users, range_lock_ended }
+        Self { bytes, home, last_use, shared_uses, awaited, users, range_lock_ended }
     }
 
     /// Notes that `stream` has just allocated the memory. On the home stream, the cache alone says so.
     #[inline]
     pub fn note_allocation(&self, stream: &LockedClock<'_>) {
-        let now = stream.now();
-        // No other thread knows of the memory yet, which is as good as its lock.
-        self.last_use.set(&mut RegionLock::default(), now, true);
-        if !self.home.as_ref().is_some_and(|home| Arc::ptr_eq(home, stream.clock)) {
-            self.users.lock().pending = PendingUses::written(self.bytes, stream.clock, now.epoch);
+        if self.is_at_home_on(stream) {
+            // No other thread knows of the memory yet, which is as good as its lock.
+            self.last_use.set(&mut RegionLock::default(), stream.now(), true);
+        } else {
+            self.whole(AccessKind::Write).note_unordered(&stream.clock.sync_point());
         }
+    }
+
+    #[inline]
+    fn is_at_home_on(&self, stream: &LockedClock<'_>) -> bool {
+        self.home.as_ref().is_some_and(|home| Arc::ptr_eq(home, stream.clock))
     }
 
     #[inline]
@@ -81,48 +90,72 @@ impl HazardTracker {
         self.whole(AccessKind::Write).conflicts()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Users> {
-        self.flush_cache(self.users.lock())
+    /// Lets `footprint` stand for all later `replays`, if that is worthwhile. A replay has just been enqueued on
+    /// `stream`. `key` names this region to `replays`.
+    pub fn let_stand(
+        &self,
+        footprint: &Footprint,
+        replays: &Arc<Replays>,
+        key: usize,
+        stream: &LockedClock<'_>,
+    ) -> bool {
+        let mut uses = footprint.iter().map(|(range, kind)| Use { tracker: self, range, kind });
+        let users = self.users.lock();
+        // The cache serves that case without the heap.
+
+        if self.is_at_home_on(stream)
+            && !users.pending.is_shared()
+            && uses.clone().all(Use::is_whole)
+        {
+            return false;
+        }
+        drop(users);
+        let mut users = self.lock_and_invalidate();
+        let is_clear = |one: Use<'_>| {
+            let mut is_ordered = true;
+            users.pending.conflicts(
+                one.range,
+                one.kind,
+                &|point| stream.is_after(point),
+                &mut |_, _| is_ordered = false,
+            );
+            is_ordered && users.claims.is_empty() && !stream.is_in_demand(one)
+        };
+        uses.all(is_clear) && users.pending.let_stand(footprint, replays, key)
     }
 
-    /// For adding what later uses must see, though their streams' epochs have not ended.
-    fn lock_and_invalidate_readers(&self) -> MutexGuard<'_, Users> {
-        let mut users = self.lock();
-        self.shared_reads.invalidate(&mut users.lock);
-        users
+    /// Undoes [`let_stand`](Self::let_stand), if nothing else has.
+    pub fn end_standing(&self, replays: &Arc<Replays>) {
+        self.lock().pending.end_standing(replays);
     }
 
     /// Brings the pending uses up to date, and sends every use through the lock until the next is ordered.
-    fn flush_cache<'a>(&self, mut users: MutexGuard<'a, Users>) -> MutexGuard<'a, Users> {
-        if let Some((stream, epoch, writes)) = self.last_use.flush(&mut users.lock) {
+    fn lock(&self) -> MutexGuard<'_, Users> {
+        let mut users = self.users.lock();
+        if let Some((epoch, writes)) = self.last_use.flush(&mut users.lock) {
             let kind = if writes { AccessKind::Write } else { AccessKind::Read };
-            match self.home.as_ref().filter(|_| users.pending.points().next().is_none()) {
-                Some(clock) => users.pending = PendingUses::written(self.bytes, clock, epoch),
-                None => users.pending.renew(stream, kind, epoch),
-            }
+            users.pending.renew(self.whole(kind), epoch);
         }
         users
     }
-}
 
-impl Users {
-    fn range_locks_against(&self, other: Use<'_>) -> impl Iterator<Item = &RangeLock> {
-        self.range_locks.iter().filter(move |lock| other.conflicts_with(lock.range, lock.kind))
-    }
-
-    fn is_locked_by_another_thread(&self, other: Use<'_>) -> bool {
-        self.range_locks_against(other).any(|lock| lock.thread != ThreadTag::current())
+    /// For adding what later uses must see, though their streams' epochs have not ended.
+    fn lock_and_invalidate(&self) -> MutexGuard<'_, Users> {
+        let mut users = self.lock();
+        self.shared_uses.invalidate(&mut users.lock);
+        users
     }
 }
 
 impl<'a> Use<'a> {
-    fn conflicts_with(self, range: ByteRange, kind: AccessKind) -> bool {
-        self.kind.conflicts_with(kind) && self.range.overlaps(range)
+    #[inline]
+    pub(super) fn is_write(self) -> bool {
+        self.kind == AccessKind::Write
     }
 
     #[inline]
-    fn is_write(self) -> bool {
-        self.kind == AccessKind::Write
+    pub(super) fn is_whole(self) -> bool {
+        self.range.len() == self.tracker.bytes
     }
 
     /// Whether a cache shows that the use is ordered and noted on `stream` already.
@@ -133,75 +166,94 @@ impl<'a> Use<'a> {
     }
 
     fn is_cached_otherwise(&self, stream: &LockedClock<'_>) -> bool {
-        let (tracker, now) = (self.tracker, stream.now());
-        (self.range.len() == tracker.bytes && tracker.last_use.renew(now, self.is_write()))
-            || (!self.is_write() && tracker.shared_reads.covers(&stream.shared_reads, now))
+        let (tracker, now, bytes) =
+            (self.tracker, stream.now(), (self.range.start, self.range.end));
+        (self.is_whole() && tracker.last_use.renew(now, self.is_write()))
+            || tracker.shared_uses.covers(&stream.recent_uses, now, bytes, self.is_write())
     }
 
-    /// Makes `stream` wait for the conflicting uses, and notes this one as the newest.
-    pub(super) fn wait_for_hazards(
+    /// Notes this use as the newest if `stream` follows all that it conflicts with, and else adds to `obstacles`.
+    pub(super) fn try_note(
         self,
         stream: &mut LockedClock<'_>,
-        others: &mut [LockedClock<'_>],
-    ) -> Result<Option<Retry<'a>>> {
-        let Self { tracker, range, kind } = self;
+        obstacles: &mut Obstacles<'a>,
+    ) -> Result<()> {
+        let (tracker, points_before) = (self.tracker, obstacles.points.len());
         let mut users = tracker.lock();
-        if users.host_guards.iter().any(|&(range, kind)| self.conflicts_with(range, kind)) {
+        let is_guarded = users.claims.any_against(self.range, self.kind, &mut |holder| {
+            match holder {
+                Holder::RangeLock(thread, _) if *thread != ThreadTag::current() => {
+                    obstacles.range_locked = Some(self)
+                }
+                Holder::RangeLock(_, clock)
+                    if obstacles.is_first_attempt && !Arc::ptr_eq(clock, stream.clock) =>
+                {
+                    obstacles.points.push(clock.sync_point());
+                }
+                _ => {}
+            }
+            *holder == Holder::HostGuard
+        });
+        if is_guarded {
             bail!(Busy, "the host holds a guard on this memory: drop it first");
         }
-        if users.is_locked_by_another_thread(self) {
-            return Ok(Some(Retry::AfterRangeLocks(self)));
+        users.pending.conflicts(
+            self.range,
+            self.kind,
+            &|point| stream.is_after(point),
+            &mut |point, kind| {
+                self.note_wait(point, kind, &mut obstacles.points);
+            },
+        );
+        if obstacles.points.len() > points_before || obstacles.range_locked.is_some() {
+            return Ok(());
         }
-        // This thread's own range locks count as far as their work has been enqueued.
-        let elsewhere =
-            users.range_locks_against(self).filter(|lock| !Arc::ptr_eq(&lock.clock, stream.clock));
-        let being_enqueued = Vec::from_iter(elsewhere.map(|lock| lock.clock.sync_point()));
-        for point in users.pending.conflicts(range, kind).chain(&being_enqueued) {
-            if !stream.is_after(point) {
-                match others.iter_mut().find(|other| point.is_on(other.clock)) {
-                    Some(other) => stream.wait_for(other, point.epoch)?,
-                    None => return Ok(Some(Retry::WithLockOf(point.clock.clone()))),
-                }
+        let now = stream.now();
+        users.pending.add(self, stream.clock, now.epoch, true);
+        if users.claims.is_empty() {
+            if self.is_whole() {
+                tracker.last_use.set(&mut users.lock, now, self.is_write());
+            }
+            if users.pending.is_shared() && !(self.is_whole() && self.is_write()) {
+                let bytes = (self.range.start, self.range.end);
+                tracker.shared_uses.add(
+                    &mut users.lock,
+                    &mut stream.recent_uses,
+                    now,
+                    bytes,
+                    self.is_write(),
+                );
             }
         }
-        let is_whole = users.pending.add(stream, range, kind, true).len() == tracker.bytes;
-        if is_whole && users.host_guards.is_empty() && users.range_locks.is_empty() {
-            let now = stream.now();
-            tracker.last_use.set(&mut users.lock, now, self.is_write());
-            if !self.is_write() && users.pending.is_shared {
-                tracker.shared_reads.add(&mut users.lock, &mut stream.shared_reads, now);
-            }
-        }
-        Ok(None)
+        Ok(())
     }
 
-    /// Notes work that was enqueued with no regard to other uses.
-    pub fn note_unordered(self, stream: &LockedClock<'_>) {
-        let mut users = self.tracker.lock_and_invalidate_readers();
-        users.pending.add(stream, self.range, self.kind, false);
+    /// Adds an earlier use, of `kind`, to what is about to be waited for.
+    fn note_wait(self, point: &SyncPoint, kind: AccessKind, points: &mut Vec<SyncPoint>) {
+        point.clock.demand.note_wait(self.tracker, kind);
+        if points.last() != Some(point) {
+            points.push(point.clone());
+        }
+    }
+
+    /// Notes work up to `point` that was enqueued with no regard to other uses.
+    pub fn note_unordered(self, point: &SyncPoint) {
+        self.tracker.lock_and_invalidate().pending.add(self, &point.clock, point.epoch, false);
     }
 
     /// Keeps other threads' conflicting uses waiting. This use was ordered under `stream`, which is still held.
     pub fn lock_range(self, stream: &LockedClock<'_>) {
-        let (thread, clock) = (ThreadTag::current(), stream.clock.clone());
-        let lock = RangeLock { range: self.range, kind: self.kind, thread, clock };
-        self.tracker.lock_and_invalidate_readers().range_locks.push(lock);
+        let holder = Holder::RangeLock(ThreadTag::current(), stream.clock.clone());
+        self.tracker.lock_and_invalidate().claims.add(self.range, (holder, self.kind));
     }
 
     /// Notes the work of the range lock, now that all of it is enqueued.
     pub fn unlock_range(self, stream: &LockedClock<'_>) {
+        let holder = Holder::RangeLock(ThreadTag::current(), stream.clock.clone());
         let mut users = self.tracker.lock();
-        let mut wanted =
-            Some((self.range, self.kind, ThreadTag::current(), Arc::as_ptr(stream.clock)));
-        users.range_locks.retain(|lock| {
-            wanted
-                .take_if(|wanted| {
-                    *wanted == (lock.range, lock.kind, lock.thread, Arc::as_ptr(&lock.clock))
-                })
-                .is_none()
-        });
+        users.claims.remove(self.range, (holder, self.kind));
         // This thread may have used the bytes on other streams meanwhile.
-        users.pending.add(stream, self.range, self.kind, false);
+        users.pending.add(self, stream.clock, stream.clock.epoch(), false);
         if users.sleepers > 0 {
             self.tracker.range_lock_ended.notify_all();
         }
@@ -209,47 +261,61 @@ impl<'a> Use<'a> {
 
     /// The unfinished uses that it conflicts with, once no other thread is enqueueing one.
     pub fn conflicts(self) -> Vec<SyncPoint> {
-        let users = self.tracker.flush_cache(self.wait_for_range_locks());
-        let mut points = Vec::from_iter(users.pending.conflicts(self.range, self.kind).cloned());
-        points.dedup();
+        self.sleep_while_range_locked();
+        self.conflicts_unless(&SyncPoint::is_known_finished)
+    }
+
+    pub(super) fn conflicts_unless(self, is_settled: IsSettled<'_>) -> Vec<SyncPoint> {
+        let mut points = Vec::new();
+        let found = &mut |point: &SyncPoint, _| points.push(point.clone());
+        self.tracker.lock().pending.conflicts(self.range, self.kind, is_settled, found);
+        keep_newest(&mut points);
+        points
+    }
+
+    /// As [`conflicts`](Self::conflicts), for a host that is about to wait for them and is likely to do so again.
+    pub fn conflicts_to_await(self) -> Vec<SyncPoint> {
+        self.sleep_while_range_locked();
+        let mut points = Vec::new();
+        let found = &mut |point: &SyncPoint, kind| self.note_wait(point, kind, &mut points);
+        self.tracker.lock().pending.conflicts(
+            self.range,
+            self.kind,
+            &SyncPoint::is_known_finished,
+            found,
+        );
+        keep_newest(&mut points);
         points
     }
 
     /// Keeps conflicting device work off, and waits for what there is. [`Self::remove_host_guard`]
     /// must follow, even after an error.
     pub fn add_host_guard(self) -> Result<()> {
-        let mut users = self.tracker.lock_and_invalidate_readers();
-        users.host_guards.push((self.range, self.kind));
-        users.pending.is_shared |= self.range.len() < self.tracker.bytes;
-        if users.range_locks_against(self).any(|lock| lock.thread == ThreadTag::current()) {
+        let mut users = self.tracker.lock_and_invalidate();
+        users.claims.add(self.range, (Holder::HostGuard, self.kind));
+        let is_own = &mut |holder: &Holder| matches!(holder, Holder::RangeLock(thread, _) if *thread == ThreadTag::current());
+        if users.claims.any_against(self.range, self.kind, is_own) {
             bail!(Busy, "an enclosing with_ptrs declares this memory");
         }
         drop(users);
         // A use that was ordered before the guard came may yet take a range lock, hence the second look.
         for _ in 0..2 {
-            self.conflicts().iter().try_for_each(SyncPoint::wait)?;
+            self.conflicts_to_await().iter().try_for_each(SyncPoint::wait)?;
         }
         Ok(())
     }
 
     pub fn remove_host_guard(self) {
-        let guards = &mut self.tracker.users.lock().host_guards;
-        if let Some(index) = guards.iter().position(|guard| *guard == (self.range, self.kind)) {
-            guards.swap_remove(index);
-        }
-    }
-
-    fn wait_for_range_locks(self) -> MutexGuard<'a, Users> {
-        let mut users = self.tracker.users.lock();
-        users.sleepers += 1;
-        users = users.wait_while(&self.tracker.range_lock_ended, |users| {
-            users.is_locked_by_another_thread(self)
-        });
-        users.sleepers -= 1;
-        users
+        self.tracker.users.lock().claims.remove(self.range, (Holder::HostGuard, self.kind));
     }
 
     pub(super) fn sleep_while_range_locked(self) {
-        drop(self.wait_for_range_locks());
+        let is_others = &mut |holder: &Holder| matches!(holder, Holder::RangeLock(thread, _) if *thread != ThreadTag::current());
+        let mut users = self.tracker.users.lock();
+        users.sleepers += 1;
+        users = users.wait_while(&self.tracker.range_lock_ended, |users| {
+            users.claims.any_against(self.range, self.kind, is_others)
+        });
+        users.sleepers -= 1;
     }
 }

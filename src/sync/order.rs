@@ -1,39 +1,61 @@
 //! Making a stream follow the work that its next operation conflicts with.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::hazards::Retry;
-use super::{HazardTracker, LockedClock, Status, StreamClock, SyncPoint, Use};
+use super::hazards::Obstacles;
+use super::{HazardTracker, LockedClock, Marker, Status, StreamClock, SyncPoint, Use};
 use crate::base::{AccessKind, Result, bail};
+use crate::driver::PendingWork;
 
-/// A stream's lock, and those of the streams that it must wait for.
+/// Passes each of some items to a function, until that fails. Unlike an iterator, it can be run again through `dyn`.
+pub(crate) type Visit<'a, T> = &'a dyn Fn(&mut dyn FnMut(T) -> Result<()>) -> Result<()>;
+
+/// A stream's lock, and those of the streams that keep overtaking it.
 type Locks<'a, 'b> = (LockedClock<'a>, Vec<LockedClock<'b>>);
 
 impl StreamClock {
     /// Makes later work follow `points`, and notes no use. The caller keeps the stream live.
     pub fn follow(self: &Arc<Self>, points: &[SyncPoint]) -> Result<()> {
         let _current = self.context.enter_to_enqueue()?;
-        points.iter().filter(|point| !point.is_on(self)).try_for_each(|point| {
-            let (mut stream, mut other) = self.lock_with(std::slice::from_ref(&point.clock));
+        for point in points.iter().filter(|point| !self.lock().is_after(point)) {
+            let marker = point.marker()?;
+            let mut stream = self.lock();
             if stream.status == Status::Capturing {
                 bail!(RefusedInCapture, "another thread has begun to capture the stream");
             }
-            if stream.is_after(point) {
-                Ok(())
-            } else {
-                stream.wait_for(&mut other[0], point.epoch)
-            }
-        })
+            stream.wait_for(point, &marker)?;
+        }
+        Ok(())
     }
 
-    /// Locks `self` and the sorted `others`, all in the order of their addresses.
-    fn lock_with<'a, 'b>(self: &'a Arc<Self>, others: &'b [Arc<Self>]) -> Locks<'a, 'b> {
+    /// Locks `self` and `others`, which are sorted, all in the order of their addresses.
+    fn lock_with<'a, 'b>(self: &'a Arc<Self>, others: &'b [SyncPoint]) -> Locks<'a, 'b> {
         let (before, after) =
-            others.split_at(others.partition_point(|other| Arc::as_ptr(other) < Arc::as_ptr(self)));
-        let mut held = Vec::from_iter(before.iter().map(Self::lock));
+            others.split_at(others.partition_point(|other| other.clock.key() < self.key()));
+        let mut held = Vec::from_iter(before.iter().map(|other| other.clock.lock()));
         let own = self.lock();
-        held.extend(after.iter().map(Self::lock));
+        after.iter().for_each(|other| held.push(other.clock.lock()));
         (own, held)
+    }
+}
+
+/// Leaves the newest point of each stream.
+pub(super) fn keep_newest(points: &mut Vec<SyncPoint>) {
+    if points.len() > 1 {
+        let mut newest = HashMap::<usize, u64>::new();
+        for point in &*points {
+            let epoch = newest.entry(point.clock.key()).or_default();
+            *epoch = point.epoch.max(*epoch);
+        }
+        // Epochs start at 1, so a zero keeps a duplicate out.
+        points.retain(|point| {
+            newest.get_mut(&point.clock.key()).is_some_and(|epoch| {
+                let is_newest = *epoch == point.epoch;
+                *epoch = if is_newest { 0 } else { *epoch };
+                is_newest
+            })
+        });
     }
 }
 
@@ -50,34 +72,79 @@ impl LockedClock<'_> {
     /// stream's context is current.
     ///
     /// `is_direct` is asked again whenever the lock has been released. Its last answer is returned.
-    #[inline]
-    pub fn order<'b>(
+    pub fn order(
         self,
-        uses: impl Iterator<Item = Use<'b>> + Clone,
-        is_direct: impl Fn(&LockedClock<'_>) -> Result<bool>,
+        uses: Visit<'_, Use<'_>>,
+        is_direct: &dyn Fn(&LockedClock<'_>) -> Result<bool>,
     ) -> Result<(Self, bool)> {
         let (clock, mut stream) = (self.clock, self);
-        let (mut needed, mut others) = (Vec::new(), Vec::new());
+        let (mut rivals, mut held) = (Vec::<SyncPoint>::new(), Vec::<LockedClock<'_>>::new());
+        let (mut markers, mut is_first) = (Vec::<(SyncPoint, Marker)>::new(), true);
         while is_direct(&stream)? {
-            let order = |one: Use<'b>| match one.is_cached(&stream) {
-                true => None,
-                false => one.wait_for_hazards(&mut stream, &mut others).transpose(),
-            };
-            let Some(retry) = uses.clone().find_map(order).transpose()? else {
-                return Ok((stream, true));
-            };
-            // The uses that this attempt has noted only cause waits that were due anyway.
-            drop((stream, others));
-            match retry {
-                Retry::AfterRangeLocks(one) => one.sleep_while_range_locked(),
-                Retry::WithLockOf(other) => {
-                    needed.push(other);
-                    needed.sort_unstable_by_key(Arc::as_ptr);
+            for (point, marker) in markers.drain(..) {
+                // An earlier wait may have covered this one.
+                if !stream.is_after(&point) {
+                    stream.wait_for(&point, &marker)?;
                 }
             }
-            (stream, others) = clock.lock_with(&needed);
+            // The uses that an attempt notes before it fails only cause waits that were due anyway.
+            let mut obstacles = Obstacles::new(is_first);
+            uses(&mut |one| {
+                if one.is_cached(&stream) {
+                    Ok(())
+                } else {
+                    one.try_note(&mut stream, &mut obstacles)
+                }
+            })?;
+            let Obstacles { mut points, range_locked, .. } = obstacles;
+            if points.is_empty() && range_locked.is_none() {
+                return Ok((stream, true));
+            }
+            keep_newest(&mut points);
+            for point in &points {
+                let rival = held.iter_mut().find(|rival| point.is_on(rival.clock));
+                let marker = rival.map(|rival| rival.marker_after(point.epoch)).transpose()?;
+                markers.extend(marker.map(|marker| (point.clone(), marker)));
+            }
+            if range_locked.is_none() && markers.len() == points.len() {
+                continue;
+            }
+            // Another stream's lock may take long to get, and its queue may be full.
+            drop((stream, held));
+            markers.clear();
+            range_locked.into_iter().for_each(Use::sleep_while_range_locked);
+            for point in points {
+                // Those streams used the memory again while this one's lock was released, and might do so for ever.
+                if let (false, Err(index)) = (
+                    is_first,
+                    rivals.binary_search_by_key(&point.clock.key(), |rival| rival.clock.key()),
+                ) {
+                    rivals.insert(index, point.clone());
+                }
+                let marker = point.marker()?;
+                markers.push((point, marker));
+            }
+            is_first = false;
+            (stream, held) = clock.lock_with(&rivals);
         }
         Ok((stream, false))
+    }
+
+    /// Gives the lock back if a free here would follow all uses of `whole` without a wait.
+    #[inline(never)]
+    pub fn if_free_can_follow(self, whole: Use<'_>) -> Result<Option<Self>> {
+        let (clock, elsewhere) =
+            (self.clock, whole.conflicts_unless(&|point| self.is_after(point)));
+        let stream = if elsewhere.is_empty() {
+            Some(self)
+        } else {
+            drop(self);
+            elsewhere.iter().all(SyncPoint::poll).then(|| clock.lock_unless_blocked()).flatten()
+        };
+        let Some(stream) = stream.filter(|stream| stream.status == Status::Live) else {
+            return Ok(None);
+        };
+        Ok((!stream.is_captured_by_others()?).then_some(stream))
     }
 
     /// Notes that this stream's next work needs an object, such as a library, which only its destructor waits for.
@@ -85,8 +152,8 @@ impl LockedClock<'_> {
     pub fn note_need_of(&mut self, object: &HazardTracker) {
         let read = object.whole(AccessKind::Read);
         if !read.is_cached(self) {
-            let ordered = read.wait_for_hazards(self, &mut []);
-            debug_assert!(matches!(ordered, Ok(None)), "reads do not conflict");
+            let noted = read.try_note(self, &mut Obstacles::new(false));
+            debug_assert!(noted.is_ok(), "no guard holds an object");
         }
     }
 }

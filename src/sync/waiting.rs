@@ -2,129 +2,116 @@
 
 use std::sync::Arc;
 
-use super::{LockedClock, Status, StreamClock, SyncPoint};
-use crate::base::{Error, ErrorKind, Result, bail};
-use crate::driver::{Current, PendingWork, call, is_ready, report};
+use super::{LockedClock, Marker, Status, StreamClock, SyncPoint};
+use crate::base::{Error, ErrorKind, Result, error};
+use crate::driver::{PendingWork, call, is_ready, report};
 use crate::sys::{CUevent, CUresult, Driver, Function};
 
 impl StreamClock {
+    /// The caller's handle keeps the stream live.
     pub fn synchronize(self: &Arc<Self>) -> Result<()> {
-        let cu = self.context.enter()?;
-        let mut locked = self.lock();
-        locked.refuse_if_captured("wait for")?;
-        let epoch = locked.end_epoch();
-        locked.host_waits += 1;
-        drop(locked);
-        // SAFETY: the caller's handle keeps the stream live, and `host_waits` holds captures off.
-        let result = unsafe { call!(cu, cuStreamSynchronize(self.raw())) };
-        let mut locked = self.lock();
-        locked.host_waits -= 1;
-        locked.wake_sleepers();
-        result.map(|()| self.note_finished(epoch))
+        // SAFETY: the stream is live and in no capture.
+        let wait =
+            |cu: &Driver| unsafe { call!(cu, cuStreamSynchronize(self.raw())) }.map(|()| true);
+        self.query_or_sync("wait for", &wait).map(drop)
     }
 
+    /// The caller's handle keeps the stream live.
     pub fn is_idle(self: &Arc<Self>) -> Result<bool> {
+        // SAFETY: the stream is live and in no capture.
+        let query = |cu: &Driver| {
+            is_ready(unsafe { cu.cuStreamQuery(self.raw()) }, Function::cuStreamQuery)
+        };
+        self.query_or_sync("query", &query)
+    }
+
+    /// Has `ask` tell whether the stream is idle, and remembers it if so.
+    fn query_or_sync(
+        self: &Arc<Self>,
+        verb: &str,
+        ask: &dyn Fn(&Driver) -> Result<bool>,
+    ) -> Result<bool> {
         let cu = self.context.enter()?;
-        let mut locked = self.lock();
-        locked.refuse_if_captured("query")?;
-        locked.query(&cu)
+        let captured = || {
+            error!(
+                RefusedInCapture,
+                "cannot {verb} a stream while it is being captured: its work runs at replay"
+            )
+        };
+        let outcome = self.captures.while_none(|| {
+            // SAFETY: the caller's handle keeps the stream live.
+            if self.is_raw_handle_shared() && unsafe { self.ask_if_captured() }? {
+                return Err(captured());
+            }
+            let covered = self.end_epoch_unless_blocked();
+            let is_idle = ask(&cu)?;
+            if is_idle {
+                covered.note_finished();
+            }
+            Ok(is_idle)
+        });
+        outcome.unwrap_or_else(|| Err(captured()))
+    }
+
+    /// Whether one of this stream's markers is reached. Remembers it if so.
+    pub(super) fn query(self: &Arc<Self>, marker: &Marker) -> Result<bool> {
+        let (cu, event) = (self.context.enter()?, marker.event.raw());
+        // SAFETY: the marker keeps the event live and where it is, and it was recorded outside any capture.
+        let is_reached = is_ready(unsafe { cu.cuEventQuery(event) }, Function::cuEventQuery)?;
+        if is_reached {
+            // SAFETY: as above.
+            unsafe { confirm_reached(&cu, event) }?;
+            SyncPoint { clock: self.clone(), epoch: marker.epoch }.note_finished();
+        }
+        Ok(is_reached)
     }
 }
 
 impl LockedClock<'_> {
-    fn refuse_if_captured(&self, verb: &str) -> Result<()> {
-        if self.status == Status::Capturing || self.is_captured_by_others()? {
-            bail!(
-                RefusedInCapture,
-                "cannot {verb} a stream while it is being captured: its work runs at replay"
-            );
-        }
-        Ok(())
-    }
-
-    fn query(&mut self, cu: &Current) -> Result<bool> {
-        // SAFETY: callers have checked, under this lock, that the stream is live and not captured.
-        let code = unsafe { cu.cuStreamQuery(self.clock.raw()) };
-        let idle = is_ready(code, Function::cuStreamQuery)?;
-        if idle {
-            let epoch = self.end_epoch();
-            self.clock.note_finished(epoch);
-        }
-        Ok(idle)
-    }
-
-    fn query_event(&self, cu: &Current, (event, epoch): (CUevent, u64)) -> Result<bool> {
-        // SAFETY: the event is this clock's own, and was recorded outside any capture.
-        let reached = is_ready(unsafe { cu.cuEventQuery(event) }, Function::cuEventQuery)?;
-        if reached {
-            // SAFETY: as above, and the lock keeps it from being recorded anew.
-            unsafe { confirm_reached(cu, event) }?;
-            self.clock.note_finished(epoch);
-        }
-        Ok(reached)
-    }
-
-    /// Learns what it can about `epoch` without waiting.
+    /// For work that no marker covers yet: learns whether it has finished, or leaves a marker for the next poll.
     fn poll(&mut self, epoch: u64) -> Result<()> {
         let cu = self.clock.context.enter()?;
         if self.is_frozen() {
-            let event = self.event_after(epoch)?;
-            return self.query_event(&cu, event).map(drop);
+            let marker = self.marker_after(epoch)?;
+            return self.clock.query(&marker).map(drop);
         }
         if self.is_captured_by_others()? {
             return Ok(());
         }
-        if let Some(polled) =
-            self.poll_event.as_ref().filter(|polled| polled.epoch > self.clock.finished())
-            && (!self.query_event(&cu, (polled.event.raw(), polled.epoch))?
-                || polled.epoch >= epoch)
-        {
+        // SAFETY: the stream is live and in no capture, as was checked under this lock.
+        if is_ready(unsafe { cu.cuStreamQuery(self.clock.raw()) }, Function::cuStreamQuery)? {
+            SyncPoint { clock: self.clock.clone(), epoch: self.end_epoch() }.note_finished();
             return Ok(());
         }
-        if self.query(&cu)? {
-            return Ok(());
-        }
-        let mut polled = self.poll_event.take();
-        let recorded = self.record(&mut polled);
-        self.poll_event = polled;
-        recorded.map(drop)
+        self.keep_marker().map(drop)
     }
 }
 
 impl SyncPoint {
-    /// Blocks until the work has finished. The wait may cover later work on that stream too.
+    /// Blocks until the work has finished. With no marker right after it, the wait covers later work too.
     pub fn wait(&self) -> Result<()> {
         if self.is_known_finished() {
             return Ok(());
         }
         let cu = self.clock.context.enter()?;
-        let (event, epoch) = self.clock.lock().event_after(self.epoch)?;
-        // SAFETY: the clock keeps the event live. Recording it anew only moves it later.
-        unsafe { call!(cu, cuEventSynchronize(event)) }?;
-        self.clock.note_finished(epoch);
+        let marker = self.marker()?;
+        // SAFETY: the marker keeps the event live.
+        unsafe { call!(cu, cuEventSynchronize(marker.event.raw())) }?;
+        Self { clock: self.clock.clone(), epoch: marker.epoch }.note_finished();
         Ok(())
     }
 
     /// As `poll`, but asks the driver only about a stream that is gone.
-    pub fn poll_if_destroyed(&self) -> bool {
-        self.poll_if(|locked| locked.status == Status::Destroyed)
-    }
-
-    fn poll_if(&self, worthwhile: impl FnOnce(&LockedClock<'_>) -> bool) -> bool {
-        if !self.is_known_finished()
-            && let Some(mut locked) = self.clock.try_lock().filter(worthwhile)
-            && let Err(error) = locked.poll(self.epoch)
-        {
-            drop(locked);
-            return is_over_after(error);
-        }
-        self.is_known_finished()
+    pub(super) fn poll_if_destroyed(&self) -> bool {
+        let is_destroyed =
+            || self.clock.try_lock().is_some_and(|locked| locked.status == Status::Destroyed);
+        self.is_known_finished() || (is_destroyed() && self.poll())
     }
 }
 
 impl PendingWork for SyncPoint {
     fn position(&self) -> (usize, u64) {
-        (Arc::as_ptr(&self.clock).addr(), self.epoch)
+        (self.clock.key(), self.epoch)
     }
 
     fn is_known_finished(&self) -> bool {
@@ -132,7 +119,15 @@ impl PendingWork for SyncPoint {
     }
 
     fn poll(&self) -> bool {
-        self.poll_if(|_| true)
+        if self.is_known_finished() {
+            return true;
+        }
+        let marker = self.clock.markers.lock().find_and_keep(self.epoch, self.clock.finished());
+        let polled = match marker {
+            Some(marker) => self.clock.query(&marker).map(drop),
+            None => self.clock.try_lock().map_or(Ok(()), |mut locked| locked.poll(self.epoch)),
+        };
+        polled.map_or_else(is_over_after, |()| self.is_known_finished())
     }
 
     fn wait_in_drop(&self) -> bool {

@@ -252,7 +252,8 @@ fn dropping_does_not_block_and_free_sync_does() {
         [&dropped, &freed].into_iter().try_for_each(|buffer| gpu.bump(&gpu.b, buffer, 1))?;
         drop(dropped);
         freed.free_async()?;
-        assert!(!gpu.a.is_done()?);
+        gpu.a.synchronize()?;
+        assert!(!gpu.b.is_done()?);
         drop(gate);
 
         gpu.stall(&gpu.b)?;

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use crate::support::*;
 
+const LANES: usize = 16;
+
 fn parallelize(graph: &Graph) -> Result<()> {
     // SAFETY: the test kernels touch only their arguments.
     unsafe { graph.parallelize() }
@@ -161,7 +163,8 @@ fn many_narrow_writes_and_wide_reads_need_few_edges() {
         })?;
         parallelize(&graph)?;
         // An edge for each conflicting pair would make 500,000.
-        assert!(graph.edges()?.len() <= 5 * COUNT && depth(&graph)? <= 4);
+        assert!(graph.edges()?.len() <= 5 * COUNT);
+        assert!(depth(&graph)? <= 3 * COUNT.div_ceil(LANES) + 2);
         Ok(())
     });
 }
@@ -213,6 +216,74 @@ fn kernels_that_set_one_condition_stay_in_order() {
         let second = add(&[first])?;
         parallelize(&graph)?;
         assert_eq!(graph.edges()?, [(first, second)]);
+        Ok(())
+    });
+}
+
+/// The most nodes that are at one depth.
+fn width(graph: &Graph) -> Result<usize> {
+    let edges = graph.edges()?;
+    let (mut level, mut widest) = (graph.nodes()?, 0);
+    let mut missing = HashMap::<Node, usize>::new();
+    edges.iter().for_each(|&(_, later)| *missing.entry(later).or_default() += 1);
+    level.retain(|node| !missing.contains_key(node));
+    while !level.is_empty() {
+        widest = widest.max(level.len());
+        let next = edges.iter().filter(|(earlier, _)| level.contains(earlier)).map(|edge| edge.1);
+        level = Vec::from_iter(next.filter(|later| {
+            missing.entry(*later).and_modify(|count| *count -= 1);
+            missing[later] == 0
+        }));
+    }
+    Ok(widest)
+}
+
+#[test]
+fn independent_nodes_become_a_few_even_branches() {
+    anywhere(|gpu| {
+        let slab = gpu.a.zeros::<u32>(100 * LANES)?;
+        let graph =
+            gpu.a.capture(|| slab.chunks(1).try_for_each(|word| gpu.bump(&gpu.a, &word, 1)))?;
+        parallelize(&graph)?;
+        assert_eq!((width(&graph)?, depth(&graph)?, graph.edges()?.len()), (LANES, 99, 99 * LANES));
+        run_once(&graph, &gpu.a)?;
+        assert_eq!(gpu.a.download(&slab)?, [1; 100 * LANES]);
+        Ok(())
+    });
+}
+
+#[test]
+fn appending_to_a_cache_stays_narrow_and_needs_few_edges() {
+    anywhere(|gpu| {
+        const STEPS: usize = 400;
+        let (cache, outs) = (gpu.a.zeros::<u32>(STEPS)?, gpu.a.zeros::<u32>(STEPS)?);
+        let graph = gpu.a.capture(|| {
+            (0..STEPS).try_for_each(|step| {
+                gpu.a.fill(&mut cache.slice(step..=step).shared_mut(), 1)?;
+                gpu.mix(&gpu.a, &mut outs.slice(step..=step).shared_mut(), &cache.slice(..=step), 0)
+            })
+        })?;
+        parallelize(&graph)?;
+        let nodes = graph.nodes()?.len();
+        assert!(
+            width(&graph)? <= LANES + 1 && graph.edges()?.len() <= 6 * nodes,
+            "{}",
+            graph.edges()?.len()
+        );
+        run_once(&graph, &gpu.a)?;
+        assert_eq!(gpu.a.download(&outs)?, [1; STEPS]);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_limit_on_width_orders_nothing_that_was_unordered() {
+    anywhere(|gpu| {
+        let (graph, slab) = (gpu.ctx.create_graph()?, gpu.a.alloc::<u32>(10 * LANES)?);
+        slab.chunks(1)
+            .try_for_each(|word| graph.add_fill(&[], &mut word.shared_mut(), 1).map(drop))?;
+        parallelize(&graph)?;
+        assert_eq!(graph.edges()?, []);
         Ok(())
     });
 }

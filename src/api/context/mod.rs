@@ -28,7 +28,7 @@ pub use self::settings::{ContextFlags, Limit};
 use crate::Result;
 pub use crate::base::Version;
 pub use crate::driver::{Device, DeviceAttribute, Uuid, driver_version, is_available};
-use crate::driver::{RawContext, call, run_deferred_destructors};
+use crate::driver::{RawContext, run_deferred_destructors};
 use crate::queue::ContextState;
 use crate::sys::CUcontext;
 
@@ -114,10 +114,7 @@ impl Context {
     /// [`RefusedInCapture`](crate::ErrorKind::RefusedInCapture) while a stream is being captured.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the context is current.
-        self.0.while_none_captured(|cu| unsafe { call!(cu, cuCtxSynchronize()) })?;
-        self.raw_context().collect_deferred();
-        Ok(())
+        self.0.synchronize()
     }
 
     /// Returns the device's free and total memory. Memory that the pool retains counts as used.

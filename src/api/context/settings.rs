@@ -153,7 +153,7 @@ impl Context {
     pub fn set_limit(&self, limit: Limit, value: usize) -> Result<()> {
         // SAFETY: the context is current.
         self.0
-            .while_none_captured(|cu| unsafe { call!(cu, cuCtxSetLimit(limit.0, value)) })
+            .while_none_captured(&|cu| unsafe { call!(cu, cuCtxSetLimit(limit.0, value)) })
             .map_err(|error| error.prefix(format_args!("cannot set {limit:?} to {value}")))
     }
 

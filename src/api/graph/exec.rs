@@ -157,16 +157,20 @@ impl GraphExec {
         if let Some(predecessor) = &self.predecessor {
             stream.0.follow(Replay::INFO, std::slice::from_ref(predecessor))?;
         }
-        let mut launched = None;
-        // SAFETY: the executable is live, `&mut self` keeps other calls off it, and what it touches is owned until
-        // `last_launch` ends. The caller vouches for the kernels.
-        let replay = unsafe { Replay::new(self.raw.raw(), &self.summary, &mut launched) };
-        let outcome = stream.0.submit(replay);
-        if launched.is_some() {
-            (self.last_launch, self.predecessor) = (launched, None);
-            self.unlaunched.clear();
+        loop {
+            self.summary.refresh();
+            let mut launched = None;
+            // SAFETY: the executable is live, `&mut self` keeps other calls off it, and what it touches is owned until
+            // `last_launch` ends. The caller vouches for the kernels.
+            let replay = unsafe { Replay::new(self.raw.raw(), &mut self.summary, &mut launched) };
+            let outcome = stream.0.submit(replay);
+            if launched.is_some() {
+                (self.last_launch, self.predecessor) = (launched, None);
+                self.unlaunched.clear();
+                return outcome;
+            }
+            outcome?;
         }
-        outcome
     }
 
     /// Returns the driver's handle, which is valid while this executable lives. cudrive does not
@@ -180,6 +184,7 @@ impl GraphExec {
 
     pub(super) fn adopt(&mut self, added: GraphResources) {
         added.all().for_each(|resources| self.summary.add(resources));
+        self.summary.refresh();
         self.resources.nodes.extend(added.nodes);
         self.resources.unattributed.extend(added.unattributed);
     }

@@ -110,7 +110,7 @@ impl GraphExec {
 
     fn give_away(&mut self) -> Result<KeepAlive> {
         process::check_usable()?;
-        wait_for_conflicts(self.summary.accesses())?;
+        wait_for_conflicts(self.resources.all().flat_map(|resources| resources.accesses()))?;
         if !self.raw.disown() {
             return Err(not_owned("executable"));
         }

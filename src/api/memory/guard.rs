@@ -73,14 +73,14 @@ host_access!(ManagedSlice PinnedSlice);
 
 async fn await_conflicts(context: &Context, access: Access<'_>) -> Result<()> {
     process::check_usable()?;
-    await_points(context, access.as_use().conflicts()).await
+    await_points(context, access.as_use().conflicts_to_await()).await
 }
 
 impl<'a, T: Pod> Guard<'a, T> {
     fn new(view: DeviceView<'a, T>, kind: AccessKind) -> Result<Self> {
         let access = view.access(kind);
         process::check_usable()?;
-        refuse_if_captured("access memory from the host", [access].into_iter())?;
+        refuse_if_captured("access memory from the host", access)?;
         let guard = Self { view, kind };
         access.as_use().add_host_guard()?;
         // Nothing is released here: a free may wait for a stream that waits for this very write.

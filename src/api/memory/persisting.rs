@@ -72,6 +72,6 @@ impl Context {
     #[doc(alias = "cuCtxResetPersistingL2Cache")]
     pub fn reset_persisting(&self) -> Result<()> {
         // SAFETY: the context is current.
-        self.0.while_none_captured(|cu| unsafe { call!(cu, cuCtxResetPersistingL2Cache()) })
+        self.0.while_none_captured(&|cu| unsafe { call!(cu, cuCtxResetPersistingL2Cache()) })
     }
 }

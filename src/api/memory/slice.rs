@@ -114,7 +114,7 @@ impl<T: Pod> DeviceSlice<T> {
 
 pub(super) fn check_can_be_given_away(buffer: &mut Buffer, context: &Context) -> Result<()> {
     process::check_usable()?;
-    context.raw_context().collect_deferred();
+    context.raw_context().collect_all_deferred();
     buffer.check_can_be_given_away()
 }
 

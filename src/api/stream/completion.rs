@@ -1,38 +1,32 @@
 //! Awaiting device work.
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{self, Poll, Waker};
+use std::task::{self, Poll};
 
-use crate::base::Mutex;
-use crate::driver::process;
-use crate::sync::SyncPoint;
+use crate::sync::{SyncPoint, Watcher};
 use crate::{Context, Event, Result, Stream};
 
 /// A future that resolves when the work enqueued before its creation has finished. After a fault,
 /// it resolves to the error.
 ///
-/// The driver wakes the task, so any executor works and no thread polls. Dropping the future
-/// cancels no work.
+/// Any executor works. Any number of futures can be pending, and none holds up a stream. Dropping
+/// the future cancels no work.
+///
+/// The driver wakes the task. While tasks sleep on more than 8 different pieces of work, a helper
+/// thread polls the others, because the driver blocks when many callbacks are pending.
 #[derive(Debug)]
 #[must_use = "this waits only when awaited"]
 pub struct Completion {
-    slot: Arc<Mutex<Slot>>,
+    watcher: Result<Watcher>,
     /// Keeps the context alive, because a destroyed context would never run the callback.
     _context: Context,
-}
-
-#[derive(Debug, Default)]
-struct Slot {
-    outcome: Option<Result<()>>,
-    waker: Option<Waker>,
 }
 
 /// # Awaiting
 impl Stream {
     /// Returns a future for the work enqueued so far. Awaiting `&stream` does the same.
     pub fn completion(&self) -> Completion {
-        Completion::new(self.context(), || Ok(self.clone()))
+        Completion::new(self.context(), self.0.watch())
     }
 }
 
@@ -40,67 +34,43 @@ impl Event {
     /// Returns a future for the work before the event's last record. Awaiting `&event` does the
     /// same.
     pub fn completion(&self) -> Completion {
-        Completion::new(self.context(), || {
-            self.state.check_not_captured("await")?;
+        // Other code or a graph may record the event again at any time, so a stream must wait for it now.
+        let through_a_stream = || {
             let stream = self.context().create_stream()?;
-            stream.wait(self).map(|()| stream)
-        })
+            stream.wait(self).and_then(|()| stream.0.watch())
+        };
+        let watcher = self.state.watch().transpose().unwrap_or_else(through_a_stream);
+        Completion::new(self.context(), watcher)
     }
 }
 
 /// Awaits all of `points`, so that a later blocking wait for any of them returns at once.
-pub(crate) async fn await_points(context: &Context, mut points: Vec<SyncPoint>) -> Result<()> {
-    points.retain(|point| !point.is_known_finished());
-    if !points.is_empty() {
-        let follower = || {
-            let stream = context.create_stream()?;
-            stream.clock().follow(&points).map(|()| stream)
-        };
-        Completion::new(context, follower).await?;
-        points.iter().for_each(|point| point.clock.note_finished(point.epoch));
+pub(crate) async fn await_points(context: &Context, points: Vec<SyncPoint>) -> Result<()> {
+    // All are begun first, so that none covers work that is enqueued meanwhile.
+    let watch = |point: &SyncPoint| {
+        Completion::new(context, point.marker().map(|marker| Watcher::new(&point.clock, marker)))
+    };
+    for completion in Vec::from_iter(points.iter().map(watch)) {
+        completion.await?;
     }
     Ok(())
 }
 
 impl Completion {
-    fn new(context: &Context, stream: impl FnOnce() -> Result<Stream>) -> Self {
-        let slot = Arc::<Mutex<Slot>>::default();
-        let filled = slot.clone();
-        let queued = stream()
-            .and_then(|stream| stream.add_callback(move |outcome| resolve(&filled, outcome)));
-        match queued {
+    fn new(context: &Context, watcher: Result<Watcher>) -> Self {
+        if watcher.is_ok() {
             // A program that only awaits makes no other call that runs deferred drops.
-            Ok(()) => context.raw_context().collect_deferred(),
-            failure => resolve(&slot, failure),
+            context.raw_context().collect_deferred();
         }
-        Self { slot, _context: context.clone() }
+        Self { watcher, _context: context.clone() }
     }
-}
-
-fn resolve(slot: &Mutex<Slot>, outcome: Result<()>) {
-    let mut slot = slot.lock();
-    slot.outcome = Some(outcome);
-    let waker = slot.waker.take();
-    drop(slot);
-    waker.into_iter().for_each(Waker::wake);
 }
 
 impl Future for Completion {
     type Output = Result<()>;
 
     fn poll(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Result<()>> {
-        if process::is_forked() {
-            return Poll::Ready(process::check_usable());
-        }
-        let waker = task.waker().clone();
-        let mut slot = self.slot.lock();
-        if let Some(outcome) = &slot.outcome {
-            return Poll::Ready(outcome.clone());
-        }
-        let previous = slot.waker.replace(waker);
-        // Dropping a waker runs the executor's code.
-        drop((slot, previous));
-        Poll::Pending
+        self.watcher.as_ref().map_err(Clone::clone)?.poll(task.waker())
     }
 }
 

@@ -99,7 +99,7 @@ impl Stream {
     #[doc(alias = "cuStreamQuery")]
     pub fn is_done(&self) -> Result<bool> {
         let idle = self.clock().is_idle()?;
-        self.raw_context().collect_deferred();
+        self.raw_context().collect_deferred_after_wait();
         Ok(idle)
     }
 
@@ -113,7 +113,7 @@ impl Stream {
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.clock().synchronize()?;
-        self.raw_context().collect_deferred();
+        self.raw_context().collect_deferred_after_wait();
         Ok(())
     }
 

@@ -37,21 +37,26 @@ impl Op for Record<'_> {
     }
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
-        let mut last = self.0.last.lock();
+        let (_enqueueing, mut last) = (self.0.enqueueing.lock(), self.0.last.lock());
         if target.mode == Mode::Captured && last.host_waits > 0 {
             bail!(Busy, "cannot capture an event that another thread is waiting for");
         }
-        // After a failure, nothing is known about the event.
-        last.point = None;
+        last.stop_watching()?;
+        // During the call and after a failure, nothing is known about the event, and it may be in either capture.
+        let capture = target.capture.map(|capture| capture.is_live.clone());
+        let before = last.capture.clone();
+        (last.point, last.capture) = (None, capture.clone().or(before.clone()));
         last.count += 1;
-        let point = target.with_clock(|stream| {
-            last.follows.copy_from(&stream.follows);
-            SyncPoint { clock: stream.clock.clone(), epoch: stream.end_epoch() }
+        drop(last);
+        let point = target.with_clock(|stream| SyncPoint {
+            clock: stream.clock.clone(),
+            epoch: stream.end_epoch(),
         });
         // SAFETY: both handles are live and of one context.
-        unsafe { call!(target.cu, cuEventRecord(self.0.raw.raw(), target.raw())) }?;
-        last.point = Some(point);
-        last.capture = target.capture.map(|capture| capture.is_live.clone());
+        unsafe { call!(target.cu, cuEventRecord(self.0.raw.raw(), target.raw())) }
+            .inspect_err(|_| self.0.last.lock().capture = before)?;
+        let mut last = self.0.last.lock();
+        (last.point, last.capture) = (Some(point), capture);
         Ok(())
     }
 }
@@ -65,7 +70,7 @@ impl Op for Wait<'_> {
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
         let event = self.0;
-        let last = event.last.lock();
+        let (_enqueueing, last) = (event.enqueueing.lock(), event.last.lock());
         let captures = last.capture.as_ref().zip(target.capture);
         if !captures.is_some_and(|(own, streams)| Arc::ptr_eq(own, &streams.is_live)) {
             if event.is_captured(&last) {
@@ -83,14 +88,14 @@ impl Op for Wait<'_> {
                 );
             }
         }
+        let point = event.trusted_point(&last).cloned();
+        drop(last);
         // SAFETY: both handles are live.
         unsafe { call!(target.cu, cuStreamWaitEvent(target.raw(), event.raw.raw(), 0)) }
-            .map_err(|error| last.explain(error, "wait on"))?;
-        if let Some(point) = event.trusted_point(&last) {
-            target.with_clock(|stream| {
-                stream.follows.learn(&point.clock, point.epoch);
-                stream.follows.learn_all(&last.follows);
-            });
+            .map_err(|error| event.last.lock().explain(error, "wait on"))?;
+        // Other code that got the handle meanwhile may have recorded the event before that call.
+        if let Some(point) = point.filter(|_| !event.is_raw_handle_shared()) {
+            target.with_clock(|stream| stream.note_wait(&point));
         }
         if event.is_raw_handle_shared() { target.notice_foreign_capture() } else { Ok(()) }
     }

@@ -5,25 +5,26 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::base::{Error, ErrorKind, Mutex, MutexGuard, Rank, Result, error};
 use crate::driver::{OwnedEvent, process};
-use crate::sync::{SyncPoint, VectorClock, confirm_reached};
+use crate::sync::{Marker, SyncPoint, Watcher, confirm_reached, fail_watch, stop_watching_event};
 use crate::sys::{CUevent, Driver};
 
 pub(super) const RECORD_AT_REPLAY: &str = "Stream::record_external makes each replay record it";
 
 /// What all handles to one event share.
 pub(crate) struct EventState {
-    pub raw: OwnedEvent,
+    pub raw: Arc<OwnedEvent>,
     /// Other code or a graph has the handle, and may record the event at any time.
     is_raw_handle_shared: AtomicBool,
-    /// Held around each driver call that records the event or makes a stream wait for it.
+    /// Held around each driver call that records the event or makes a stream wait for it. The driver may block there.
+    pub(in crate::op) enqueueing: Mutex<()>,
     pub(in crate::op) last: Mutex<LastRecord>,
 }
 
 #[derive(Default)]
 pub(in crate::op) struct LastRecord {
     pub point: Option<SyncPoint>,
-    /// What that stream had waited for by then.
-    pub follows: VectorClock,
+    /// The epoch of a record that futures may still await through this very event.
+    watched: Option<u64>,
     /// Whether the capture that the event was recorded in, if any, is still under way.
     pub capture: Option<Arc<AtomicBool>>,
     pub count: u64,
@@ -32,13 +33,32 @@ pub(in crate::op) struct LastRecord {
 
 impl EventState {
     pub fn new(raw: OwnedEvent) -> Self {
-        let last = Mutex::new(Rank::Event, LastRecord::default());
-        Self { raw, is_raw_handle_shared: AtomicBool::new(false), last }
+        let (enqueueing, last) =
+            (Mutex::new(Rank::Event, ()), Mutex::new(Rank::LastRecord, LastRecord::default()));
+        Self { raw: Arc::new(raw), is_raw_handle_shared: AtomicBool::new(false), enqueueing, last }
     }
 
     pub fn share_raw_handle(&self) -> CUevent {
         self.is_raw_handle_shared.store(true, Ordering::Relaxed);
+        if !process::is_forked() {
+            let mut last = self.last.lock();
+            let stopped = last.stop_watching();
+            if let (Err(error), Some(epoch)) = (stopped, last.watched.take()) {
+                drop(last);
+                fail_watch(epoch, error);
+            }
+        }
         self.raw.raw()
+    }
+
+    /// Starts to watch the work before the last record. Gives None if the crate does not know that work.
+    pub fn watch(&self) -> Result<Option<Watcher>> {
+        let mut last = self.lock_if_not_captured("await")?;
+        let Some(SyncPoint { clock, epoch }) = self.trusted_point(&last).cloned() else {
+            return Ok(None);
+        };
+        last.watched = Some(epoch);
+        Ok(Some(Watcher::new(&clock, Marker { event: self.raw.clone(), epoch })))
     }
 
     pub fn is_raw_handle_shared(&self) -> bool {
@@ -48,10 +68,6 @@ impl EventState {
     /// Names the capture that it was last recorded in.
     pub fn capture(&self) -> Option<Arc<AtomicBool>> {
         self.last.lock().capture.clone()
-    }
-
-    pub fn check_not_captured(&self, verb: &str) -> Result<()> {
-        self.lock_if_not_captured(verb).map(drop)
     }
 
     fn lock_if_not_captured(&self, verb: &str) -> Result<MutexGuard<'_, LastRecord>> {
@@ -77,7 +93,7 @@ impl EventState {
     ) -> Result<bool> {
         let cu = self.raw.context().enter()?;
         let mut last = self.lock_if_not_captured(verb)?;
-        let count = last.count;
+        let (count, point) = (last.count, self.trusted_point(&last).cloned());
         last.host_waits += 1;
         drop(last);
         let reached = ask(&cu, self.raw.raw());
@@ -85,20 +101,28 @@ impl EventState {
         last.host_waits -= 1;
         let reached = reached.map_err(|error| last.explain(error, verb));
         // If it was recorded anew meanwhile, the answer may be about either record.
-        if let (Ok(true), Some(point)) = (&reached, self.trusted_point(&last))
+        if let (Ok(true), Some(point)) = (&reached, point)
             && last.count == count
+            && !self.is_raw_handle_shared()
         {
-            // SAFETY: the event is live, and the lock keeps it from being recorded anew.
+            // SAFETY: the event is live, and the lock keeps a new record from beginning.
             unsafe { confirm_reached(&cu, self.raw.raw()) }?;
-            point.clock.note_finished(point.epoch);
+            point.note_finished();
         }
         drop(last);
-        self.raw.context().collect_deferred();
+        self.raw.context().collect_deferred_after_wait();
         reached
     }
 }
 
 impl LastRecord {
+    /// Call before the event moves.
+    pub fn stop_watching(&mut self) -> Result<()> {
+        self.watched.map_or(Ok(()), stop_watching_event)?;
+        self.watched = None;
+        Ok(())
+    }
+
     pub fn is_in_live_capture(&self) -> bool {
         self.capture.as_ref().is_some_and(|is_live| is_live.load(Ordering::Relaxed))
     }

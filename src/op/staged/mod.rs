@@ -121,7 +121,9 @@ impl Op for &mut StagedDownload<'_> {
                 target.copy(staged, from, head)?;
                 call!(target.cu, cuEventRecord(event, target.raw()))?;
             }
-            target.copy(staged + head as u64, from + head as u64, bytes - head)
+            target.copy(staged + head as u64, from + head as u64, bytes - head)?;
         }
+        // Recorded now, so that the wait for it covers no work of another thread's.
+        target.stream.marker_after(target.stream.clock.epoch()).map(drop)
     }
 }

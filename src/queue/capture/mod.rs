@@ -13,7 +13,7 @@ use super::{ContextState, Queue};
 use crate::alloc::{Access, Scratch};
 use crate::base::{AccessKind, GraphId, Mutex, Node, Result, bail};
 use crate::driver::process::ThreadTag;
-use crate::driver::{call, process};
+use crate::driver::{call, process, report};
 use crate::op::{CaptureView, GraphResources, Nodes, Resources, Target};
 use crate::sync::{HazardTracker, LockedClock, Use};
 use crate::sys::{CUstream, CUstreamCaptureStatus, Driver};
@@ -77,6 +77,9 @@ impl CaptureSession {
         let before = if nodes == Nodes::None { self.ends(&target)? } else { Vec::new() };
         let ordered = self.state.lock().order(queue, &mut resources);
         let enqueued = ordered.and_then(|()| enqueue(&mut target));
+        if enqueued.is_ok() && nodes != Nodes::None {
+            self.state.lock().mark(queue);
+        }
         // A launch inside `with_ptrs` may touch what that declares.
         resources.is_movable &= OPEN_SUBMISSIONS.get() == 0;
         // The work is captured by now. If its node can't be found, the graph still owns what it uses.
@@ -111,7 +114,7 @@ impl CaptureSession {
         let mut resources = Resources::accessing([Access { kind, ..access }]);
         state.track(&mut resources);
         state.keep(resources);
-        state.use_of(access).note_unordered(&view.clock.lock());
+        state.use_of(access).note_unordered(&view.clock.sync_point());
     }
 
     /// Applies `action` to accesses that were captured on `queue`, unless the capture has ended.
@@ -126,6 +129,11 @@ impl CaptureSession {
             let stream = stream.view.clock.lock();
             accesses.for_each(|access| action(state.use_of(access), &stream));
         }
+    }
+
+    /// Follows work that other code has captured on `queue` with an event, unless the capture has ended.
+    pub(super) fn mark(&self, queue: &Queue) {
+        self.state.lock().mark(queue);
     }
 
     /// The nodes that work captured next would follow.
@@ -157,7 +165,15 @@ impl SessionState {
         self.track(resources);
         let view = self.stream(queue).view.clone();
         let uses = resources.accesses().map(|access| self.use_of(access));
-        view.clock.lock().order(uses, |_| Ok(true)).map(drop)
+        view.clock.lock().order(&|visit| uses.clone().try_for_each(visit), &|_| Ok(true)).map(drop)
+    }
+
+    /// An event in a capture costs a replay nothing. With one after each operation, a wait by another of the
+    /// capture's streams adds only the edge that it needs.
+    fn mark(&self, queue: &Queue) {
+        if let Some(stream) = self.find(queue).filter(|_| self.streams.len() > 1) {
+            report(stream.view.clock.lock().keep_marker().map(drop));
+        }
     }
 
     /// For resources that the capture is about to keep.
@@ -192,12 +208,8 @@ impl SessionState {
 
 /// Refuses to use, right now, memory that this thread's captures touch. The use would see none of the
 /// captured work, though the program reads as if it did.
-#[inline]
-pub(crate) fn refuse_if_captured<'a>(
-    name: &str,
-    mut accesses: impl Iterator<Item = Access<'a>>,
-) -> Result<()> {
-    if process::is_capturing() && accesses.any(is_captured_on_this_thread) {
+pub(crate) fn refuse_if_captured(name: &str, access: Access<'_>) -> Result<()> {
+    if process::is_capturing() && is_captured_on_this_thread(access) {
         bail!(
             RefusedInCapture,
             "cannot {name} outside the capture that uses this buffer: end the capture first, \

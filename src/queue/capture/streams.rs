@@ -35,7 +35,7 @@ impl Queue {
         into: Option<(CUgraph, &[CUgraphNode])>,
     ) -> Result<Arc<CaptureSession>> {
         process::check_usable()?;
-        self.context.raw.capture_begins();
+        self.context.raw.captures.begin();
         let session = Arc::new(CaptureSession {
             graph,
             thread: ThreadTag::current(),
@@ -122,10 +122,12 @@ impl CaptureSession {
             bail!(RefusedInCapture, "{obstacle}");
         }
         // Others will need this to wait for the stream's earlier work.
-        stream.event_after(queue.clock.epoch())?;
+        stream.marker_after(queue.clock.epoch())?;
         stream.status = Status::Capturing;
         *queue.capture.lock() = Some(self.clone());
-        let stream = stream.sleep_while(|state| state.host_waits > 0);
+        drop(stream);
+        queue.clock.captures.begin();
+        let stream = queue.clock.lock();
 
         let clock = queue.clock.for_capture();
         let view = Arc::new(CaptureView { is_live: self.is_live.clone(), clock });
@@ -146,10 +148,9 @@ impl CaptureSession {
     pub fn join_streams(&self) -> Result<()> {
         let state = self.state.lock();
         let Some((origin, others)) = state.streams.split_first() else { return Ok(()) };
-        let _current = origin.queue.context.raw.enter_to_enqueue()?;
-        others.iter().map(|other| &other.view.clock).try_for_each(|other| {
-            origin.view.clock.lock().wait_for(&mut other.lock(), other.epoch())
-        })
+
+        let ends = Vec::from_iter(others.iter().map(|other| other.view.clock.sync_point()));
+        origin.view.clock.follow(&ends)
     }
 
     /// Ends the capture that this thread began on `origin`.
@@ -178,7 +179,7 @@ impl CaptureSession {
         self.is_live.store(false, Ordering::Relaxed);
         let state = std::mem::take(&mut *self.state.lock());
         state.streams.iter().for_each(|stream| leave(&stream.queue));
-        origin.context.raw.capture_ended();
+        origin.context.raw.captures.end();
         state.resources
     }
 }
@@ -186,6 +187,7 @@ impl CaptureSession {
 fn leave(queue: &Queue) {
     let mut stream = queue.clock.lock();
     stream.status = Status::Live;
+    queue.clock.captures.end();
     let session = queue.capture.lock().take();
     drop((stream, session));
 }

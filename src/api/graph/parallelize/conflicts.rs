@@ -40,7 +40,9 @@ impl History {
             !range.contains(*at) && piece.readers.len() > MOST_READERS
         };
         for at in Vec::from_iter(self.0.overlapping(range).filter(splits_many).map(|(at, _)| at)) {
-            self.0.update(at, |piece| piece.iter_mut().for_each(|piece| piece.join_readers(plan)));
+            self.0.update(at, &mut |piece| {
+                piece.iter_mut().for_each(|piece| piece.join_readers(plan))
+            });
         }
         let pieces = || self.0.overlapping(range).map(|(_, piece)| piece);
         if kind == AccessKind::Read && pieces().nth(MOST_PIECES).is_some() {
@@ -64,7 +66,7 @@ impl History {
         if kind == AccessKind::Write {
             self.0.set(range, Some(Piece { writer: Some(node), readers: Vec::new() }));
         } else {
-            self.0.update(range, |piece| piece.get_or_insert_default().readers.push(node));
+            self.0.update(range, &mut |piece| piece.get_or_insert_default().readers.push(node));
         }
     }
 }

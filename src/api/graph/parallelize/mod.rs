@@ -1,6 +1,7 @@
 //! Replacing a graph's edges with the dependencies that its memory accesses need.
 
 mod conflicts;
+mod lanes;
 mod plan;
 
 use std::collections::{HashMap, HashSet};
@@ -27,6 +28,9 @@ impl Graph {
     /// - a launch with a raw address, a padded struct or a condition among its arguments;
     /// - a node on an edge that carries data;
     /// - any host, event, child or conditional node.
+    ///
+    /// Work that ran in one sequence is spread over at most 16 parallel branches, because the driver
+    /// instantiates and replays wider graphs more slowly.
     ///
     /// To rewrite a conditional body, call this method on the body. The method may add empty nodes,
     /// to reduce the number of edges.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::conflicts::History;
+use super::lanes;
 use crate::alloc::Access;
 use crate::base::{AccessKind, ByteRange};
 use crate::op::Resources;
@@ -58,14 +59,17 @@ pub(super) fn make(steps: &[Step]) -> Option<Plan> {
     // For each node, the dependencies and dependants that its memory gives it, without joins.
     let mut dependencies = vec![Vec::new(); steps.len()];
     let mut dependants = dependencies.clone();
+    // The nodes and the joins, each after its dependencies.
+    let mut order_with_joins = Vec::new();
     for &node in &order {
-        let mut earlier = Vec::new();
+        let (mut earlier, first_join) = (Vec::new(), steps.len() + plan.joins);
         let accesses = || {
             steps[node].resources.iter().flat_map(|resources| resources.accesses()).map(by_address)
         };
         accesses()
             .for_each(|(range, kind)| history.conflicts(range, kind, &mut plan, &mut earlier));
         accesses().for_each(|(range, kind)| history.add(range, kind, node));
+        order_with_joins.extend((first_join..steps.len() + plan.joins).chain([node]));
         for earlier in distinct(earlier) {
             plan.edges.push((earlier, node));
             if earlier < steps.len() {
@@ -89,6 +93,7 @@ pub(super) fn make(steps: &[Step]) -> Option<Plan> {
             plan.edges.extend(to_below.map(|&barrier| (node, barrier)));
         }
     }
+    plan.edges = lanes::narrow(steps, &order_with_joins, &plan.edges);
     Some(plan)
 }
 

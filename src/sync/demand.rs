@@ -1,0 +1,114 @@
+//! Deciding which work gets a marker right after it, so that a later wait for it covers no later work.
+//!
+//! Each automatic wait for a stream gives that stream *credit*, and each marker spends some. So a steady pipeline
+//! keeps its markers, and a stream that nobody waits for any more stops paying for them.
+//!
+//! All of this is a guess about the future. It changes when events are recorded, and never what is waited for.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use super::{HazardTracker, LockedClock, Use};
+use crate::base::{AccessKind, Mutex};
+use crate::driver::report;
+
+const FIRST_ALLOWANCE: u32 = 16;
+const LARGEST_ALLOWANCE: u32 = 4096;
+
+/// How much others wait for one stream.
+#[derive(Default)]
+pub(super) struct Demand {
+    /// Whether there is any credit.
+    is_active: AtomicBool,
+    /// The address of the first tracker that the stream's latest write went to.
+    last_written: AtomicUsize,
+    credits: Mutex<Credits>,
+}
+
+#[derive(Default)]
+struct Credits {
+    /// For work on memory that has been waited for before.
+    for_known: Credit,
+    /// For any work, since memory that is new in each round has no such history.
+    for_all: Credit,
+}
+
+#[derive(Default)]
+struct Credit {
+    left: u32,
+    allowance: u32,
+}
+
+/// By kind of access: whether such a use of a region has been waited for, by another stream or by the host.
+#[derive(Default)]
+pub(super) struct Awaited([AtomicBool; 2]);
+
+impl Credit {
+    /// Credit that ran out between two waits was too little for one round.
+    fn renew(&mut self) {
+        if self.left == 0 {
+            self.allowance = (4 * self.allowance).clamp(FIRST_ALLOWANCE, LARGEST_ALLOWANCE);
+        }
+        self.left = self.allowance;
+    }
+
+    fn spend(&mut self) -> bool {
+        self.left.checked_sub(1).map(|left| self.left = left).is_some()
+    }
+}
+
+impl Demand {
+    /// Notes a wait for this stream's use of `tracker`.
+    pub fn note_wait(&self, tracker: &HazardTracker, kind: AccessKind) {
+        let is_known = tracker.awaited.0[kind as usize].swap(true, Ordering::Relaxed);
+        let is_latest = kind == AccessKind::Write
+            && self.last_written.load(Ordering::Relaxed) == std::ptr::from_ref(tracker).addr();
+        let mut credits = self.credits.lock();
+        credits.for_known.renew();
+        if !is_known && !is_latest {
+            credits.for_all.renew();
+        }
+        self.is_active.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Use<'_> {
+    fn has_been_awaited(self) -> bool {
+        self.tracker.awaited.0[self.kind as usize].load(Ordering::Relaxed)
+    }
+}
+
+impl LockedClock<'_> {
+    /// Call after enqueueing work with these uses.
+    #[inline(always)]
+    pub fn end_work<'a>(&mut self, mut uses: impl Iterator<Item = Use<'a>> + Clone) {
+        let demand = &self.clock.demand;
+        if let Some(written) = uses.clone().find(|one| one.kind == AccessKind::Write) {
+            demand
+                .last_written
+                .store(std::ptr::from_ref(written.tracker).addr(), Ordering::Relaxed);
+        }
+        if demand.is_active.load(Ordering::Relaxed) && uses.clone().next().is_some() {
+            self.spend_credit(uses.any(Use::has_been_awaited));
+        }
+    }
+
+    /// Whether work with this use would get a marker because of the memory's history.
+    pub(super) fn is_in_demand(&self, one: Use<'_>) -> bool {
+        self.clock.demand.is_active.load(Ordering::Relaxed) && one.has_been_awaited()
+    }
+
+    #[cold]
+    fn spend_credit(&mut self, is_known: bool) {
+        let demand = &self.clock.demand;
+        let mut credits = demand.credits.lock();
+        let is_paid = credits.for_all.spend() | (is_known && credits.for_known.spend());
+        demand
+            .is_active
+            .store(credits.for_all.left + credits.for_known.left > 0, Ordering::Relaxed);
+        drop(credits);
+        // The work is enqueued, so a failure here is not the caller's.
+        if is_paid && self.is_captured_by_others().is_ok_and(|is_captured| !is_captured) {
+            report(self.keep_marker().map(drop));
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The uses of a region that several streams use: for each byte, the points of its unfinished reads and writes.
+
+use super::{Found, IsSettled, MOST_RANGES};
+use crate::base::{AccessKind, ByteRange, InlineVec, RangeMap};
+use crate::sync::SyncPoint;
+use crate::sync::order::keep_newest;
+
+/// The uses are swept after this much work, and twice as much more as the last sweep left.
+const LEAST_BETWEEN_SWEEPS: usize = 32;
+/// A list of points is searched only this far back, and a map keeps the newest points of only this many streams.
+const FEW: usize = 8;
+
+/// A stream may be listed twice, until the next sweep.
+type Points = InlineVec<SyncPoint>;
+
+#[derive(Default)]
+pub(super) struct UseMaps {
+    /// By kind of access.
+    maps: [UseMap; 2],
+    work_since_sweep: usize,
+    left_by_sweep: usize,
+}
+
+#[derive(Default)]
+struct UseMap {
+    pieces: RangeMap<Points>,
+    /// Each stream's newest point, so that a use of many pieces need not look at each. Incomplete beyond [`FEW`].
+    newest: Points,
+}
+
+/// Lists `point`, and drops from a short list what `is_superseded`.
+fn note(points: &mut Points, point: &SyncPoint, is_superseded: impl Fn(&SyncPoint) -> bool) {
+    if points.len() <= FEW {
+        points.retain(|other| other.is_on(&point.clock) || !is_superseded(other));
+    }
+    let own = points.iter_mut().rev().take(FEW).find(|other| other.is_on(&point.clock));
+    if own.map(|own| own.epoch = own.epoch.max(point.epoch)).is_none() {
+        points.push(point.clone());
+    }
+}
+
+impl UseMaps {
+    pub fn conflicts(
+        &mut self,
+        range: ByteRange,
+        kind: AccessKind,
+        is_settled: IsSettled<'_>,
+        found: Found<'_>,
+    ) {
+        for &earlier in kind.conflicting() {
+            let UseMap { pieces, newest } = &self.maps[earlier as usize];
+            for (index, (_, points)) in pieces.overlapping(range).enumerate() {
+                if index == FEW && newest.len() <= FEW && newest.iter().all(is_settled) {
+                    break;
+                }
+                self.work_since_sweep += usize::from(index > 0);
+                points
+                    .iter()
+                    .filter(|point| !is_settled(point))
+                    .for_each(|point| found(point, earlier));
+            }
+        }
+        self.sweep_if_due();
+    }
+
+    /// The use `is_ordered` if it follows all that it conflicts with.
+    pub fn add(&mut self, range: ByteRange, kind: AccessKind, point: &SyncPoint, is_ordered: bool) {
+        // Whatever would wait for a use that this one follows will wait for this one.
+        let supersedes = is_ordered && kind == AccessKind::Write;
+        let reads = &mut self.maps[AccessKind::Read as usize].pieces;
+        if supersedes && reads.overlapping(range).next().is_some() {
+            reads.set(range, None);
+        }
+        let UseMap { pieces, newest } = &mut self.maps[kind as usize];
+        pieces.update(range, &mut |slot| {
+            let points = slot.get_or_insert_default();
+            if supersedes && points.len() > FEW {
+                *points = Points::default();
+            }
+            note(points, point, |other| supersedes || other.is_known_finished());
+            self.work_since_sweep += 1;
+        });
+        if newest.len() <= FEW {
+            note(newest, point, SyncPoint::is_known_finished);
+        }
+        self.sweep_if_due();
+    }
+
+    fn sweep_if_due(&mut self) {
+        if self.work_since_sweep > LEAST_BETWEEN_SWEEPS + 2 * self.left_by_sweep {
+            self.work_since_sweep = 0;
+            self.left_by_sweep = self.maps.iter_mut().map(UseMap::sweep).sum();
+        }
+    }
+}
+
+impl UseMap {
+    /// Forgets what has finished, and bounds the rest. Returns the number of points that are left.
+    #[cold]
+    fn sweep(&mut self) -> usize {
+        let (mut all, mut pieces) = (Vec::new(), 0);
+        self.pieces.values().for_each(|points| all.extend(points.iter().cloned()));
+        keep_newest(&mut all);
+        all.retain(|point| !point.poll_if_destroyed());
+        self.newest = Points::from_iter(all.iter().take(FEW + 1).cloned());
+        let mut left = 0;
+        self.pieces.update_all(&mut |slot| {
+            slot.take_if(|points| {
+                points.retain(|point| !point.is_known_finished());
+                if points.len() > FEW {
+                    let mut distinct = Vec::from_iter(points.iter().cloned());
+                    keep_newest(&mut distinct);
+                    *points = Points::from_iter(distinct);
+                }
+                (left, pieces) = (left + points.len(), pieces + usize::from(!points.is_empty()));
+                points.is_empty()
+            });
+        });
+        if let Some(hull) = self.pieces.hull().filter(|_| pieces > MOST_RANGES) {
+            left = all.len();
+            self.pieces.set(hull, Some(Points::from_iter(all)));
+        }
+        left
+    }
+}

@@ -1,0 +1,146 @@
+//! What each stream has waited for. That spares waits, and tells what else has finished once the stream has.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Weak};
+
+use super::{LockedClock, StreamClock, SyncPoint};
+
+/// A wait passes on this many of the other stream's waits, so that it takes constant time.
+const MOST_PASSED_ON: usize = 16;
+/// A sweep keeps this many of the latest waits, and of the others only the last for each stream.
+const LATEST_KEPT: usize = 256;
+
+#[derive(Default)]
+pub(super) struct WaitLog {
+    /// Oldest first.
+    waits: VecDeque<Wait>,
+    /// The `at` and the `epoch` of the last wait for each stream.
+    last: HashMap<usize, (u64, u64)>,
+    /// The last wait whose stream had too many waits to pass on. A stream that joins many others is such a hub.
+    hub: Option<Wait>,
+    left_by_sweep: usize,
+}
+
+/// The stream's work from its own epoch `at` on follows `other`'s work of `epoch`.
+#[derive(Clone)]
+struct Wait {
+    at: u64,
+    /// Weak, since two streams may wait for each other.
+    other: Weak<StreamClock>,
+    epoch: u64,
+}
+
+impl Wait {
+    fn key(&self) -> usize {
+        self.other.as_ptr().addr()
+    }
+
+    fn point(&self) -> Option<SyncPoint> {
+        Some(SyncPoint { clock: self.other.upgrade()?, epoch: self.epoch })
+    }
+}
+
+impl WaitLog {
+    /// The newest epoch of `stream` that the work of epoch `at` is known to follow, or zero.
+    fn epoch_of(&self, stream: usize, at: u64) -> u64 {
+        self.last.get(&stream).filter(|last| last.0 <= at).map_or(0, |last| last.1)
+    }
+
+    fn add(&mut self, wait: Wait) {
+        let last = self.last.entry(wait.key()).or_default();
+        if last.1 < wait.epoch {
+            *last = (wait.at, wait.epoch);
+            self.waits.push_back(wait);
+        }
+    }
+
+    /// Takes the oldest wait, if the stream had made it by `epoch`.
+    fn pop_made_by(&mut self, epoch: u64) -> Option<Wait> {
+        let wait = (self.waits.front()?.at <= epoch).then(|| self.waits.pop_front())??;
+        if self.epoch_of(wait.key(), u64::MAX) == wait.epoch {
+            self.last.remove(&wait.key());
+        }
+        Some(wait)
+    }
+
+    /// Bounds the log of a stream that the host never waits for.
+    #[cold]
+    fn sweep(&mut self) {
+        let latest = self.waits.len() - LATEST_KEPT;
+        let Self { waits, last, .. } = std::mem::take(self);
+        for (index, wait) in waits.into_iter().enumerate() {
+            let is_last = last.get(&wait.key()).is_some_and(|last| last.1 == wait.epoch);
+            if (is_last || index >= latest)
+                && wait.point().is_some_and(|point| !point.is_known_finished())
+            {
+                self.add(wait);
+            }
+        }
+        self.left_by_sweep = self.waits.len();
+    }
+}
+
+impl StreamClock {
+    pub(super) fn has_waited_for(&self, point: &SyncPoint) -> bool {
+        let (stream, log) = (point.clock.key(), self.waits.lock());
+        if log.epoch_of(stream, u64::MAX) >= point.epoch {
+            return true;
+        }
+        let hub = log.hub.as_ref().and_then(Wait::point);
+        drop(log);
+        hub.is_some_and(|hub| hub.clock.waits.lock().epoch_of(stream, hub.epoch) >= point.epoch)
+    }
+}
+
+impl LockedClock<'_> {
+    /// Notes that later work here follows `point`, and so all that `point` follows.
+    pub fn note_wait(&mut self, point: &SyncPoint) {
+        if point.is_on(self.clock) {
+            return;
+        }
+        let at = self.clock.epoch();
+        let known = self.clock.waits.lock().epoch_of(point.clock.key(), u64::MAX).min(point.epoch);
+        let theirs = point.clock.waits.lock();
+        let [start, end] =
+            [known, point.epoch].map(|epoch| theirs.waits.partition_point(|wait| wait.at <= epoch));
+        let passed_on = theirs.waits.range(start.max(end.saturating_sub(MOST_PASSED_ON))..end);
+        let passed_on =
+            Vec::from_iter(passed_on.filter(|wait| wait.key() != self.clock.key()).cloned());
+        drop(theirs);
+
+        let direct = Wait { at, other: Arc::downgrade(&point.clock), epoch: point.epoch };
+        let mut log = self.clock.waits.lock();
+        if log.waits.len() > 2 * (log.left_by_sweep + LATEST_KEPT) {
+            log.sweep();
+        }
+        if end - start > MOST_PASSED_ON {
+            log.hub = Some(direct.clone());
+        }
+        passed_on.into_iter().for_each(|wait| log.add(Wait { at, ..wait }));
+        log.add(direct);
+    }
+}
+
+impl SyncPoint {
+    /// Notes that the host has seen the work finish, and so all that the work follows.
+    pub fn note_finished(&self) {
+        let mut earlier = Vec::new();
+        self.clock.finish(self.epoch, &mut earlier);
+        while let Some(point) = earlier.pop() {
+            point.clock.finish(point.epoch, &mut earlier);
+        }
+    }
+}
+
+impl StreamClock {
+    fn finish(&self, epoch: u64, earlier: &mut Vec<SyncPoint>) {
+        if self.raise_finished(epoch) {
+            let mut log = self.waits.lock();
+            while let Some(wait) = log.pop_made_by(epoch) {
+                earlier.extend(wait.point());
+            }
+            drop(log);
+            self.context.note_progress(self.key());
+        }
+    }
+}
