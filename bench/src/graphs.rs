@@ -40,6 +40,13 @@ impl Kernels {
     }
 }
 
+/// What `churn` makes of a zero in that many steps.
+pub fn churned(steps: usize) -> u32 {
+    (0..steps).fold(0, |value: u32, _| {
+        (value ^ value >> 15).wrapping_mul(1_664_525).wrapping_add(1_013_904_223)
+    })
+}
+
 /// One replay to completion.
 pub fn replay<A: Api>(api: &A, kernels: Kernels, parallel: bool) -> Result<Option<Round<'_>>> {
     if !api.can_capture() {
@@ -57,10 +64,7 @@ pub fn replay<A: Api>(api: &A, kernels: Kernels, parallel: bool) -> Result<Optio
         let time =
             time(|| unsafe { api.replay(stream, exec) }.and_then(|()| api.synchronize(stream)))?;
         if check {
-            let step = |value: u32, _| {
-                (value ^ value >> 15).wrapping_mul(1_664_525).wrapping_add(1_013_904_223)
-            };
-            let expected = (0..kernels.steps as usize * KERNELS / BUFFERS).fold(0, step);
+            let expected = churned(kernels.steps as usize * KERNELS / BUFFERS);
             for buffer in buffers {
                 ensure!(
                     api.download(stream, buffer)?.iter().all(|value| value.to_bits() == expected),

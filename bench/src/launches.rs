@@ -96,32 +96,40 @@ pub fn allocate_and_launch<A: Api>(api: &A, len: usize, waits: bool) -> Result<O
     })
 }
 
-/// The time from the first thread's start to the last one's end, for each launch of any thread.
+/// Runs `launch` on a thread for each of `states`, `calls` times each. Gives the time from the first thread's start
+/// to the last one's end, for each launch of any thread.
+pub fn time_on_threads<S: Send>(
+    enter: &(dyn Fn() -> Result<()> + Sync),
+    states: &mut [S],
+    calls: usize,
+    launch: impl Fn(&mut S, usize) -> Result<()> + Sync,
+) -> Result<f64> {
+    let start_line = Barrier::new(states.len());
+    let run = |state: &mut S| -> Result<(Instant, Instant)> {
+        let entered = enter().and_then(|()| launch(state, 0));
+        start_line.wait();
+        let start = Instant::now();
+        entered.and_then(|()| (0..calls).try_for_each(|call| launch(state, call)))?;
+        Ok((start, Instant::now()))
+    };
+    let spans = std::thread::scope(|scope| {
+        let threads: Vec<_> = states.iter_mut().map(|state| scope.spawn(|| run(state))).collect();
+        let spans =
+            threads.into_iter().map(|thread| thread.join().expect("a launch does not panic"));
+        spans.collect::<Result<Vec<_>>>()
+    })?;
+    let (start, end) = spans.iter().fold(spans[0], |all, one| (all.0.min(one.0), all.1.max(one.1)));
+    Ok((end - start).as_secs_f64() * 1e6 / (states.len() * calls) as f64)
+}
+
+/// Each thread has its own stream, and all read the same buffers.
 pub fn launch_on_threads<'a, A: Api>(api: &'a A, raw: &'a Raw) -> Result<Option<Round<'a>>> {
     let shared = Sum::new(api)?;
     let mut all = (0..THREADS).map(|_| Sum::new(api)).collect::<Result<Vec<_>>>()?;
     Ok(Some(Box::new(move |check| {
-        let (start_line, shared) = (Barrier::new(THREADS), &shared);
-        let run = |work: &mut Sum<A>| -> Result<(Instant, Instant)> {
-            let entered = call!(raw.driver, cuCtxSetCurrent(raw.context))
-                .and_then(|()| work.launch(api, Some(&shared.inputs)));
-            start_line.wait();
-            let start = Instant::now();
-            entered.and_then(|()| {
-                (0..CALLS).try_for_each(|_| work.launch(api, Some(&shared.inputs)))
-            })?;
-            Ok((start, Instant::now()))
-        };
-        let spans = std::thread::scope(|scope| {
-            let threads: Vec<_> = all.iter_mut().map(|work| scope.spawn(|| run(work))).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("a launch does not panic"))
-                .collect::<Result<Vec<_>>>()
-        })?;
-        all.iter().try_for_each(|work| work.finish(api, check.then_some(&work.sum)))?;
-        let (start, end) =
-            spans.iter().fold(spans[0], |all, one| (all.0.min(one.0), all.1.max(one.1)));
-        Ok((end - start).as_secs_f64() * 1e6 / (THREADS * CALLS) as f64)
+        let shared = &shared;
+        let launch = |work: &mut Sum<A>, _| work.launch(api, Some(&shared.inputs));
+        let time = time_on_threads(&|| raw.enter(), &mut all, CALLS, launch)?;
+        all.iter().try_for_each(|work| work.finish(api, check.then_some(&work.sum))).map(|()| time)
     })))
 }

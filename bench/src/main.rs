@@ -8,6 +8,7 @@ mod copies;
 mod graphs;
 mod launches;
 mod measure;
+mod ordering;
 mod overhead;
 mod pipeline;
 mod plot;
@@ -194,6 +195,7 @@ fn main() -> Result<()> {
     let mut table = Table { prefixes, rows: Vec::new() };
     let own = if table.wants("own") { own_rows()? } else { json!([]) };
     table.add_calls(&apis)?;
+    ordering::add_rows(&mut table, &apis.raw, &apis.cudrive, ordering::Size::FULL)?;
     table.add_copies(&apis)?;
     table.draw(&dir.join("copies.svg"))?;
     let rows = Value::from_iter(table.rows.iter().map(Row::to_json));

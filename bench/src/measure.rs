@@ -70,7 +70,7 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:22}", self.name)?;
+        write!(f, "{:32}", self.name)?;
         for (who, times) in &self.times {
             let text = times.map_or("-".to_owned(), |[low, median, high]| {
                 let digits = (3.0 - median.log10().floor()).clamp(0.0, 4.0) as usize;
@@ -78,8 +78,11 @@ impl fmt::Display for Row {
             });
             write!(f, " {who} {text:13}")?;
         }
-        match (self.median("cudrive"), self.median("raw")) {
-            (Some(own), Some(raw)) => write!(f, " cudrive/raw {:.3}", own / raw),
+        let first = self.times[0].0;
+        match (self.median("cudrive"), self.median(first)) {
+            (Some(own), Some(other)) if first != "cudrive" => {
+                write!(f, " cudrive/{first} {:.3}", own / other)
+            }
             _ => Ok(()),
         }
     }

@@ -9,10 +9,11 @@ use anyhow::Result;
 use cudrive::sys::*;
 
 use crate::api::{Api, Cudrive};
-use crate::launches;
 use crate::measure::{Round, Row, time_each};
+use crate::{launches, ordering};
 
 const ROUNDS: usize = 201;
+const FEW_ROUNDS: usize = 21;
 
 static EMULATOR: LazyLock<Driver> = LazyLock::new(cudrive_emulator::driver);
 /// While this is set, it is the current context and every call just succeeds.
@@ -77,19 +78,27 @@ fn replay(api: &Cudrive, count: usize, waits: bool) -> Result<Option<Round<'_>>>
 pub fn rows() -> Result<Vec<Row>> {
     install(switchable_driver())?;
     let api = Cudrive::new()?;
-    let rounds = [
-        ("own_launch", launches::launch(&api)?),
-        ("own_tensor_op", launches::allocate_and_launch(&api, 1, false)?),
-        ("own_replay_200", replay(&api, 200, false)?),
-        ("own_replay_20000", replay(&api, 20_000, false)?),
-        ("own_replay_wait_200", replay(&api, 200, true)?),
-        ("own_replay_wait_20000", replay(&api, 20_000, true)?),
-    ];
+    let mut rounds = Vec::from(
+        [
+            ("own_launch", launches::launch(&api)?),
+            ("own_tensor_op", launches::allocate_and_launch(&api, 1, false)?),
+            ("own_replay_200", replay(&api, 200, false)?),
+            ("own_replay_20000", replay(&api, 20_000, false)?),
+            ("own_replay_wait_200", replay(&api, 200, true)?),
+            ("own_replay_wait_20000", replay(&api, 20_000, true)?),
+        ]
+        .map(|(name, round)| (name.to_owned(), ROUNDS, round)),
+    );
+    rounds.extend(
+        ordering::own_rounds(&api)?
+            .into_iter()
+            .map(|(name, round)| (name, FEW_ROUNDS, Some(round))),
+    );
     IDLE_IN.store(api.ctx.as_raw(), Ordering::Relaxed);
-    let measure = |(name, round): (_, Option<Round<'_>>)| {
+    let measure = |(name, count, round): (String, _, Option<Round<'_>>)| {
         // An idle driver gives no results to check.
         let unchecked = round.map(|mut round| Box::new(move |_| round(false)) as Round<'_>);
-        Row::measure(name, ROUNDS, vec![("cudrive", unchecked)])
+        Row::measure(&name, count, vec![("cudrive", unchecked)])
     };
     rounds.into_iter().map(measure).collect()
 }

@@ -38,6 +38,11 @@ impl Wait {
     fn point(&self) -> Option<SyncPoint> {
         Some(SyncPoint { clock: self.other.upgrade()?, epoch: self.epoch })
     }
+
+    /// No memory can refer to a clock that is gone.
+    fn is_of_use(&self) -> bool {
+        self.point().is_some_and(|point| !point.is_known_finished())
+    }
 }
 
 impl WaitLog {
@@ -70,9 +75,7 @@ impl WaitLog {
         let Self { waits, last, .. } = std::mem::take(self);
         for (index, wait) in waits.into_iter().enumerate() {
             let is_last = last.get(&wait.key()).is_some_and(|last| last.1 == wait.epoch);
-            if (is_last || index >= latest)
-                && wait.point().is_some_and(|point| !point.is_known_finished())
-            {
+            if (is_last || index >= latest) && wait.is_of_use() {
                 self.add(wait);
             }
         }
@@ -104,8 +107,9 @@ impl LockedClock<'_> {
         let [start, end] =
             [known, point.epoch].map(|epoch| theirs.waits.partition_point(|wait| wait.at <= epoch));
         let passed_on = theirs.waits.range(start.max(end.saturating_sub(MOST_PASSED_ON))..end);
-        let passed_on =
-            Vec::from_iter(passed_on.filter(|wait| wait.key() != self.clock.key()).cloned());
+        let passed_on = Vec::from_iter(
+            passed_on.filter(|wait| wait.key() != self.clock.key() && wait.is_of_use()).cloned(),
+        );
         drop(theirs);
 
         let direct = Wait { at, other: Arc::downgrade(&point.clock), epoch: point.epoch };

@@ -211,6 +211,17 @@ pub fn driver_calls(work: impl FnOnce() -> Outcome) -> Outcome<Vec<(&'static str
     Ok(made.filter(|&(_, count)| count > 0).collect())
 }
 
+/// How often `work` calls that function of the emulator.
+pub fn calls_to(function: &str, work: impl FnOnce() -> Result<()>) -> Result<u64> {
+    let count = || cudrive_emulator::call_counts().get(function).copied().unwrap_or(0);
+    let before = count();
+    work().map(|()| count() - before)
+}
+
+pub fn create_streams(gpu: &Gpu, count: usize) -> Result<Vec<Stream>> {
+    (0..count).map(|_| gpu.ctx.create_stream()).collect()
+}
+
 /// For what the emulator lacks. It gets a process of its own, in case it faults.
 pub fn on_gpu(test: impl FnOnce(&Gpu) -> Outcome) {
     test_harness::isolated(|| test(&Gpu::open(0)?));

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use cudrive::{Context, DeviceSlice, Event, GraphExec, Kernel, LaunchConfig, PinnedSlice, Stream};
 
-use super::{Api, KERNELS};
+use super::{Api, KERNELS, Part, Parts};
 
 pub struct Cudrive {
     pub ctx: Context,
@@ -130,4 +130,47 @@ impl Api for Cudrive {
         // SAFETY: both kernels are right for any values.
         Ok(unsafe { exec.launch(stream) }?)
     }
+}
+
+impl Parts for Cudrive {
+    fn copy_in_part(
+        &self,
+        stream: &Stream,
+        from: &Self::Pinned,
+        (to, range): Part<'_, Self>,
+    ) -> Result<()> {
+        Ok(stream.copy(from, &mut to.slice(range).shared_mut())?)
+    }
+
+    fn copy_out_part(
+        &self,
+        stream: &Stream,
+        (from, range): Part<'_, Self>,
+        to: &mut Self::Pinned,
+    ) -> Result<()> {
+        Ok(stream.copy(&from.slice(range), to)?)
+    }
+
+    fn double(&self, stream: &Stream, input: Part<'_, Self>, sum: Part<'_, Self>) -> Result<()> {
+        let (input, sum) = (input.0.slice(input.1), sum.0.slice(sum.1));
+        let len = input.len().min(sum.len());
+        let args = (&input, &input, sum.shared_mut(), len as u32);
+        // SAFETY: each view has `len` elements or more.
+        Ok(unsafe { stream.launch(&self.add, LaunchConfig::for_elements(len), args) }?)
+    }
+
+    fn churn_part(
+        &self,
+        stream: &Stream,
+        (state, range): Part<'_, Self>,
+        steps: u32,
+    ) -> Result<()> {
+        let (config, state) = (LaunchConfig::for_elements(range.len()), state.slice(range));
+        // SAFETY: the view has that many elements.
+        Ok(unsafe {
+            stream.launch(&self.churn, config, (state.shared_mut(), steps, state.len() as u32))
+        }?)
+    }
+
+    fn free_after(&self, _: &Stream, _: Self::Buffer) {}
 }

@@ -4,6 +4,8 @@ mod cudarc;
 mod cudrive;
 mod raw;
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 pub use self::cudarc::Cudarc;
@@ -96,5 +98,49 @@ pub trait Api: Sync {
         let mut buffer = self.alloc(stream, len)?;
         self.upload(stream, &vec![value; len], &mut buffer)?;
         self.synchronize(stream).map(|()| buffer)
+    }
+}
+
+/// Some elements of a buffer.
+pub type Part<'a, A> = (&'a <A as Api>::Buffer, Range<usize>);
+
+/// For the rows that compare automatic ordering with events placed by hand. The caller of an API that does not
+/// order memory keeps the uses of each part in order.
+pub trait Parts: Api {
+    fn copy_in_part(
+        &self,
+        stream: &Self::Stream,
+        from: &Self::Pinned,
+        to: Part<'_, Self>,
+    ) -> Result<()>;
+    fn copy_out_part(
+        &self,
+        stream: &Self::Stream,
+        from: Part<'_, Self>,
+        to: &mut Self::Pinned,
+    ) -> Result<()>;
+    /// `sum = input + input`. Both are as long.
+    fn double(
+        &self,
+        stream: &Self::Stream,
+        input: Part<'_, Self>,
+        sum: Part<'_, Self>,
+    ) -> Result<()>;
+    fn churn_part(&self, stream: &Self::Stream, state: Part<'_, Self>, steps: u32) -> Result<()>;
+    /// Frees a buffer whose last use is on `stream`.
+    fn free_after(&self, stream: &Self::Stream, buffer: Self::Buffer);
+
+    /// Does nothing for an API that orders memory by itself.
+    fn record_by_hand(&self, stream: &Self::Stream, event: &Self::Event) -> Result<()> {
+        if self.orders_memory() { Ok(()) } else { self.record(stream, event) }
+    }
+
+    /// Does nothing for an API that orders memory by itself.
+    fn wait_by_hand(&self, stream: &Self::Stream, event: &Self::Event) -> Result<()> {
+        if self.orders_memory() { Ok(()) } else { self.wait(stream, event) }
+    }
+
+    fn streams(&self, count: usize) -> Result<Vec<Self::Stream>> {
+        (0..count).map(|_| self.stream()).collect()
     }
 }

@@ -1,12 +1,12 @@
 //! The driver at its best: `CUfunction` handles, and a pool that keeps its memory.
 
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 
 use anyhow::Result;
 use cudrive::sys::*;
 
-use super::{Api, BLOCK, KERNELS};
+use super::{Api, BLOCK, KERNELS, Part, Parts};
 
 macro_rules! call_driver {
     ($driver:expr, $function:ident($($arg:expr),*)) => {{
@@ -75,7 +75,15 @@ impl Raw {
     /// `context` is current, and lasts as long as the process.
     pub fn new(context: CUcontext) -> Result<Self> {
         let (driver, image) = (driver()?, CString::new(KERNELS)?);
-        let module: CUmodule = make!(driver, cuModuleLoadData(image.as_ptr().cast()))?;
+        let code = image.as_ptr().cast();
+        let library: CUlibrary = make!(
+            driver,
+            cuLibraryLoadData(code, null_mut(), null_mut(), 0, null_mut(), null_mut(), 0)
+        )?;
+        let function = |name: &CStr| {
+            let kernel = make!(driver, cuLibraryGetKernel(library, name.as_ptr()))?;
+            make!(driver, cuKernelGetFunction(kernel))
+        };
         let mut properties = CUmemPoolProps {
             allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             ..Default::default()
@@ -84,9 +92,13 @@ impl Raw {
         let (pool, mut keep_all) = (make!(driver, cuMemPoolCreate(&properties))?, u64::MAX);
         let threshold = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
         call!(driver, cuMemPoolSetAttribute(pool, threshold, (&raw mut keep_all).cast()))?;
-        let add = make!(driver, cuModuleGetFunction(module, c"add".as_ptr()))?;
-        let churn = make!(driver, cuModuleGetFunction(module, c"churn".as_ptr()))?;
+        let (add, churn) = (function(c"add")?, function(c"churn")?);
         Ok(Self { driver, context, pushes_context: false, pool, add, churn })
+    }
+
+    /// Makes the context current on this thread.
+    pub fn enter(&self) -> Result<()> {
+        call!(self.driver, cuCtxSetCurrent(self.context))
     }
 
     #[inline]
@@ -257,5 +269,58 @@ impl Api for Raw {
 
     unsafe fn replay(&self, stream: &Self::Stream, exec: &mut Self::Exec) -> Result<()> {
         call!(self.driver, cuGraphLaunch(exec.0, stream.0))
+    }
+}
+
+fn start((buffer, range): &Part<'_, Raw>) -> CUdeviceptr {
+    assert!(range.start <= range.end && range.end <= buffer.len);
+    buffer.address + 4 * range.start as u64
+}
+
+impl Parts for Raw {
+    fn copy_in_part(
+        &self,
+        stream: &Self::Stream,
+        (from, len): &Self::Pinned,
+        to: Part<'_, Self>,
+    ) -> Result<()> {
+        assert_eq!(*len, to.1.len());
+        call!(self.driver, cuMemcpyHtoDAsync_v2(start(&to), from.0, 4 * len, stream.0))
+    }
+
+    fn copy_out_part(
+        &self,
+        stream: &Self::Stream,
+        from: Part<'_, Self>,
+        (to, len): &mut Self::Pinned,
+    ) -> Result<()> {
+        assert_eq!(*len, from.1.len());
+        call!(self.driver, cuMemcpyDtoHAsync_v2(to.0, start(&from), 4 * *len, stream.0))
+    }
+
+    fn double(
+        &self,
+        stream: &Self::Stream,
+        input: Part<'_, Self>,
+        sum: Part<'_, Self>,
+    ) -> Result<()> {
+        let (len, input, sum) = (input.1.len().min(sum.1.len()) as u32, start(&input), start(&sum));
+        let args =
+            &mut [address_of(&input), address_of(&input), address_of(&sum), address_of(&len)];
+        self.launch(stream.0, self.add, len, args)
+    }
+
+    fn churn_part(&self, stream: &Self::Stream, state: Part<'_, Self>, steps: u32) -> Result<()> {
+        let (len, state) = (state.1.len() as u32, start(&state));
+        self.launch(
+            stream.0,
+            self.churn,
+            len,
+            &mut [address_of(&state), address_of(&steps), address_of(&len)],
+        )
+    }
+
+    fn free_after(&self, stream: &Self::Stream, mut buffer: Buffer) {
+        buffer.stream = stream.0 as usize;
     }
 }

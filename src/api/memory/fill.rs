@@ -21,7 +21,8 @@ impl Stream {
     /// [`cuMemsetD8Async`](crate::sys::Driver::cuMemsetD8Async),
     /// [`cuMemsetD16Async`](crate::sys::Driver::cuMemsetD16Async) or
     /// [`cuMemsetD32Async`](crate::sys::Driver::cuMemsetD32Async). Any other value is written once,
-    /// and copies then double the filled part.
+    /// and copies then double the filled part. In pinned memory, those copies block until the
+    /// stream's work has finished.
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD32Async", alias = "memset")]
     pub fn fill<T: Pod>(&self, destination: &mut impl AsViewMut<T>, value: T) -> Result<()> {
         let destination = destination.as_view().access(AccessKind::Write);

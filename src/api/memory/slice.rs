@@ -12,9 +12,9 @@ use crate::{Context, DeviceSpan, Refused, Result, Stream};
 
 /// A buffer in device memory: the device's `Box<[T]>`.
 ///
-/// Any stream of the buffer's context can use the buffer. Dropping the buffer frees it on the
-/// stream that allocated it, after all its uses and without blocking. A graph that uses the buffer
-/// keeps the memory for as long as the graph needs it.
+/// Any stream of the buffer's context can use the buffer. Dropping the buffer frees it after all its
+/// uses, without blocking the host and without making one stream wait for another. A graph that
+/// uses the buffer keeps the memory for as long as the graph needs it.
 #[doc(alias = "CudaSlice", alias = "DeviceBuffer")]
 pub struct DeviceSlice<T> {
     // Declared first, so that the buffer is freed before its stream is dropped.

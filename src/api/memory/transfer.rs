@@ -86,7 +86,8 @@ impl Context {
     /// Limits the pinned memory that stages uploads and downloads of pageable slices.
     ///
     /// The default is 64 MiB, allocated on demand in chunks of 2 MiB. With a limit below one chunk,
-    /// those copies still work, but more slowly.
+    /// those copies still work, but more slowly. Lowering the limit frees pinned memory, and the
+    /// driver then waits for all work on the device.
     pub fn set_staging_limit(&self, bytes: usize) -> Result<()> {
         process::check_usable()?;
         self.0.staging.set_limit(bytes);
