@@ -40,7 +40,17 @@ impl Buffer {
     /// The first `bytes` of a region, which goes to `scratch` once the program is done with it.
     pub fn leased(region: Arc<Region>, bytes: usize, scratch: &Arc<Scratch>) -> Self {
         let lease = Some(Arc::new(ScratchLease::new(&region, scratch)));
+        Self::from_parts(region, bytes, lease)
+    }
+
+    #[inline]
+    pub fn from_parts(region: Arc<Region>, bytes: usize, lease: Option<Arc<ScratchLease>>) -> Self {
         Self { region, range: ByteRange::new(0, bytes), lease }
+    }
+
+    #[inline]
+    pub fn into_parts(self) -> (Arc<Region>, Option<Arc<ScratchLease>>) {
+        (self.region, self.lease)
     }
 
     #[inline]

@@ -74,7 +74,7 @@ impl Drop for DeferredFree {
 ///
 /// # Safety
 /// The caller owns the memory, and `stream` follows all of its uses. The context is current in the relaxed capture mode.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn free_on(
     stream: &mut LockedClock<'_>,
     address: u64,

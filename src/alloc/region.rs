@@ -54,10 +54,16 @@ impl Region {
         free_stream: &Arc<StreamClock>,
     ) -> Result<Arc<Self>> {
         let address = pool.allocate(stream, bytes)?;
-        let mut region = Self::new(address, bytes, Backing::Pooled, Some(free_stream));
-
-        region.pool = pool.peers.is_some().then(|| pool.clone());
-        let region = Arc::new(region);
+        let pool = pool.peers.is_some().then(|| pool.clone());
+        // `Arc::new` would make it on the stack and copy it, which takes a tenth of an allocation's time.
+        let room = Arc::<Self>::new_uninit();
+        // SAFETY: nothing else has the new `Arc`, and all of its value is written.
+        let region = unsafe {
+            let start = Arc::as_ptr(&room).cast::<Self>().cast_mut();
+            start.write(Self::new(address, bytes, Backing::Pooled, Some(free_stream)));
+            (*start).pool = pool;
+            room.assume_init()
+        };
         region.hazards.note_allocation(stream);
         Ok(region)
     }
@@ -97,7 +103,7 @@ impl Region {
         Self::new(address, bytes, backing, free_stream).visible_to(Visibility::Nobody)
     }
 
-    #[inline]
+    #[inline(always)]
     fn new(address: u64, bytes: usize, backing: Backing, stream: FreeStream<'_>) -> Self {
         let context = backing.context(stream);
         Self {
@@ -108,7 +114,6 @@ impl Region {
             visibility: Visibility::Peers,
             owner_context: Raw(context.map_or(std::ptr::null_mut(), RawContext::raw)),
             backing,
-
             pool: None,
         }
     }
@@ -245,14 +250,20 @@ impl Region {
         };
         let _current = clock.context.enter()?;
         let whole = self.hazards.whole(AccessKind::Write);
-        let Some(mut stream) = clock.lock_unless_blocked() else { return Ok(()) };
-        if !stream.is_ready_for(std::iter::once(whole)) {
-            let Some(ready) = stream.if_free_can_follow(whole)? else { return Ok(()) };
-            stream = ready;
+        let (address, pool) = (self.address, self.pool.as_deref());
+        if self.pool.is_none()
+            && let Some(mut stream) = clock.try_lock()
+            && stream.is_ready()
+            && whole.is_cached(&stream)
+        {
+            self.backing = Backing::None;
+            // SAFETY: this was the memory's owner, and the stream follows all of its uses.
+            return unsafe { free_on(&mut stream, address, None) };
         }
+        let Some(mut stream) = clock.lock_for_free(whole)? else { return Ok(()) };
         self.backing = Backing::None;
-        // SAFETY: this was the memory's owner, and the stream follows all of its uses.
-        unsafe { free_on(&mut stream, self.address, self.pool.as_deref()) }
+        // SAFETY: as above.
+        unsafe { free_on(&mut stream, address, pool) }
     }
 
     #[inline(never)]

@@ -19,7 +19,7 @@ impl Scratch {
 }
 
 /// Returns a region to its scratch when dropped, unless the capture has ended.
-pub(super) struct ScratchLease {
+pub(crate) struct ScratchLease {
     region: Arc<Region>,
     scratch: Weak<Scratch>,
 }

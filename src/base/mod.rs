@@ -10,6 +10,7 @@ mod node;
 mod range;
 mod range_map;
 mod version;
+mod word_map;
 
 pub use self::error::{Error, ErrorKind, Result};
 pub(crate) use self::error::{bail, error, not_owned};
@@ -20,6 +21,7 @@ pub use self::node::Node;
 pub(crate) use self::range::{AccessKind, ByteRange};
 pub(crate) use self::range_map::RangeMap;
 pub use self::version::Version;
+pub(crate) use self::word_map::WordMap;
 
 /// Anything that is held only so that it stays alive.
 pub(crate) type Retained = std::sync::Arc<dyn std::any::Any + Send + Sync>;

@@ -9,12 +9,15 @@ use crate::base::Result;
 use crate::driver::{Relaxed, call, out, process, report, retry_once};
 use crate::sys::{CUcontext, CUstreamCaptureMode, Driver};
 
+const PUSHED: u64 = 1 << 32;
+const RELAXED: u64 = 1 << 33;
+
 /// Keeps a context current on this thread, and gives the driver to call in it.
 pub(crate) struct Current {
     driver: &'static Driver,
-    pushed: bool,
-    /// The capture mode to go back to.
-    relaxed_from: Option<CUstreamCaptureMode>,
+    /// [`PUSHED`], [`RELAXED`], and in the low half the capture mode to go back to. As one word it stays in a
+    /// register, where three fields would be copied through memory in each call.
+    to_undo: u64,
     not_send: PhantomData<*const ()>,
 }
 
@@ -55,14 +58,14 @@ impl RawContext {
 impl Current {
     #[inline]
     fn new(driver: &'static Driver, pushed: bool) -> Self {
-        Self { driver, pushed, relaxed_from: None, not_send: PhantomData }
+        Self { driver, to_undo: if pushed { PUSHED } else { 0 }, not_send: PhantomData }
     }
 
-    /// Makes this as if it came from [`RawContext::enter_relaxed`].
+    /// Makes this as if it came from [`RawContext::enter`].
     #[inline]
     pub fn relax(&mut self) -> Result<()> {
-        if self.relaxed_from.is_none() {
-            self.relaxed_from = Some(Relaxed::begin(self.driver)?);
+        if self.to_undo & RELAXED == 0 {
+            self.to_undo |= RELAXED | u64::from(Relaxed::begin(self.driver)?.0);
         }
         Ok(())
     }
@@ -87,11 +90,11 @@ impl Deref for Current {
 impl Drop for Current {
     #[inline]
     fn drop(&mut self) {
-        if self.pushed {
+        if self.to_undo & PUSHED != 0 {
             pop(self.driver);
         }
-        if let Some(mode) = self.relaxed_from {
-            Relaxed::end(self.driver, mode);
+        if self.to_undo & RELAXED != 0 {
+            Relaxed::end(self.driver, CUstreamCaptureMode(self.to_undo as u32));
         }
     }
 }

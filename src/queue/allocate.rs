@@ -21,17 +21,17 @@ impl Queue {
     /// From `pool`, or with none by `cuMemAlloc`.
     #[inline(always)]
     pub fn allocate(&self, pool: Source<'_>, bytes: usize) -> Result<Buffer> {
-        if bytes == 0 {
-            return Ok(Region::empty().into());
-        }
         let allocate = || match self.clock.deferred_bytes.load(Ordering::Relaxed) {
             0 => self.allocate_on(self, pool, bytes),
             deferred => self.allocate_beside_deferred(pool, bytes, deferred),
         };
-        match self.capture_on_this_thread() {
-            None => self.context.make_room_for(bytes, "device", allocate).map(Buffer::whole),
-            Some(capture) => self.allocate_scratch(&capture, pool, bytes),
-        }
+        let (region, lease) = match self.capture_on_this_thread() {
+            _ if bytes == 0 => (Arc::new(Region::empty()), None),
+            None => (self.context.make_room_for(bytes, "device", allocate)?, None),
+            Some(capture) => self.allocate_scratch(&capture, pool, bytes)?.into_parts(),
+        };
+        // Made only here, so that it is written once, where the caller wants it.
+        Ok(Buffer::from_parts(region, bytes, lease))
     }
 
     /// Memory that was dropped here and waits for other streams is reused only when there is much of it, or no other.

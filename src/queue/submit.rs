@@ -45,7 +45,8 @@ impl Queue {
         let cu = self.admit(&op)?;
         let mut target =
             Target { stream: self.clock.lock(), cu, mode: Mode::Direct, capture: None };
-        if process::is_capturing() || !target.stream.is_ready_for(uses(&op)) {
+        let is_ready = !process::is_capturing() && target.stream.is_ready();
+        if !(is_ready && uses(&op).all(|one| one.is_cached(&target.stream))) {
             target = self.order(
                 &Needs::of(&op, &|visit| accesses(&op).try_for_each(visit)),
                 target.stream,

@@ -188,19 +188,17 @@ impl StreamClock {
     }
 
     #[inline]
-    pub(super) fn try_lock(self: &Arc<Self>) -> Option<LockedClock<'_>> {
+    pub fn try_lock(self: &Arc<Self>) -> Option<LockedClock<'_>> {
         Some(LockedClock { clock: self, state: self.state.try_lock()? })
     }
 
     /// For a query or a drop, which must not wait for a thread that the driver has blocked.
-    #[inline]
-    pub fn lock_unless_blocked(self: &Arc<Self>) -> Option<LockedClock<'_>> {
+    pub(super) fn lock_unless_blocked(self: &Arc<Self>) -> Option<LockedClock<'_>> {
         let locked = self.try_lock().or_else(|| self.lock_soon());
         self.is_blocked.store(locked.is_none(), Ordering::Relaxed);
         locked
     }
 
-    #[cold]
     fn lock_soon(self: &Arc<Self>) -> Option<LockedClock<'_>> {
         let start = Instant::now();
         while !self.is_blocked.load(Ordering::Relaxed) && start.elapsed() < LONGEST_ENQUEUE {

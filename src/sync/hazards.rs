@@ -129,6 +129,21 @@ impl HazardTracker {
         self.lock().pending.end_standing(replays);
     }
 
+    fn is_cached_otherwise(
+        &self,
+        range: ByteRange,
+        writes: bool,
+        stream: &LockedClock<'_>,
+    ) -> bool {
+        (range.len() == self.bytes && self.last_use.renew(stream.now(), writes))
+            || self.shared_uses.covers(
+                &stream.recent_uses,
+                stream.now(),
+                (range.start, range.end),
+                writes,
+            )
+    }
+
     /// Brings the pending uses up to date, and sends every use through the lock until the next is ordered.
     fn lock(&self) -> MutexGuard<'_, Users> {
         let mut users = self.users.lock();
@@ -159,17 +174,10 @@ impl<'a> Use<'a> {
     }
 
     /// Whether a cache shows that the use is ordered and noted on `stream` already.
-    #[inline]
-    pub(super) fn is_cached(&self, stream: &LockedClock<'_>) -> bool {
+    #[inline(always)]
+    pub fn is_cached(self, stream: &LockedClock<'_>) -> bool {
         self.tracker.last_use.covers(stream.now(), self.is_write())
-            || self.is_cached_otherwise(stream)
-    }
-
-    fn is_cached_otherwise(&self, stream: &LockedClock<'_>) -> bool {
-        let (tracker, now, bytes) =
-            (self.tracker, stream.now(), (self.range.start, self.range.end));
-        (self.is_whole() && tracker.last_use.renew(now, self.is_write()))
-            || tracker.shared_uses.covers(&stream.recent_uses, now, bytes, self.is_write())
+            || self.tracker.is_cached_otherwise(self.range, self.is_write(), stream)
     }
 
     /// Notes this use as the newest if `stream` follows all that it conflicts with, and else adds to `obstacles`.

@@ -1,11 +1,10 @@
 //! Making a stream follow the work that its next operation conflicts with.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::hazards::Obstacles;
 use super::{HazardTracker, LockedClock, Marker, Status, StreamClock, SyncPoint, Use};
-use crate::base::{AccessKind, Result, bail};
+use crate::base::{AccessKind, Result, WordMap, bail};
 use crate::driver::PendingWork;
 
 /// Passes each of some items to a function, until that fails. Unlike an iterator, it can be run again through `dyn`.
@@ -29,6 +28,22 @@ impl StreamClock {
         Ok(())
     }
 
+    /// Locks the stream if a free can be enqueued on it now, and would follow all uses of `whole` without a wait.
+    pub fn lock_for_free(self: &Arc<Self>, whole: Use<'_>) -> Result<Option<LockedClock<'_>>> {
+        let Some(stream) = self.lock_unless_blocked() else { return Ok(None) };
+        let elsewhere = whole.conflicts_unless(&|point| stream.is_after(point));
+        let stream = if elsewhere.is_empty() {
+            Some(stream)
+        } else {
+            drop(stream);
+            elsewhere.iter().all(SyncPoint::poll).then(|| self.lock_unless_blocked()).flatten()
+        };
+        let Some(stream) = stream.filter(|stream| stream.status == Status::Live) else {
+            return Ok(None);
+        };
+        Ok((!stream.is_captured_by_others()?).then_some(stream))
+    }
+
     /// Locks `self` and `others`, which are sorted, all in the order of their addresses.
     fn lock_with<'a, 'b>(self: &'a Arc<Self>, others: &'b [SyncPoint]) -> Locks<'a, 'b> {
         let (before, after) =
@@ -43,7 +58,7 @@ impl StreamClock {
 /// Leaves the newest point of each stream.
 pub(super) fn keep_newest(points: &mut Vec<SyncPoint>) {
     if points.len() > 1 {
-        let mut newest = HashMap::<usize, u64>::new();
+        let mut newest = WordMap::<u64>::default();
         for point in &*points {
             let epoch = newest.entry(point.clock.key()).or_default();
             *epoch = point.epoch.max(*epoch);
@@ -60,12 +75,10 @@ pub(super) fn keep_newest(points: &mut Vec<SyncPoint>) {
 }
 
 impl LockedClock<'_> {
-    /// Whether work with these uses can be enqueued at once, with no need to [`order`](Self::order) it.
+    /// Whether work whose uses are all cached can be enqueued at once, with no need to [`order`](Self::order) it.
     #[inline(always)]
-    pub fn is_ready_for<'a>(&self, mut uses: impl Iterator<Item = Use<'a>>) -> bool {
-        self.status == Status::Live
-            && !self.clock.is_raw_handle_shared()
-            && uses.all(|one| one.is_cached(self))
+    pub fn is_ready(&self) -> bool {
+        self.status == Status::Live && !self.clock.is_raw_handle_shared()
     }
 
     /// If the work `is_direct`, and so runs now, orders the stream after all that `uses` conflict with. The
@@ -130,30 +143,17 @@ impl LockedClock<'_> {
         Ok((stream, false))
     }
 
-    /// Gives the lock back if a free here would follow all uses of `whole` without a wait.
-    #[inline(never)]
-    pub fn if_free_can_follow(self, whole: Use<'_>) -> Result<Option<Self>> {
-        let (clock, elsewhere) =
-            (self.clock, whole.conflicts_unless(&|point| self.is_after(point)));
-        let stream = if elsewhere.is_empty() {
-            Some(self)
-        } else {
-            drop(self);
-            elsewhere.iter().all(SyncPoint::poll).then(|| clock.lock_unless_blocked()).flatten()
-        };
-        let Some(stream) = stream.filter(|stream| stream.status == Status::Live) else {
-            return Ok(None);
-        };
-        Ok((!stream.is_captured_by_others()?).then_some(stream))
-    }
-
     /// Notes that this stream's next work needs an object, such as a library, which only its destructor waits for.
-    #[inline]
+    #[inline(always)]
     pub fn note_need_of(&mut self, object: &HazardTracker) {
         let read = object.whole(AccessKind::Read);
         if !read.is_cached(self) {
-            let noted = read.try_note(self, &mut Obstacles::new(false));
-            debug_assert!(noted.is_ok(), "no guard holds an object");
+            self.note_read(read);
         }
+    }
+
+    fn note_read(&mut self, read: Use<'_>) {
+        let noted = read.try_note(self, &mut Obstacles::new(false));
+        debug_assert!(noted.is_ok(), "no guard holds an object");
     }
 }

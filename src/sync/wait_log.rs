@@ -1,12 +1,16 @@
 //! What each stream has waited for. That spares waits, and tells what else has finished once the stream has.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use super::{LockedClock, StreamClock, SyncPoint};
+use crate::base::WordMap;
 
-/// A wait passes on this many of the other stream's waits, so that it takes constant time.
+/// A wait passes on up to this many of the other stream's waits, so that it takes constant time.
 const MOST_PASSED_ON: usize = 16;
+/// A stream with more than that to pass on is a *hub*, as one that joins many others is. It passes on only this many,
+/// and is asked about the rest. A log names as many hubs.
+const FEW: usize = 4;
 /// A sweep keeps this many of the latest waits, and of the others only the last for each stream.
 const LATEST_KEPT: usize = 256;
 
@@ -15,9 +19,8 @@ pub(super) struct WaitLog {
     /// Oldest first.
     waits: VecDeque<Wait>,
     /// The `at` and the `epoch` of the last wait for each stream.
-    last: HashMap<usize, (u64, u64)>,
-    /// The last wait whose stream had too many waits to pass on. A stream that joins many others is such a hub.
-    hub: Option<Wait>,
+    last: WordMap<(u64, u64)>,
+    hubs: Vec<Wait>,
     left_by_sweep: usize,
 }
 
@@ -59,6 +62,14 @@ impl WaitLog {
         }
     }
 
+    fn add_hub(&mut self, hub: Wait) {
+        if !self.hubs.iter().any(|known| known.key() == hub.key() && known.epoch >= hub.epoch) {
+            self.hubs.retain(|known| known.key() != hub.key());
+            self.hubs.truncate(FEW - 1);
+            self.hubs.insert(0, hub);
+        }
+    }
+
     /// Takes the oldest wait, if the stream had made it by `epoch`.
     fn pop_made_by(&mut self, epoch: u64) -> Option<Wait> {
         let wait = (self.waits.front()?.at <= epoch).then(|| self.waits.pop_front())??;
@@ -72,7 +83,7 @@ impl WaitLog {
     #[cold]
     fn sweep(&mut self) {
         let latest = self.waits.len() - LATEST_KEPT;
-        let Self { waits, last, .. } = std::mem::take(self);
+        let (waits, last) = (std::mem::take(&mut self.waits), std::mem::take(&mut self.last));
         for (index, wait) in waits.into_iter().enumerate() {
             let is_last = last.get(&wait.key()).is_some_and(|last| last.1 == wait.epoch);
             if (is_last || index >= latest) && wait.is_of_use() {
@@ -89,9 +100,11 @@ impl StreamClock {
         if log.epoch_of(stream, u64::MAX) >= point.epoch {
             return true;
         }
-        let hub = log.hub.as_ref().and_then(Wait::point);
+        let hubs: [_; FEW] = std::array::from_fn(|index| log.hubs.get(index).and_then(Wait::point));
         drop(log);
-        hub.is_some_and(|hub| hub.clock.waits.lock().epoch_of(stream, hub.epoch) >= point.epoch)
+        hubs.iter()
+            .flatten()
+            .any(|hub| hub.clock.waits.lock().epoch_of(stream, hub.epoch) >= point.epoch)
     }
 }
 
@@ -106,10 +119,13 @@ impl LockedClock<'_> {
         let theirs = point.clock.waits.lock();
         let [start, end] =
             [known, point.epoch].map(|epoch| theirs.waits.partition_point(|wait| wait.at <= epoch));
-        let passed_on = theirs.waits.range(start.max(end.saturating_sub(MOST_PASSED_ON))..end);
-        let passed_on = Vec::from_iter(
-            passed_on.filter(|wait| wait.key() != self.clock.key() && wait.is_of_use()).cloned(),
-        );
+        let is_hub = end - start > MOST_PASSED_ON;
+        let is_news = |wait: &&Wait| {
+            wait.at <= point.epoch && wait.key() != self.clock.key() && wait.is_of_use()
+        };
+        let passed_on = theirs.waits.range(if is_hub { end - FEW } else { start }..end);
+        let passed_on = Vec::from_iter(passed_on.filter(is_news).cloned());
+        let hubs = Vec::from_iter(theirs.hubs.iter().rev().filter(is_news).cloned());
         drop(theirs);
 
         let direct = Wait { at, other: Arc::downgrade(&point.clock), epoch: point.epoch };
@@ -117,8 +133,9 @@ impl LockedClock<'_> {
         if log.waits.len() > 2 * (log.left_by_sweep + LATEST_KEPT) {
             log.sweep();
         }
-        if end - start > MOST_PASSED_ON {
-            log.hub = Some(direct.clone());
+        hubs.into_iter().for_each(|hub| log.add_hub(Wait { at, ..hub }));
+        if is_hub {
+            log.add_hub(direct.clone());
         }
         passed_on.into_iter().for_each(|wait| log.add(Wait { at, ..wait }));
         log.add(direct);
