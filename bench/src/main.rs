@@ -1,6 +1,6 @@
 //! Times the same work through the raw driver, cudarc and cudrive.
 //!
-//! `bench OUTDIR [PREFIX...]` runs the rows whose names start so, or all. `bench --own` runs those
+//! `bench OUTDIR [PREFIX...]` runs the rows whose names start so, or all. `bench --own [PREFIX...]` runs those
 //! that need no GPU.
 
 mod api;
@@ -176,12 +176,18 @@ fn own_rows() -> Result<Value> {
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let (dir, prefixes) = match &args[..] {
-        [flag] if flag == "--own" => {
-            println!("{}", Value::from_iter(overhead::rows()?.iter().map(Row::to_json)));
+        [flag, prefixes @ ..] if flag == "--own" => {
+            let table = Table { prefixes: prefixes.to_vec(), rows: Vec::new() };
+            println!(
+                "{}",
+                Value::from_iter(
+                    overhead::rows(&|name| table.wants(name))?.iter().map(Row::to_json)
+                )
+            );
             return Ok(());
         }
         [dir, prefixes @ ..] if !dir.starts_with('-') => (Path::new(dir), prefixes.to_vec()),
-        _ => bail!("usage: bench OUTDIR [PREFIX...], or bench --own"),
+        _ => bail!("usage: bench OUTDIR [PREFIX...], or bench --own [PREFIX...]"),
     };
     std::fs::create_dir_all(dir).with_context(|| format!("cannot make {dir:?}"))?;
     let cudrive = Cudrive::new()?;

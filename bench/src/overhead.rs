@@ -75,7 +75,7 @@ fn replay(api: &Cudrive, count: usize, waits: bool) -> Result<Option<Round<'_>>>
 }
 
 /// This chooses the process's driver.
-pub fn rows() -> Result<Vec<Row>> {
+pub fn rows(wants: &dyn Fn(&str) -> bool) -> Result<Vec<Row>> {
     install(switchable_driver())?;
     let api = Cudrive::new()?;
     let mut rounds = Vec::from(
@@ -90,7 +90,7 @@ pub fn rows() -> Result<Vec<Row>> {
         .map(|(name, round)| (name.to_owned(), ROUNDS, round)),
     );
     rounds.extend(
-        ordering::own_rounds(&api)?
+        ordering::own_rounds(&api, wants)?
             .into_iter()
             .map(|(name, round)| (name, FEW_ROUNDS, Some(round))),
     );
@@ -100,5 +100,5 @@ pub fn rows() -> Result<Vec<Row>> {
         let unchecked = round.map(|mut round| Box::new(move |_| round(false)) as Round<'_>);
         Row::measure(&name, count, vec![("cudrive", unchecked)])
     };
-    rounds.into_iter().map(measure).collect()
+    rounds.into_iter().filter(|round| wants(&round.0)).map(measure).collect()
 }

@@ -1,6 +1,6 @@
 //! The queue of deferred drops: objects that the device may still use, and destructors that could not run yet.
 //!
-//! There is no background thread. A later allocation, replay or wait collects what is due.
+//! No thread does this in the background. A later allocation, replay or wait collects what is due.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;

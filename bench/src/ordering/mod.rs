@@ -96,21 +96,24 @@ pub fn add_rows(table: &mut Table, raw: &Raw, cudrive: &Cudrive, size: Size) -> 
 }
 
 /// The rows whose cost is on the host, for a driver that does nothing.
-pub fn own_rounds(api: &Cudrive) -> Result<Vec<(String, Round<'_>)>> {
-    let mut rounds = Vec::new();
-    for count in [10_000, 100_000] {
-        rounds.push((format!("own_shared_weights_{count}"), views::shared_weights(api, count)?));
-    }
-    for count in STREAM_COUNTS {
-        rounds.push((format!("own_readers_{count}"), crowds::write_after_readers(api, count)?));
-        rounds.push((format!("own_fork_join_{count}"), crowds::fork_and_join(api, count)?));
-    }
-    for count in VIEW_COUNTS {
-        rounds.push((format!("own_views_{count}"), crowds::interleaved_views(api, count)?));
-        rounds.push((format!("own_declared_views_{count}"), crowds::declared_views(api, count)?));
-    }
-    rounds.sort_by_key(|(name, _)| name.trim_end_matches(char::is_numeric).to_owned());
-    Ok(rounds)
+pub fn own_rounds<'a>(
+    api: &'a Cudrive,
+    wants: &dyn Fn(&str) -> bool,
+) -> Result<Vec<(String, Round<'a>)>> {
+    type Make = fn(&Cudrive, usize) -> Result<Round<'_>>;
+    let kinds: [(&str, &[usize], Make); 5] = [
+        ("shared_weights", &[10_000, 100_000], views::shared_weights),
+        ("readers", &STREAM_COUNTS, crowds::write_after_readers),
+        ("fork_join", &STREAM_COUNTS, crowds::fork_and_join),
+        ("views", &VIEW_COUNTS, crowds::interleaved_views),
+        ("declared_views", &VIEW_COUNTS, crowds::declared_views),
+    ];
+    let rows = kinds.into_iter().flat_map(|(name, counts, make)| {
+        counts.iter().map(move |&count| (format!("own_{name}_{count}"), count, make))
+    });
+    rows.filter(|row| wants(&row.0))
+        .map(|(name, count, make)| Ok((name, make(api, count)?)))
+        .collect()
 }
 
 #[cfg(test)]

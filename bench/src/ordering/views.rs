@@ -102,10 +102,7 @@ pub fn views_on_threads<'a, A: Parts>(
 /// The host's time for a replay, for each weight. Two graphs read the same weights, each on its own stream.
 pub fn shared_weights<A: Parts>(api: &A, count: usize) -> Result<Round<'_>> {
     let streams = api.streams(2)?;
-    let weight = |_| {
-        let mut weight = api.alloc(&streams[0], 1)?;
-        api.upload(&streams[0], &[1.0], &mut weight).map(|()| weight)
-    };
+    let weight = |_| api.filled(&streams[0], 1.0, 1);
     let weights = (0..count.next_multiple_of(2)).map(weight).collect::<Result<Vec<_>>>()?;
     let mut sums = [api.filled(&streams[0], 0.0, 1)?, api.filled(&streams[1], 0.0, 1)?];
     let capture = |(stream, sum): (_, &mut _)| {
