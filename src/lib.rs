@@ -81,7 +81,7 @@ pub use crate::context::{
 pub use crate::driver::set_error_handler;
 pub use crate::graph::{
     Capture, CaptureMode, CaptureOptions, CaptureStatus, Condition, Graph, GraphExec, KernelNode,
-    Node, NodeKind,
+    Node, NodeKind, ScratchPool,
 };
 #[cfg(feature = "dlpack")]
 pub use crate::interop::dlpack;
@@ -101,7 +101,8 @@ pub use crate::library::{
 pub use crate::memory::{
     AddressRange, Advice, AsView, AsViewMut, Buffers, Chunks, ChunksMut, DevicePtr, DeviceSlice,
     DeviceSpan, DeviceView, DeviceViewMut, GrowableSlice, Location, ManagedSlice, MemoryPool,
-    PhysicalMemory, PinnedSlice, PoolOptions, PoolStats, ReadGuard, Until, Word, WriteGuard,
+    MemoryUsage, PhysicalMemory, PinnedSlice, PoolOptions, PoolStats, ReadGuard, Until, Word,
+    WriteGuard,
 };
 pub use crate::stream::{Completion, Event, EventFlags, GreenContext, Stream, StreamOptions};
 pub use crate::texture::{AddressMode, Array, Surface, Texel, Texture, TextureOptions};

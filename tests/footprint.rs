@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicIsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use cudrive::sys::*;
-use cudrive::{Context, DeviceSlice, Kernel, LaunchConfig, PoolOptions, Result, Stream};
+use cudrive::{Args, Context, DeviceSlice, Kernel, LaunchConfig, PoolOptions, Result, Stream};
 use test_harness::Backend;
 
 const ROUNDS: u32 = 100_000;
@@ -236,6 +236,10 @@ fn work_on_one_stream_makes_no_heap_allocation() {
             stream
                 .copy(&slab.slice(index - 1..index), &mut slab.slice(index..=index).shared_mut())?;
             stream.with_ptrs((&mut slab, &rig.weights), drop)?;
+            let mut args = Args::new();
+            args.push(rig.total.shared_mut()).push(&rig.weights).push(0u32).push(1u32);
+            // SAFETY: the kernel reads one word and updates another.
+            unsafe { stream.launch(&rig.kernel, LaunchConfig::new(1, 1), args)? };
             // SAFETY: the kernel is right for any data.
             unsafe { exec.launch(stream)? };
             if index % 10 == 0 { stream.synchronize() } else { stream.record(&event) }?;

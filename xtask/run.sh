@@ -29,6 +29,7 @@ unfit='faults::|at_exit|long_run'
 unfit+='|unloading_code|loops_nest'
 # It makes some calls wait for a kernel, which in these waits for the host.
 unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_early|signals_other_streams|urgent_kernels|stream_values::.*wait'
+unfit+='|blocked_threads::|blocking_calls::|futures::|many_streams::|overlap::|finished_work::|running_out::'
 # These never use the GPU.
 unfit+='|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|ptx_variables::|two_devices::'
 # Tests with graphs that branch or with green contexts, in which its check of stream order faults even correct programs.
@@ -41,6 +42,8 @@ sanitize() {
     local names module races group logs
     names=$(tests/suite --list "$@" | sed -n 's/: test$//p' | grep -Ev "$unfit")
     logs=$(mktemp -d)
+    # The sanitizer must see every free.
+    export CUDRIVE_CHECK=all
     for module in $(cut -d: -f1 <<< "$names" | uniq); do
         for races in all no; do
             mapfile -t group < <(grep "^$module::" <<< "$names" | if [ $races = no ]; then grep -E "$branching"; else grep -Ev "$branching"; fi)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Region;
 use super::scratch::{Scratch, ScratchLease};
-use crate::base::{AccessKind, ByteRange, Result, bail, error, not_owned};
+use crate::base::{AccessKind, ByteRange, Error, Result, bail, error, not_owned};
 use crate::sync::Use;
 
 /// A range of a region, which it keeps alive.
@@ -12,7 +12,7 @@ use crate::sync::Use;
 pub(crate) struct Buffer {
     region: Arc<Region>,
     range: ByteRange,
-    /// Offers the region for reuse once every clone that has the lease is gone.
+    /// Offers the bytes for reuse once every clone that has the lease is gone.
     lease: Option<Arc<ScratchLease>>,
 }
 
@@ -37,20 +37,8 @@ impl Buffer {
         Self { range: ByteRange::new(0, region.bytes()), region, lease: None }
     }
 
-    /// The first `bytes` of a region, which goes to `scratch` once the program is done with it.
-    pub fn leased(region: Arc<Region>, bytes: usize, scratch: &Arc<Scratch>) -> Self {
-        let lease = Some(Arc::new(ScratchLease::new(&region, scratch)));
-        Self::from_parts(region, bytes, lease)
-    }
-
-    #[inline]
-    pub fn from_parts(region: Arc<Region>, bytes: usize, lease: Option<Arc<ScratchLease>>) -> Self {
-        Self { region, range: ByteRange::new(0, bytes), lease }
-    }
-
-    #[inline]
-    pub fn into_parts(self) -> (Arc<Region>, Option<Arc<ScratchLease>>) {
-        (self.region, self.lease)
+    pub(super) fn leased(region: Arc<Region>, range: ByteRange, lease: ScratchLease) -> Self {
+        Self { region, range, lease: Some(Arc::new(lease)) }
     }
 
     #[inline]
@@ -73,7 +61,7 @@ impl Buffer {
         Access { buffer: self, range: self.range, kind }
     }
 
-    /// Lets the region be reused though this clone lives, if its lease is from `scratch`.
+    /// Lets the bytes be reused though this clone lives, if its lease is from `scratch`.
     pub fn end_lease_from(&mut self, scratch: &Arc<Scratch>) {
         self.lease.take_if(|lease| lease.is_from(scratch));
     }
@@ -84,19 +72,38 @@ impl Buffer {
         Arc::try_unwrap(self.region)
     }
 
-    /// After this succeeds, so does [`into_region`](Self::into_region).
+    /// Whether it is part of a capture's arena, and so no allocation of the driver's.
+    pub fn is_in_arena(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.is_arena_in_use().is_some())
+    }
+
+    /// After this succeeds, nothing else shares the bytes. Unless they are in an arena,
+    /// [`into_region`](Self::into_region) then succeeds too.
     pub fn check_can_be_given_away(&mut self) -> Result<()> {
-        if !self.region.can_be_given_away() {
+        if let Some(lease) = &mut self.lease
+            && let Some(is_in_use) = lease.is_arena_in_use()
+        {
+            return (!is_in_use && Arc::get_mut(lease).is_some())
+                .then_some(())
+                .ok_or_else(still_shared);
+        } else if !self.region.can_be_given_away() {
             return Err(not_owned("memory"));
         }
         self.lease.take_if(|lease| lease.has_expired());
-        Arc::get_mut(&mut self.region).map(drop).ok_or_else(|| {
-            error!(
-                Busy,
-                "a graph or an export still shares the memory: drop it, and wait for its launches"
-            )
-        })
+        Arc::get_mut(&mut self.region).map(drop).ok_or_else(still_shared)
     }
+
+    /// Blocks until the uses of its bytes so far have finished, and then frees them unless they are shared.
+    pub fn wait_and_free(self) -> Result<()> {
+        let range =
+            if self.is_in_arena() { self.range } else { ByteRange::new(0, self.region.bytes()) };
+        self.region.wait_for_uses(range)?;
+        self.into_region().map_or(Ok(()), Region::free_now)
+    }
+}
+
+fn still_shared() -> Error {
+    error!(Busy, "a graph or an export still shares the memory: drop it, and wait for its launches")
 }
 
 impl<'a> Access<'a> {
@@ -126,6 +133,16 @@ impl<'a> Access<'a> {
             bail!(ReadOnly, "the buffer is read-only: duplicate it to change it");
         }
         Ok(())
+    }
+
+    /// Only a token, and a region that has one, can be unmapped.
+    pub fn check_mapped(self) -> Result<()> {
+        let region = self.region();
+        if region.presence.is_some() || region.address() == 0 {
+            region.hazards.check_mapped()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn region_key(self) -> usize {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::{Pool, RawMemory};
 use crate::base::{Mutex, Rank, Result};
-use crate::driver::{Owned, RawContext, call};
+use crate::driver::{Holds, Owned, RawContext, call};
 use crate::sync::{LockedClock, StreamClock, SyncPoint};
 
 /// A deferred drop. If memory gets short first, the stream waits for the uses after all, and frees it.
@@ -14,7 +14,7 @@ pub(crate) struct DeferredFree {
     pub bytes: usize,
     pub uses: Vec<SyncPoint>,
     pub home: Arc<StreamClock>,
-    pub source: Source,
+    source: Source,
 }
 
 /// The pool that the memory is from.
@@ -34,7 +34,11 @@ impl DeferredFree {
     ) {
         home.deferred_bytes.fetch_add(bytes, Ordering::Relaxed);
         let (context, memory) = (memory.context().clone(), Mutex::new(Rank::Table, Some(memory)));
-        context.drop_after(uses.clone(), Arc::new(Self { memory, bytes, uses, home, source }));
+        context.drop_after(
+            uses.clone(),
+            Arc::new(Self { memory, bytes, uses, home, source }),
+            Holds::NoMemory,
+        );
     }
 
     /// Those of `context` that still hold their memory, oldest first.
@@ -46,6 +50,14 @@ impl DeferredFree {
         let mut all = Vec::from_iter(objects.filter(|free| free.memory.lock().is_some()));
         all.sort_unstable_by_key(|free| free.uses.iter().map(|point| point.epoch).max());
         all
+    }
+
+    pub fn is_from(&self, pool: &Pool) -> bool {
+        match &self.source {
+            Source::Context => pool.is_own(),
+            Source::User(own) => std::ptr::eq(&**own, pool),
+            Source::Unknown => false,
+        }
     }
 
     /// # Safety

@@ -1,12 +1,14 @@
 //! The driver's pools of stream-ordered memory.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::deferred_free::Source;
-use super::{DeferredFree, full_access, location};
-use crate::base::Result;
+use super::scratch::Page;
+use super::{DeferredFree, Physical, full_access, location};
+use crate::base::{Mutex, Result, WeakList};
 use crate::driver::{
-    Destroy, Device, DeviceAttribute, Owned, PeerSet, Raw, RawContext, call, destroy_pool, out,
+    Account, Charge, Destroy, Device, DeviceAttribute, Holds, Owned, PeerSet, Raw, RawContext,
+    call, destroy_pool, out,
 };
 use crate::sync::{HazardTracker, LockedClock};
 use crate::sys::{
@@ -23,6 +25,40 @@ pub(crate) struct Pool {
     pub peers: Option<PeerSet>,
     /// A context's own pool hears of a stream's frees only when the stream is dropped.
     pub frees: HazardTracker,
+    pub limit: Option<usize>,
+    /// A capture may take pages in place of its memory. The driver must see all memory of a pool that has a limit,
+    /// or that other code or another process has.
+    pub(super) may_use_pages: bool,
+    /// The other devices that have access to the pool.
+    devices: Mutex<Vec<Device>>,
+    mapped: WeakList<Page>,
+    page_bytes: AtomicUsize,
+    /// The peaks of `used` and `reserved`, as far as pages have raised them.
+    page_peaks: [AtomicUsize; 2],
+}
+
+/// Physical memory that counts as a pool's.
+pub(crate) struct PoolPage {
+    pub physical: Owned<Physical>,
+    pub bytes: usize,
+    pool: Arc<Pool>,
+    _charge: Charge,
+}
+
+impl PoolPage {
+    pub fn new(pool: &Arc<Pool>, bytes: usize) -> Result<Arc<Self>> {
+        let context = pool.raw.context();
+        let physical = Physical::create(context, bytes, false)?;
+        pool.page_bytes.fetch_add(bytes, Ordering::Relaxed);
+        let charge = Charge::new(context, Account::new(pool.is_own(), true), bytes);
+        Ok(Arc::new(Self { physical, bytes, pool: pool.clone(), _charge: charge }))
+    }
+}
+
+impl Drop for PoolPage {
+    fn drop(&mut self) {
+        self.pool.page_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
 }
 
 impl Destroy for Raw<CUmemPoolHandle_st> {
@@ -34,7 +70,7 @@ impl Destroy for Raw<CUmemPoolHandle_st> {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.raw.context().drop_after(self.frees.pending(), self.raw.clone());
+        self.raw.context().drop_after(self.frees.pending(), self.raw.clone(), Holds::PerhapsMemory);
     }
 }
 
@@ -67,7 +103,19 @@ impl Pool {
             raw: Arc::new(raw),
             peers: Some(PeerSet::default()),
             frees: HazardTracker::new(1, None),
+            limit: None,
+            may_use_pages: false,
+            devices: Mutex::default(),
+            mapped: WeakList::default(),
+            page_bytes: AtomicUsize::new(0),
+            page_peaks: Default::default(),
         }
+    }
+
+    /// Whether it is its context's own pool.
+    #[inline]
+    pub fn is_own(&self) -> bool {
+        self.peers.is_none()
     }
 
     /// A context's own pool. The device's default one is left alone, since other libraries share its settings.
@@ -99,8 +147,11 @@ impl Pool {
         };
         let cu = context.enter()?;
         // SAFETY: the call stores a new pool, and the properties are zero where not set.
-        unsafe { Owned::create(context, |raw| call!(cu, cuMemPoolCreate(raw, &properties))) }
-            .map(Self::new)
+        let mut pool = Self::new(unsafe {
+            Owned::create(context, |raw| call!(cu, cuMemPoolCreate(raw, &properties)))
+        }?);
+        (pool.limit, pool.may_use_pages) = (limit, limit.is_none() && !shareable);
+        Ok(pool)
     }
 
     #[inline]
@@ -115,7 +166,35 @@ impl Pool {
     pub fn open_to(&self, device: Device) -> Result<()> {
         let cu = self.raw.context().enter()?;
         // SAFETY: the pool is live, and there is one description.
-        unsafe { call!(cu, cuMemPoolSetAccess(self.raw.raw(), &full_access(device), 1)) }
+        unsafe { call!(cu, cuMemPoolSetAccess(self.raw.raw(), &full_access(device), 1)) }?;
+        if !self.devices().contains(&device) {
+            self.devices.lock().push(device);
+        }
+        self.mapped.live().iter().try_for_each(|page| page.open_to(device))
+    }
+
+    /// The devices that can address its memory.
+    pub(super) fn devices(&self) -> Vec<Device> {
+        [&[self.raw.context().device][..], &self.devices.lock()].concat()
+    }
+
+    /// Has every grant of access cover `added`, which were mapped for `devices`.
+    pub(super) fn register_pages(&self, added: &[Arc<Page>], devices: &[Device]) -> Result<()> {
+        if added.is_empty() {
+            return Ok(());
+        }
+        added.iter().for_each(|page| self.mapped.push(page));
+        let granted_meanwhile =
+            self.devices().into_iter().filter(|device| !devices.contains(device));
+        granted_meanwhile
+            .flat_map(|device| added.iter().map(move |page| page.open_to(device)))
+            .try_for_each(|opened| opened)?;
+        let PoolStats { used, reserved, .. } = self.stats()?;
+        self.page_peaks
+            .iter()
+            .zip([used, reserved])
+            .for_each(|(peak, now)| _ = peak.fetch_max(now, Ordering::Relaxed));
+        Ok(())
     }
 
     pub fn set_retention(&self, bytes: usize) -> Result<()> {
@@ -135,18 +214,28 @@ impl Pool {
             }
             .map(|()| bytes)
         };
-        let is_own = |free: &&Arc<DeferredFree>| match &free.source {
-            Source::Context => self.peers.is_none(),
-            Source::User(pool) => std::ptr::eq(&**pool, self),
-            Source::Unknown => false,
+        let (context, pages) = (self.raw.context(), self.page_bytes.load(Ordering::Relaxed));
+        let deferred = DeferredFree::all_in(context);
+        let deferred: usize =
+            deferred.iter().filter(|free| free.is_from(self)).map(|free| free.bytes).sum();
+        // The driver counts cached blocks as used.
+        let (cached, peak_used) = match self.is_own() {
+            true => (context.ledger.cached(), context.ledger.pool_peak()),
+            false => (0, read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?),
         };
-        let dropped = DeferredFree::all_in(self.raw.context());
-        let dropped_bytes = dropped.iter().filter(is_own).map(|free| free.bytes).sum();
+        let used = read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?
+            .saturating_sub(deferred + cached)
+            + pages;
+        let reserved = read(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)? + pages;
+        let [most_used, most_reserved] =
+            self.page_peaks.each_ref().map(|peak| peak.load(Ordering::Relaxed));
         Ok(PoolStats {
-            used: read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?.saturating_sub(dropped_bytes),
-            reserved: read(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?,
-            peak_used: read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
-            peak_reserved: read(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?,
+            used,
+            reserved,
+            peak_used: peak_used.max(most_used).max(used),
+            peak_reserved: read(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?
+                .max(most_reserved)
+                .max(reserved),
         })
     }
 

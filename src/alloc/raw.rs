@@ -72,7 +72,7 @@ impl RawMemory {
         let failed = || error!(OutOfMemory, "cannot allocate {bytes} bytes of staging memory");
         let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| failed())?;
         // SAFETY: the size is not zero.
-        let address = unsafe { alloc::alloc(layout) }.expose_provenance() as u64;
+        let address = unsafe { alloc::alloc_zeroed(layout) }.expose_provenance() as u64;
         if address == 0 {
             return Err(failed());
         }

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use super::cache::try_keep;
 use super::deferred_free::{Source, free_on};
-use super::{DeferredFree, Kind, Pool, RawMemory, Visibility};
-use crate::base::{AccessKind, ErrorKind, Result, Retained};
-use crate::driver::{Owned, PeerSet, PendingWork, Raw, RawContext, process, report, run_or_defer};
-use crate::sync::{HazardTracker, LockedClock, StreamClock, SyncPoint};
+use super::{Buffer, DeferredFree, Kind, Pool, RawMemory, Visibility};
+use crate::base::{AccessKind, Block, ByteRange, ErrorKind, Result, Retained};
+use crate::driver::{
+    Account, Holds, Owned, PeerSet, PendingWork, Raw, RawContext, process, report, run_or_defer,
+};
+use crate::sync::{Barred, HazardTracker, LockedClock, StreamClock, SyncPoint, Use};
 use crate::sys::CUctx_st;
 
-/// It lives as long as any [`Buffer`](super::Buffer) in it, and is freed after its last use.
+/// It lives as long as any [`Buffer`] in it, and is freed after its last use.
 pub(crate) struct Region {
     pub hazards: HazardTracker,
     pub is_read_only: bool,
@@ -22,13 +25,21 @@ pub(crate) struct Region {
     backing: Backing,
     /// The user's pool that the memory is from.
     pool: Option<Arc<Pool>>,
+    /// Where the context's ledger counts the bytes, if it does.
+    account: Option<Account>,
+    /// If the memory can be taken away for a while: a token that work reads which needs the memory but must not be
+    /// ordered by its bytes, as a wait for a value does.
+    pub presence: Option<Box<Buffer>>,
 }
 
 enum Backing {
     /// The region has no bytes, or has been freed.
     None,
     /// Stream-ordered memory, which is freed on the free stream. That has the context.
-    Pooled,
+    Pooled {
+        /// For the block cache.
+        serial: u64,
+    },
     Owned(Owned<RawMemory>),
     /// Memory of this context that lasts while its owner does, or that other code keeps alive.
     Foreign(Arc<RawContext>, Option<Retained>),
@@ -41,31 +52,77 @@ impl Region {
         Self::new(0, 0, Backing::None, None).visible_to(Visibility::Everyone)
     }
 
+    /// One byte that has no memory, for work to be ordered by.
+    pub fn token() -> Self {
+        Self::new(0, 1, Backing::None, None).visible_to(Visibility::Everyone)
+    }
+
     pub fn owning(memory: Owned<RawMemory>, bytes: usize, free_stream: FreeStream<'_>) -> Self {
         Self::new(memory.address, bytes, Backing::Owned(memory), free_stream)
     }
 
     /// Allocates from `pool` in `stream`'s order. The thread is in the relaxed capture mode, and `stream` is in no capture.
-    #[inline]
     pub fn allocate(
         pool: &Arc<Pool>,
         bytes: usize,
-        stream: &LockedClock<'_>,
+        account: Account,
+        stream: &mut LockedClock<'_>,
         free_stream: &Arc<StreamClock>,
     ) -> Result<Arc<Self>> {
-        let address = pool.allocate(stream, bytes)?;
-        let pool = pool.peers.is_some().then(|| pool.clone());
+        let block =
+            Block { address: pool.allocate(stream, bytes)?, serial: stream.cached.next_serial() };
+        free_stream.context.ledger.add(account, bytes);
+        Ok(Self::of_block(
+            block,
+            bytes,
+            account,
+            (!pool.is_own()).then(|| pool.clone()),
+            stream,
+            free_stream,
+        ))
+    }
+
+    /// From the block cache. `stream` is in no capture.
+    #[inline(always)]
+    pub fn reuse_cached(stream: &mut LockedClock<'_>, bytes: usize) -> Option<Arc<Self>> {
+        let block = stream.cached.take(bytes)?;
+        stream.clock.context.ledger.reuse_cached(bytes);
+        Some(Self::of_block(block, bytes, Account::Pool, None, stream, stream.clock))
+    }
+
+    #[inline(always)]
+    fn of_block(
+        Block { address, serial }: Block,
+        bytes: usize,
+        account: Account,
+        pool: Option<Arc<Pool>>,
+        stream: &LockedClock<'_>,
+        free_stream: &Arc<StreamClock>,
+    ) -> Arc<Self> {
         // `Arc::new` would make it on the stack and copy it, which takes a tenth of an allocation's time.
         let room = Arc::<Self>::new_uninit();
         // SAFETY: nothing else has the new `Arc`, and all of its value is written.
         let region = unsafe {
             let start = Arc::as_ptr(&room).cast::<Self>().cast_mut();
-            start.write(Self::new(address, bytes, Backing::Pooled, Some(free_stream)));
-            (*start).pool = pool;
+            start.write(Self::new(address, bytes, Backing::Pooled { serial }, Some(free_stream)));
+            ((*start).pool, (*start).account) = (pool, Some(account));
             room.assume_init()
         };
         region.hazards.note_allocation(stream);
-        Ok(region)
+        region
+    }
+
+    /// Counts its bytes as in use until it is freed or given away.
+    pub fn counted_as(mut self, account: Account) -> Self {
+        self.context().inspect(|context| context.ledger.add(account, self.bytes()));
+        self.account = Some(account);
+        self
+    }
+
+    /// For memory that other contexts can address whenever they can address `pool`'s.
+    pub fn standing_in_for(mut self, pool: &Arc<Pool>) -> Self {
+        self.pool = (!pool.is_own()).then(|| pool.clone());
+        self.visible_to(Visibility::Peers)
     }
 
     /// Takes over memory from `cuMemAlloc`, or if it `is_pooled` from any pool.
@@ -79,7 +136,8 @@ impl Region {
         free_stream: &Arc<StreamClock>,
     ) -> Self {
         if is_pooled {
-            let region = Self::new(address, bytes, Backing::Pooled, Some(free_stream));
+            let region =
+                Self::new(address, bytes, Backing::Pooled { serial: 0 }, Some(free_stream));
             return region.visible_to(Visibility::Nobody);
         }
         // SAFETY: as the caller promises.
@@ -115,6 +173,8 @@ impl Region {
             owner_context: Raw(context.map_or(std::ptr::null_mut(), RawContext::raw)),
             backing,
             pool: None,
+            account: None,
+            presence: None,
         }
     }
 
@@ -188,20 +248,33 @@ impl Region {
         self.context().map_or(Ok(()), |own| own.check_same(user, what))
     }
 
-    /// Blocks until its uses so far have finished.
-    pub fn wait_for_uses(&self) -> Result<()> {
-        self.uses().iter().try_for_each(SyncPoint::wait)
+    /// Refuses all work on it from now on, and waits for what there is. After an error there is no bar.
+    pub fn bar(&self, reason: &'static Barred) -> Result<()> {
+        // The token comes first, since a wait for a value may need a write to end it.
+        self.presence.iter().try_for_each(|token| token.region().bar(reason))?;
+        self.hazards.bar(reason).inspect_err(|_| self.lift_bar(reason))
     }
 
-    pub fn wait_and_free(mut self) -> Result<()> {
-        self.wait_for_uses()?;
+    pub fn lift_bar(&self, reason: &'static Barred) {
+        self.presence.iter().for_each(|token| token.region().lift_bar(reason));
+        self.hazards.lift_bar(reason);
+    }
+
+    /// Blocks until the uses of `range` so far have finished.
+    pub(super) fn wait_for_uses(&self, range: ByteRange) -> Result<()> {
+        self.uses(range).iter().try_for_each(SyncPoint::wait)
+    }
+
+    /// Its uses have finished.
+    pub(super) fn free_now(mut self) -> Result<()> {
         if let Backing::Owned(memory) = self.take_backing() { memory.destroy_now() } else { Ok(()) }
     }
 
-    /// The declared uses, and whatever else was enqueued on the free stream.
-    fn uses(&self) -> Vec<SyncPoint> {
-        let undeclared = self.hazards.home.iter().map(StreamClock::sync_point);
-        undeclared.chain(self.hazards.pending()).collect()
+    /// The declared uses of `range`, and whatever else was enqueued on the free stream.
+    pub(super) fn uses(&self, range: ByteRange) -> Vec<SyncPoint> {
+        let mut uses = Use { tracker: &self.hazards, range, kind: AccessKind::Write }.conflicts();
+        uses.extend(self.hazards.home.iter().map(StreamClock::sync_point));
+        uses
     }
 
     /// Whether `cuMemFree` or `cuMemFreeHost` is all that freeing it takes.
@@ -218,8 +291,11 @@ impl Region {
 
     /// Gives up its memory. Stream-ordered memory comes back in a form that needs no stream to be freed on.
     fn take_backing(&mut self) -> Backing {
+        if let (Some(account), Some(context)) = (self.account.take(), self.context()) {
+            context.ledger.remove(account, self.bytes());
+        }
         match (std::mem::replace(&mut self.backing, Backing::None), &self.hazards.home) {
-            (Backing::Pooled, Some(stream)) => {
+            (Backing::Pooled { .. }, Some(stream)) => {
                 let memory = RawMemory { address: self.address, kind: Kind::Pool };
                 // SAFETY: this was the memory's owner.
                 Backing::Owned(unsafe { Owned::new(&stream.context, memory) })
@@ -245,30 +321,45 @@ impl Region {
     /// Does nothing unless the memory is stream-ordered, and its stream can free it now and without waiting.
     #[inline(always)]
     fn free_in_stream_order(&mut self) -> Result<()> {
-        let (Backing::Pooled, Some(clock)) = (&self.backing, &self.hazards.home) else {
+        let (&Backing::Pooled { serial }, Some(clock)) = (&self.backing, &self.hazards.home) else {
             return Ok(());
         };
-        let _current = clock.context.enter()?;
         let whole = self.hazards.whole(AccessKind::Write);
-        let (address, pool) = (self.address, self.pool.as_deref());
-        if self.pool.is_none()
+        if self.account == Some(Account::Pool)
             && let Some(mut stream) = clock.try_lock()
             && stream.is_ready()
             && whole.is_cached(&stream)
+            && try_keep(&mut stream, Block { serial, address: self.address }, whole.range.len())
         {
-            self.backing = Backing::None;
-            // SAFETY: this was the memory's owner, and the stream follows all of its uses.
-            return unsafe { free_on(&mut stream, address, None) };
+            (self.backing, self.account) = (Backing::None, None);
+            return Ok(());
         }
-        let Some(mut stream) = clock.lock_for_free(whole)? else { return Ok(()) };
+        self.free_if_ordered(serial)
+    }
+
+    #[inline(never)]
+    fn free_if_ordered(&mut self, serial: u64) -> Result<()> {
+        let (clock, bytes) =
+            (self.hazards.home.as_ref().expect("pool memory has a stream"), self.bytes());
+        let Some(mut stream) = clock.lock_for_free(self.hazards.whole(AccessKind::Write))? else {
+            return Ok(());
+        };
+        if self.account == Some(Account::Pool)
+            && try_keep(&mut stream, Block { serial, address: self.address }, bytes)
+        {
+            (self.backing, self.account) = (Backing::None, None);
+            return Ok(());
+        }
+        let _current = clock.context.enter()?;
+        self.account.take().inspect(|&account| clock.context.ledger.remove(account, bytes));
         self.backing = Backing::None;
-        // SAFETY: as above.
-        unsafe { free_on(&mut stream, address, pool) }
+        // SAFETY: this was the memory's owner, and the stream follows all of its uses.
+        unsafe { free_on(&mut stream, self.address, self.pool.as_deref()) }
     }
 
     #[inline(never)]
     fn free_after_uses(&mut self) -> Result<()> {
-        let mut uses = self.uses();
+        let mut uses = self.uses(ByteRange::new(0, self.bytes()));
         match self.take_backing() {
             Backing::Owned(memory) => {
                 if memory.kind != Kind::Pool {
@@ -285,10 +376,16 @@ impl Region {
                 };
                 match self.hazards.home.clone().filter(|_| memory.kind == Kind::Pool) {
                     Some(home) => DeferredFree::begin(memory, self.bytes(), uses, home, source),
-                    None => memory.context().clone().drop_after(uses, Arc::new((memory, source))),
+                    None => memory.context().clone().drop_after(
+                        uses,
+                        Arc::new((memory, source)),
+                        Holds::PerhapsMemory,
+                    ),
                 }
             }
-            Backing::Foreign(context, Some(owner)) => context.drop_after(uses, owner),
+            Backing::Foreign(context, Some(owner)) => {
+                context.drop_after(uses, owner, Holds::PerhapsMemory)
+            }
             _ => {}
         }
         Ok(())
@@ -300,7 +397,7 @@ impl Backing {
     fn context<'a>(&'a self, free_stream: FreeStream<'a>) -> Option<&'a RawContext> {
         match self {
             Self::None => None,
-            Self::Pooled => free_stream.map(|stream| &*stream.context),
+            Self::Pooled { .. } => free_stream.map(|stream| &*stream.context),
             Self::Owned(memory) => Some(memory.context()),
             Self::Foreign(context, _) => Some(context),
         }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{Kind, RawMemory};
 use crate::base::{ErrorKind, Mutex, Rank, Result};
-use crate::driver::{Owned, OwnedEvent, PendingWork, RawContext};
+use crate::driver::{Holds, Owned, OwnedEvent, PendingWork, RawContext};
 use crate::sync::{StreamClock, SyncPoint};
 use crate::sys::{CUevent, CUevent_flags};
 
@@ -200,7 +200,11 @@ impl Chunk {
 impl Drop for Chunk {
     fn drop(&mut self) {
         if let Some(memory) = self.memory.take().filter(|_| !self.uses.is_empty()) {
-            memory.context().clone().drop_after(std::mem::take(&mut self.uses), Arc::new(memory));
+            memory.context().clone().drop_after(
+                std::mem::take(&mut self.uses),
+                Arc::new(memory),
+                Holds::NoMemory,
+            );
         }
     }
 }

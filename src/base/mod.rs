@@ -3,6 +3,7 @@
 #[macro_use]
 mod macros;
 
+mod bins;
 mod error;
 mod inline_vec;
 mod mutex;
@@ -10,8 +11,10 @@ mod node;
 mod range;
 mod range_map;
 mod version;
+mod weak_list;
 mod word_map;
 
+pub(crate) use self::bins::{Bins, Block};
 pub use self::error::{Error, ErrorKind, Result};
 pub(crate) use self::error::{bail, error, not_owned};
 pub(crate) use self::inline_vec::InlineVec;
@@ -21,6 +24,7 @@ pub use self::node::Node;
 pub(crate) use self::range::{AccessKind, ByteRange};
 pub(crate) use self::range_map::RangeMap;
 pub use self::version::Version;
+pub(crate) use self::weak_list::WeakList;
 pub(crate) use self::word_map::WordMap;
 
 /// Anything that is held only so that it stays alive.

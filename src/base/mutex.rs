@@ -12,14 +12,19 @@ use std::sync::{Condvar, PoisonError, TryLockError};
 pub(crate) enum Rank {
     /// A user's host function, while it runs.
     HostFn,
+    /// A buffer that is falling asleep or waking, which takes many calls.
+    Sleep,
     Graph,
     GraphResources,
-    /// Several are taken in the order of their addresses, as are events and the clocks of a capture.
+    /// Several are taken in the order of their addresses, as are the clocks of a capture.
     Stream,
-    /// The right to record an event, or to make a stream wait for it.
-    Event,
+
     Capture,
     CaptureClock,
+    /// A capture's scratch, which any drop of a buffer may need.
+    Scratch,
+    /// A page of scratch, or the list of pages that graphs share.
+    Page,
     Hazards,
     /// What is known of an event's last record.
     LastRecord,
@@ -122,7 +127,7 @@ thread_local! {
 }
 
 fn may_take(rank: Rank) -> bool {
-    let may_repeat = matches!(rank, Rank::Stream | Rank::Event | Rank::CaptureClock);
+    let may_repeat = matches!(rank, Rank::Stream | Rank::CaptureClock);
     HELD.get()[rank as usize + usize::from(may_repeat)..].iter().all(|&count| count == 0)
 }
 

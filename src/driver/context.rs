@@ -4,8 +4,8 @@ use std::mem::take;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::CaptureGate;
 use super::deferred::DeferredDrops;
+use super::{CaptureGate, Ledger};
 use crate::base::{Mutex, Rank, Result, error};
 use crate::driver::{self, Device, Raw, Relaxed, call, out, report, retry_once, run_or_defer};
 use crate::sys::{
@@ -20,6 +20,9 @@ use crate::sys::{
 pub(crate) struct RawContext {
     pub driver: &'static Driver,
     pub device: Device,
+    /// The device's memory.
+    pub total_bytes: usize,
+    pub ledger: Ledger,
     pub(super) deferred: DeferredDrops,
     /// Never used twice, unlike the driver's handles.
     pub id: u64,
@@ -73,12 +76,15 @@ impl RawContext {
             ownership: Mutex::new(Rank::Table, ownership),
             driver,
             device,
+            total_bytes: 0,
+            ledger: Ledger::default(),
             deferred: DeferredDrops::default(),
             raw: Raw(raw),
             free_stream: FreeStream::default(),
             pool: Mutex::default(),
             captures: CaptureGate::default(),
         };
+        context.total_bytes = device.total_memory()?;
         let cu = context.enter()?;
         let FreeStream { stream, event } = &mut context.free_stream;
         // SAFETY: both pointers are to live handles, which `Drop` destroys.

@@ -22,6 +22,9 @@ pub(crate) trait PendingWork: Send + Sync + 'static {
 
     fn is_known_finished(&self) -> bool;
 
+    /// Whether the work is behind a wait for a value, which only the asking thread may be able to end.
+    fn may_need_the_host(&self) -> bool;
+
     /// Whether the device is done with the work, as far as can be told without blocking.
     fn poll(&self) -> bool;
 
@@ -29,9 +32,17 @@ pub(crate) trait PendingWork: Send + Sync + 'static {
     fn wait_in_drop(&self) -> bool;
 }
 
+/// Whether it is worth waiting for an object when memory has run out.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Holds {
+    /// Or memory that is known and waited for in another way.
+    NoMemory,
+    PerhapsMemory,
+}
+
 type Destructor = Box<dyn FnOnce() -> Result<()> + Send>;
 /// Oldest first. An object stands in the line of every stream that it waits for.
-type Line = VecDeque<(Arc<dyn PendingWork>, Retained)>;
+type Line = VecDeque<(Arc<dyn PendingWork>, Retained, Holds)>;
 type IsOver = fn(&(dyn PendingWork + 'static)) -> bool;
 
 /// These wait only for a thread that may call the driver.
@@ -90,11 +101,17 @@ pub(crate) fn run_deferred_destructors() {
 
 impl RawContext {
     /// Drops `object` once all of `work` has finished. A destructor may call this.
-    pub fn drop_after<W: PendingWork>(self: &Arc<Self>, mut work: Vec<W>, object: Retained) {
+    pub fn drop_after<W: PendingWork>(
+        self: &Arc<Self>,
+        mut work: Vec<W>,
+        object: Retained,
+        holds: Holds,
+    ) {
         let context = self.clone();
         run_or_defer(move || {
             work.retain(|work| !work.poll());
-            work.into_iter().for_each(|work| context.deferred.push(Arc::new(work), object.clone()));
+            work.into_iter()
+                .for_each(|work| context.deferred.push(Arc::new(work), object.clone(), holds));
             drop(object);
             if context.deferred.is_closed.load(Ordering::Relaxed) {
                 context.close_deferred();
@@ -144,13 +161,19 @@ impl RawContext {
     /// Each object that is waiting, once.
     pub fn deferred_objects(&self) -> Vec<Retained> {
         let (lines, mut seen) = (self.deferred.lines.lock(), HashSet::new());
-        let objects = lines.by_stream.values().flatten().map(|(_, object)| object);
+        let objects = lines.by_stream.values().flatten().map(|(_, object, _)| object);
         objects.filter(|object| seen.insert(Arc::as_ptr(object).addr())).cloned().collect()
     }
 
-    /// Waits for what is deferred and drops it, to make room. Tells whether there was anything.
-    pub fn drain_deferred(&self) -> bool {
-        self.deferred.drop_all_that(PendingWork::wait_in_drop)
+    /// For each stream, the first work that an object which may hold memory waits for.
+    pub fn deferred_work_that_may_free(&self) -> Vec<Arc<dyn PendingWork>> {
+        let first = |line: &Line| {
+            line.iter().find(|entry| entry.2 == Holds::PerhapsMemory).map(|entry| entry.0.clone())
+        };
+        let mut all =
+            Vec::from_iter(self.deferred.lines.lock().by_stream.values().filter_map(first));
+        all.retain(|work| !work.may_need_the_host());
+        all
     }
 
     /// Waits for what is deferred and drops it, now and from now on.
@@ -163,13 +186,13 @@ impl RawContext {
 }
 
 impl DeferredDrops {
-    fn push(&self, work: Arc<dyn PendingWork>, object: Retained) {
+    fn push(&self, work: Arc<dyn PendingWork>, object: Retained, holds: Holds) {
         let (stream, lines) = (work.position().0, &mut *self.lines.lock());
         let begin_line = || {
             lines.turns.push_back(stream);
             Line::new()
         };
-        lines.by_stream.entry(stream).or_insert_with(begin_line).push_back((work, object));
+        lines.by_stream.entry(stream).or_insert_with(begin_line).push_back((work, object, holds));
         lines.objects += 1;
         self.any.store(true, Ordering::Relaxed);
     }
@@ -198,15 +221,13 @@ impl DeferredDrops {
         self.calls_in_vain.store(calls, Ordering::Relaxed);
     }
 
-    /// Goes on until a whole round drops nothing, since destructors may defer more. Tells whether anything went.
-    fn drop_all_that(&self, is_over: IsOver) -> bool {
+    /// Goes on until a whole round drops nothing, since destructors may defer more.
+    fn drop_all_that(&self, is_over: IsOver) {
         let round = || {
             let streams = self.lines.lock().turns.clone();
             streams.into_iter().fold(false, |any, stream| self.drop_heads(stream, is_over) | any)
         };
-        let any = round();
-        while any && round() {}
-        any
+        while round() {}
     }
 
     /// Drops the objects at the head of `stream`'s line for as long as their work `is_over`. Tells whether any went.
@@ -217,7 +238,7 @@ impl DeferredDrops {
             let mut lines = self.lines.lock();
             // Another thread may have taken that head meanwhile.
             let is_due =
-                |(work, _): &mut (Arc<dyn PendingWork>, _)| work.position() <= over.position();
+                |(work, ..): &mut (Arc<dyn PendingWork>, _, _)| work.position() <= over.position();
             let line = lines.by_stream.get_mut(&stream);
             let due = line
                 .and_then(|line| line.front_mut().is_some_and(is_due).then(|| line.pop_front()));
@@ -236,7 +257,7 @@ impl DeferredDrops {
 
 impl Lines {
     fn head(&self, stream: usize) -> Option<&Arc<dyn PendingWork>> {
-        self.by_stream.get(&stream)?.front().map(|(work, _)| work)
+        self.by_stream.get(&stream)?.front().map(|(work, ..)| work)
     }
 
     /// The next stream that has something waiting for it. Empty lines go on the way.

@@ -46,6 +46,10 @@ impl<T: Destroy> Owned<T> {
         !self.is_borrowed.swap(true, Ordering::Relaxed)
     }
 
+    pub fn is_disowned(&self) -> bool {
+        self.is_borrowed.load(Ordering::Relaxed)
+    }
+
     /// Makes destroying it this one's duty.
     ///
     /// # Safety

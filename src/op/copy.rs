@@ -132,18 +132,24 @@ impl<'a> CopyBatch<'a> {
     pub fn new(copies: Vec<LinearCopy<'a>>) -> Result<Self> {
         let copies = copies.iter().filter(|copy| !copy.is_empty());
         let pairs = Vec::from_iter(copies.map(|copy| [copy.from, copy.to]));
-        let mut written = HashMap::<usize, RangeMap<()>>::new();
-        // The destinations come first, so that each source meets them all.
-        for access in pairs.iter().map(|pair| pair[1]).chain(pairs.iter().map(|pair| pair[0])) {
-            let written = written.entry(access.region_key()).or_default();
-            if written.overlapping(access.range).next().is_some() {
-                bail!(InvalidInput, "a destination of the batch overlaps another of its views");
-            } else if access.kind == AccessKind::Write {
-                written.set(access.range, Some(()));
-            }
+        if have_overlap(pairs.iter().map(|pair| pair[1]).chain(pairs.iter().map(|pair| pair[0]))) {
+            bail!(InvalidInput, "a destination of the batch overlaps another of its views");
         }
         Ok(Self(pairs))
     }
+}
+
+/// Whether any access overlaps a write that comes before it.
+pub(crate) fn have_overlap<'a>(mut accesses: impl Iterator<Item = Access<'a>>) -> bool {
+    let mut written = HashMap::<usize, RangeMap<()>>::new();
+    accesses.any(|access| {
+        let written = written.entry(access.region_key()).or_default();
+        let overlaps = written.overlapping(access.range).next().is_some();
+        if access.kind == AccessKind::Write {
+            written.set(access.range, Some(()));
+        }
+        overlaps
+    })
 }
 
 impl Op for CopyBatch<'_> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Op, OpInfo, Target};
 use crate::alloc::{Access, Pool, RawMemory, Region};
 use crate::base::Result;
-use crate::driver::RawContext;
+use crate::driver::{Account, RawContext};
 use crate::sync::StreamClock;
 
 /// Orders the stream for some accesses, and does nothing else. Other code does the work, and may have its
@@ -20,6 +20,8 @@ impl<'a, A: Iterator<Item = Access<'a>> + Clone> Declare<'a, A> {
 }
 
 impl<'a, A: Iterator<Item = Access<'a>> + Clone> Op for Declare<'a, A> {
+    const IS_WORK: bool = false;
+
     fn info(&self) -> OpInfo {
         self.0
     }
@@ -43,6 +45,7 @@ impl<'a, A: Iterator<Item = Access<'a>> + Clone> Op for Declare<'a, A> {
 pub(crate) struct Allocate<'a> {
     pub pool: Option<&'a Arc<Pool>>,
     pub bytes: usize,
+    pub account: Account,
     pub free_stream: &'a Arc<StreamClock>,
     pub region: &'a mut Option<Arc<Region>>,
 }
@@ -53,20 +56,29 @@ impl Allocate<'_> {
 }
 
 impl Op for Allocate<'_> {
+    const IS_WORK: bool = false;
+
     fn info(&self) -> OpInfo {
         Self::INFO
     }
 
-    #[inline(always)]
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
-        target.cu.relax()?;
-        *self.region = Some(match self.pool {
-            Some(pool) => Region::allocate(pool, self.bytes, &target.stream, self.free_stream)?,
-            None => {
-                let memory = RawMemory::plain(&self.free_stream.context, self.bytes)?;
-                Arc::new(Region::owning(memory, self.bytes, Some(self.free_stream)))
-            }
-        });
+        let Self { bytes, account, free_stream, .. } = *self;
+        *self.region = (account == Account::Pool)
+            .then(|| Region::reuse_cached(&mut target.stream, bytes))
+            .flatten();
+        if self.region.is_none() {
+            target.cu.relax()?;
+            *self.region = Some(match self.pool {
+                Some(pool) => {
+                    Region::allocate(pool, bytes, account, &mut target.stream, free_stream)?
+                }
+                None => {
+                    let memory = RawMemory::plain(&free_stream.context, bytes)?;
+                    Arc::new(Region::owning(memory, bytes, Some(free_stream)).counted_as(account))
+                }
+            });
+        }
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ mod value;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub(crate) use self::copy::{BoxCopy, CopyBatch, LinearCopy};
+pub(crate) use self::copy::{BoxCopy, CopyBatch, LinearCopy, have_overlap};
 pub(crate) use self::declare::{Allocate, Declare};
 pub(crate) use self::event::{EventState, Record, RecordNode, Wait, wait_node};
 pub(crate) use self::fill::{Fill, Memset};
@@ -32,8 +32,8 @@ pub(crate) use self::node::{NodeOp, NodeParams, OwnedOp};
 pub(crate) use self::replay::{Preload, Replay};
 pub(crate) use self::resources::{GraphResources, KernelUse, Resources};
 pub(crate) use self::staged::{
-    DOWNLOAD, Piece, Slot, StagedDownload, StagedUpload, UPLOAD, move_pieces, piece_bytes,
-    prefer_huge_pages,
+    DOWNLOAD, FileRange, Piece, Slot, StagedDownload, StagedUpload, UPLOAD, known_length,
+    move_pieces, piece_bytes, prefer_huge_pages,
 };
 pub(crate) use self::summary::ReplaySummary;
 pub(crate) use self::value::{WaitValue, WriteValue};
@@ -45,6 +45,9 @@ use crate::sys::CUstream;
 
 /// Work for a stream. Making a value whose work safe code can't vouch for, such as a launch, is `unsafe`.
 pub(crate) trait Op {
+    /// False if it takes the device no time, so that an event after it is as good as one before it.
+    const IS_WORK: bool = true;
+
     fn info(&self) -> OpInfo;
 
     /// All bytes that the work reads or writes.

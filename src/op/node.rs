@@ -43,7 +43,9 @@ impl OwnedOp {
             return Ok(Self::empty());
         }
         op.check(context)?;
-        op.accesses().filter(Access::has_bytes).try_for_each(Access::check_allowed)?;
+        op.accesses()
+            .filter(Access::has_bytes)
+            .try_for_each(|access| access.check_allowed().and(access.check_mapped()))?;
         Ok(Self { params: op.node_params()?, resources: Resources::of(op) })
     }
 

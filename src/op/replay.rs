@@ -1,5 +1,6 @@
 //! Launching an executable graph.
 
+use super::event::Verb;
 use super::{Op, OpInfo, ReplaySummary, Target};
 use crate::alloc::Access;
 use crate::base::{Result, bail};
@@ -47,15 +48,22 @@ impl Op for Replay<'_> {
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
         let events = || self.summary.events.values();
-        let enqueueing = Vec::from_iter(events().map(|one| one.event.enqueueing.lock()));
+        let (mut calls, mut is_captured) = (Vec::new(), false);
+        for one in events() {
+            let (call, last) =
+                one.event.begin_call(if one.is_recorded { Verb::Record } else { Verb::Wait });
+            is_captured |= one.is_awaited && last.is_in_live_capture();
+            calls.push(call);
+        }
         // The driver would pull the stream into that capture.
-        if events().any(|one| one.is_awaited && one.event.last.lock().is_in_live_capture()) {
+        if is_captured {
             bail!(
                 RefusedInCapture,
                 "cannot replay a graph that waits for an event which a capture has just recorded: \
                  end that capture first"
             );
         }
+
         if !self.summary.begin_launch(&target.stream) {
             return Ok(());
         }
@@ -68,7 +76,7 @@ impl Op for Replay<'_> {
             last.count += 1;
         }
         let has_waited = events().any(|one| one.is_awaited);
-        drop(enqueueing);
+        drop(calls);
         self.summary.end_launch(&target.stream);
         if has_waited { target.notice_foreign_capture() } else { Ok(()) }
     }

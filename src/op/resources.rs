@@ -1,6 +1,6 @@
 //! What a graph keeps for its work.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::event::EventUse;
@@ -12,14 +12,17 @@ use crate::base::{AccessKind, Retained};
 #[derive(Default)]
 pub(crate) struct Resources {
     pub buffers: Vec<(Buffer, AccessKind)>,
-    /// Textures and surfaces, which go with their buffers.
+    /// Textures, surfaces and pages of scratch, which go with their buffers.
     pub descriptions: Vec<Retained>,
     /// Libraries, events, host functions and users' values. The driver's graph goes on referring to these
     /// after an executable has replaced the work.
     pub objects: Vec<Retained>,
+    /// The device memory that a capture allocated.
+    pub scratch_bytes: usize,
     pub kernel: Option<KernelUse>,
     pub(super) event: Option<EventUse>,
     pub is_host_fn: bool,
+    pub(super) waits_for_a_value: bool,
     /// The work does nothing but access `buffers`, so `parallelize` may move it.
     pub is_movable: bool,
 }
@@ -73,6 +76,16 @@ pub(crate) struct GraphResources {
 impl GraphResources {
     pub fn all(&self) -> impl Iterator<Item = &Arc<Resources>> {
         self.nodes.values().chain(&self.unattributed)
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        // One child graph may be added many times.
+        let mut seen = HashSet::new();
+        let distinct = self
+            .unattributed
+            .iter()
+            .filter(|one| one.scratch_bytes > 0 && seen.insert(Arc::as_ptr(one).addr()));
+        distinct.map(|one| one.scratch_bytes).sum()
     }
 
     /// The same resources, for a graph whose nodes can't be matched with these.

@@ -1,6 +1,6 @@
 //! What a whole replay uses: the bytes of each region, and the events.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::event::EventUse;
@@ -25,8 +25,9 @@ pub(crate) struct ReplaySummary {
     stale: Vec<usize>,
     replays: Arc<Replays>,
     launches: u64,
-    /// By address, which is the order in which they are locked.
-    pub(super) events: BTreeMap<usize, EventUses>,
+    /// By address.
+    pub(super) events: HashMap<usize, EventUses>,
+    pub waits_for_a_value: bool,
 }
 
 struct RegionUses {
@@ -61,6 +62,7 @@ impl ReplaySummary {
                 self.note_stale(access.region_key());
             }
         }
+        self.waits_for_a_value |= resources.waits_for_a_value;
         if let Some(EventUse { event, is_recorded }) = &resources.event {
             let unused = EventUses { event: event.clone(), is_recorded: false, is_awaited: false };
             let uses = self.events.entry(Arc::as_ptr(event).addr()).or_insert(unused);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{CaptureSupport, Mode, Nodes, Op, OpInfo, Resources, Target};
 use crate::alloc::Access;
-use crate::base::{Error, ErrorKind, Result};
+use crate::base::{AccessKind, Error, ErrorKind, Result};
 use crate::driver::call;
 use crate::sync::SyncPoint;
 
@@ -55,16 +55,23 @@ impl Op for WaitValue<'_> {
         Self::INFO
     }
 
+    fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
+        self.word.region().presence.iter().map(|token| token.access(AccessKind::Read))
+    }
+
     fn add_resources(&self, resources: &mut Resources) {
         resources.objects.push(Arc::new(self.word.to_buffer()));
+
+        resources.waits_for_a_value = true;
     }
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
         let Self { value, flags, .. } = *self;
         if target.mode == Mode::Direct {
-            // A writer may have to wait for this stream's earlier work, and must not wait for more.
-            target.stream.keep_marker()?;
-            target.stream.begin_work();
+            target.stream.begin_wait_value()?;
+            // The marker has ended the epoch that the accesses were noted in.
+            self.accesses()
+                .for_each(|token| token.as_use().note_unordered(&target.stream.clock.sync_point()));
             *self.enqueued = Some(target.stream.clock.sync_point());
         }
         let (stream, address) = (target.raw(), self.word.address());

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use super::Queue;
-use crate::alloc::{Pool, Staging};
-use crate::base::{Mutex, Rank, Result, Retained, bail, error};
+use crate::alloc::{Pool, Staging, set_cache_limit};
+use crate::base::{Mutex, Rank, Result, Retained, WeakList, bail, error};
 use crate::driver::{
     Owned, PendingWork, RawContext, call, out, process, run_deferred_destructors, run_or_defer,
 };
@@ -15,13 +15,14 @@ use crate::sys::{CUstream, CUstream_flags, Driver};
 pub(crate) struct ContextState {
     pub raw: Arc<RawContext>,
     pub pool: Option<Arc<Pool>>,
+    pub created_pools: WeakList<Pool>,
     pub staging: Staging,
     /// The launches here of other contexts' libraries. A library that held them itself would keep this context alive.
     pub foreign_launches: Arc<HazardTracker>,
     /// By raw handle, so that two handles to one stream share their state.
     streams: Mutex<HashMap<usize, KnownStream>>,
     /// The clocks of streams whose last handle is gone. Some memory may still wait for their work.
-    dropped_streams: Mutex<Vec<Weak<StreamClock>>>,
+    dropped_streams: WeakList<StreamClock>,
 }
 
 type KnownStream = (Weak<Queue>, Arc<StreamClock>);
@@ -40,13 +41,15 @@ impl ContextState {
     /// Gives the state that another thread made meanwhile, if there is one.
     pub fn share(raw: RawContext) -> Result<Arc<Self>> {
         let (address, raw) = (raw.raw().addr(), Arc::new(raw));
+        set_cache_limit(&raw, None)?;
         let fresh = Arc::new(Self {
             pool: Pool::create_if_supported(&raw)?.map(Arc::new),
             raw,
+            created_pools: WeakList::default(),
             staging: Staging::default(),
             foreign_launches: Arc::new(HazardTracker::new(1, None)),
             streams: Mutex::default(),
-            dropped_streams: Mutex::default(),
+            dropped_streams: WeakList::default(),
         });
         let mut all = KNOWN.lock();
         let existing =
@@ -122,13 +125,7 @@ impl ContextState {
             all.remove(&clock.raw().addr());
         }
         drop(all);
-        let mut dropped = self.dropped_streams.lock();
-        if dropped.len() == dropped.capacity() {
-            dropped.retain(|clock| clock.upgrade().is_some());
-            let left = dropped.len();
-            dropped.reserve(left);
-        }
-        dropped.push(Arc::downgrade(clock));
+        self.dropped_streams.push(clock);
     }
 
     /// Runs a call that may wait for the whole context, which would kill any capture in it.
@@ -170,14 +167,20 @@ impl ContextState {
         self.while_none_captured(&|cu| unsafe { call!(cu, cuCtxSynchronize()) })?;
         covered.iter().for_each(SyncPoint::note_finished);
         doubtful.iter().for_each(|point| _ = point.poll());
-        let mut dropped = std::mem::take(&mut *self.dropped_streams.lock());
-        dropped.retain(|clock| clock.upgrade().is_some_and(|clock| !clock.sync_point().poll()));
-        self.dropped_streams.lock().extend(dropped);
+        self.dropped_streams
+            .live()
+            .iter()
+            .for_each(|clock| _ = clock.last_work_if_dropped().poll());
         self.raw.collect_all_deferred();
         Ok(())
     }
 
-    fn queues(&self) -> Vec<Arc<Queue>> {
+    /// The pools that the crate has created in this context.
+    pub(super) fn pools(&self) -> Vec<Arc<Pool>> {
+        self.pool.iter().cloned().chain(self.created_pools.live()).collect()
+    }
+
+    pub(super) fn queues(&self) -> Vec<Arc<Queue>> {
         Vec::from_iter(self.streams.lock().values().filter_map(|(queue, _)| queue.upgrade()))
     }
 

@@ -3,6 +3,7 @@
 mod allocate;
 mod capture;
 mod context;
+mod shortage;
 mod submit;
 mod transfer;
 
@@ -10,8 +11,11 @@ use std::sync::Arc;
 
 pub(crate) use self::capture::{CaptureSession, Captured, refuse_if_captured};
 pub(crate) use self::context::ContextState;
+pub use self::shortage::MemoryUsage;
+pub(crate) use self::shortage::Need;
+use crate::alloc::{release_cached, take_cached};
 use crate::base::{Mutex, Retained};
-use crate::driver::{process, run_or_defer};
+use crate::driver::{Holds, process, run_or_defer};
 use crate::sync::StreamClock;
 
 /// What all handles to one stream share.
@@ -46,7 +50,10 @@ impl Drop for Queue {
         let (clock, context, green) = (self.clock.clone(), self.context.clone(), self.green.take());
         run_or_defer(move || {
             context.forget_stream(&clock);
+            let released = release_cached(&clock, true);
             let mut stream = clock.lock();
+            // Another thread may have dropped a buffer meanwhile, or have had the lock.
+            let late = take_cached(&mut stream, true);
             let is_freeing = stream.last_free > clock.finished();
             if let Some(pool) = context.pool.as_ref().filter(|_| is_freeing) {
                 stream.note_need_of(&pool.frees);
@@ -54,9 +61,9 @@ impl Drop for Queue {
             let last_work = clock.sync_point();
             let closed = stream.close();
             if let Some(green) = green {
-                context.raw.drop_after(vec![last_work], green);
+                context.raw.drop_after(vec![last_work], green, Holds::NoMemory);
             }
-            closed
+            released.and(closed).and(late.release())
         });
     }
 }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::{Queue, refuse_if_captured};
 use crate::alloc::Access;
 use crate::base::{Result, Retained, error};
-use crate::driver::{Current, process};
+use crate::driver::{Current, Holds, process};
 use crate::op::{CaptureSupport, Declare, Mode, Nodes, Op, OpInfo, Resources, Target};
 use crate::sync::{LockedClock, Status, SyncPoint, Use, Visit, Watcher};
 
@@ -28,17 +28,19 @@ fn uses(op: &impl Op) -> impl Iterator<Item = Use<'_>> + Clone {
 struct Needs<'a, 'b> {
     info: OpInfo,
     accesses: Visit<'a, Access<'b>>,
+    /// False only for a future, which enqueues nothing that an earlier future must not cover.
+    is_work: bool,
 }
 
 impl<'a, 'b> Needs<'a, 'b> {
     fn of(op: &impl Op, accesses: Visit<'a, Access<'b>>) -> Self {
-        Self { info: op.info(), accesses }
+        Self { info: op.info(), accesses, is_work: true }
     }
 }
 
 impl Queue {
     #[inline(always)]
-    pub fn submit(&self, mut op: impl Op) -> Result<()> {
+    pub fn submit<O: Op>(&self, mut op: O) -> Result<()> {
         if op.is_empty() {
             return self.skip();
         }
@@ -59,7 +61,9 @@ impl Queue {
         }
         target.stream.begin_work();
         op.enqueue(&mut target)?;
-        target.stream.end_work(uses(&op));
+        if O::IS_WORK {
+            target.stream.end_work(uses(&op));
+        }
         Ok(())
     }
 
@@ -85,12 +89,15 @@ impl Queue {
         stream: LockedClock<'a>,
         cu: Current,
     ) -> Result<Target<'a>> {
-        let is_direct = |stream: &LockedClock<'_>| {
+        let is_direct = |stream: &mut LockedClock<'_>| {
             if stream.status == Status::Capturing || stream.is_captured_by_others()? {
                 return Ok(false);
             }
             if process::is_capturing() {
                 (op.accesses)(&mut |access| refuse_if_captured(op.info.name, access))?;
+            }
+            if op.is_work {
+                stream.mark_for_futures()?;
             }
             Ok(true)
         };
@@ -103,6 +110,7 @@ impl Queue {
     #[cold]
     fn check_capturable(&self, op: &Needs<'_, '_>, stream: &LockedClock<'_>) -> Result<Mode> {
         let OpInfo { name, capture, .. } = op.info;
+        (op.accesses)(&mut Access::check_mapped)?;
         if stream.status != Status::Capturing {
             let mut is_on_host = false;
             (op.accesses)(&mut |access| {
@@ -215,22 +223,36 @@ impl Queue {
         }
     }
 
+    /// Call before submitting an operation with `info` that waits for a value and has accesses too. Its own uses must
+    /// come after the marker, so the operation can't record that itself.
+    pub fn mark_before_wait_value(&self, info: OpInfo) -> Result<()> {
+        self.prepare(&Declare::new(info, []))?.stream.begin_wait_value()
+    }
+
     /// Starts to watch all work enqueued so far.
     pub fn watch(&self) -> Result<Watcher> {
         let info = OpInfo::not_capturable("await a stream", "its work runs at replay");
-        let marker = self.prepare(&Declare::new(info, []))?.stream.marker_after_all()?;
-        Ok(Watcher::new(&self.clock, marker))
+        let cu = self.clock.context.enter_to_enqueue()?;
+        let Some(stream) = self.clock.lock_unless_blocked() else {
+            // The driver has blocked another thread's work here, which the future covers too.
+            let all = self.clock.sync_point();
+            return all.marker_unless_blocked().map(|marker| Watcher::new(all, marker));
+        };
+        let needs = Needs { info, accesses: &|_| Ok(()), is_work: false };
+        let mut target = self.order(&needs, stream, cu)?;
+        let marker = target.stream.marker_for_future()?;
+        Ok(Watcher::new(self.clock.sync_point(), marker))
     }
 
     /// Drops `value` after the work enqueued so far or, in a capture, with the graph.
-    pub fn keep_alive(&self, value: Retained) -> Result<()> {
+    pub fn keep_alive(&self, value: Retained, holds: Holds) -> Result<()> {
         if let Some(session) = self.capture_on_this_thread() {
             return session.order_and_keep(self, Resources::keeping(vec![value]));
         }
         let info = OpInfo::new("keep a value alive", CaptureSupport::OwnCapture, Nodes::None);
         let allowed = self.submit(Declare::new(info, []));
         // Even after a failure, enqueued work may need the value.
-        self.context.raw.drop_after(vec![self.clock.sync_point()], value);
+        self.context.raw.drop_after(vec![self.clock.sync_point()], value, holds);
         allowed.map(|()| self.context.raw.collect_deferred())
     }
 

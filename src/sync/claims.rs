@@ -9,9 +9,17 @@ use crate::driver::process::ThreadTag;
 /// Further claims go into a map, so that thousands of them need no scan.
 const MOST_LISTED: usize = 8;
 
+/// Why no work may use a region for now.
+pub(crate) struct Barred {
+    pub reason: &'static str,
+    /// The driver would not even take the addresses for a graph's node.
+    pub is_unmapped: bool,
+}
+
 #[derive(Clone)]
 pub(super) enum Holder {
     HostGuard,
+    Bar(&'static Barred),
     /// The thread is enqueueing work on that stream, so no event can cover the use yet.
     RangeLock(ThreadTag, Arc<StreamClock>),
 }
@@ -20,6 +28,7 @@ impl PartialEq for Holder {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::HostGuard, Self::HostGuard) => true,
+            (Self::Bar(a), Self::Bar(b)) => std::ptr::eq(*a, *b),
             (Self::RangeLock(a, on_a), Self::RangeLock(b, on_b)) => {
                 a == b && Arc::ptr_eq(on_a, on_b)
             }

@@ -9,7 +9,7 @@ use super::caches::{Now, RecentUses};
 use super::demand::Demand;
 use super::markers::Markers;
 use super::wait_log::WaitLog;
-use crate::base::{ErrorKind, Mutex, MutexGuard, Rank, Result, bail};
+use crate::base::{Bins, ErrorKind, Mutex, MutexGuard, Rank, Result, bail};
 use crate::driver::{CaptureGate, Owned, Raw, RawContext, call, out};
 use crate::sys::{CU_STREAM_LEGACY, CUstream, CUstream_st, CUstreamCaptureStatus};
 
@@ -69,8 +69,12 @@ pub(crate) struct StreamState {
     pub range_locks: usize,
     /// The epoch of the last work that the crate enqueued here, or zero.
     pub(super) last_work: u64,
+    /// The last epoch in which a future was made that got no marker.
+    pub(super) future_without_marker: u64,
     /// The epoch of the last stream-ordered free here, or zero.
     pub last_free: u64,
+    /// This stream's part of the block cache.
+    pub cached: Bins,
     pub(super) recent_uses: RecentUses,
     /// The stream, if destroying it is this clock's duty.
     owned: Option<OwnedStream>,
@@ -193,7 +197,7 @@ impl StreamClock {
     }
 
     /// For a query or a drop, which must not wait for a thread that the driver has blocked.
-    pub(super) fn lock_unless_blocked(self: &Arc<Self>) -> Option<LockedClock<'_>> {
+    pub fn lock_unless_blocked(self: &Arc<Self>) -> Option<LockedClock<'_>> {
         let locked = self.try_lock().or_else(|| self.lock_soon());
         self.is_blocked.store(locked.is_none(), Ordering::Relaxed);
         locked
@@ -208,6 +212,12 @@ impl StreamClock {
             }
         }
         None
+    }
+
+    /// The last stream-ordered free here, unless it is known to have finished.
+    pub fn last_free(self: &Arc<Self>) -> Option<SyncPoint> {
+        let epoch = self.lock_unless_blocked()?.last_free;
+        (epoch > self.finished()).then(|| SyncPoint { clock: self.clone(), epoch })
     }
 
     /// The work that a wait for the whole stream will cover, as far as can be told without blocking.

@@ -5,9 +5,9 @@
 //!
 //! All of this is a guess about the future. It changes when events are recorded, and never what is waited for.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
-use super::{HazardTracker, LockedClock, Use};
+use super::{HazardTracker, LockedClock, SyncPoint, Use};
 use crate::base::{AccessKind, Mutex};
 use crate::driver::report;
 
@@ -19,8 +19,10 @@ const LARGEST_ALLOWANCE: u32 = 4096;
 pub(super) struct Demand {
     /// Whether there is any credit.
     is_active: AtomicBool,
-    /// The address of the first tracker that the stream's latest write went to.
+    /// The address of the first tracker that the stream's latest work wrote, or zero.
     last_written: AtomicUsize,
+    /// The newest epoch that the stream found finished while it looked for a marker to reuse.
+    pub polled: AtomicU64,
     credits: Mutex<Credits>,
 }
 
@@ -46,7 +48,7 @@ impl Credit {
     /// Credit that ran out between two waits was too little for one round.
     fn renew(&mut self) {
         if self.left == 0 {
-            self.allowance = (4 * self.allowance).clamp(FIRST_ALLOWANCE, LARGEST_ALLOWANCE);
+            self.allowance = (16 * self.allowance).clamp(FIRST_ALLOWANCE, LARGEST_ALLOWANCE);
         }
         self.left = self.allowance;
     }
@@ -57,6 +59,13 @@ impl Credit {
 }
 
 impl Demand {
+    /// Asks for a marker after the work that another thread is enqueueing.
+    pub fn ask_for_marker(&self) {
+        let left = &mut self.credits.lock().for_all.left;
+        *left = (*left).max(1);
+        self.is_active.store(true, Ordering::Relaxed);
+    }
+
     /// Notes a wait for this stream's use of `tracker`.
     pub fn note_wait(&self, tracker: &HazardTracker, kind: AccessKind) {
         let is_known = tracker.awaited.0[kind as usize].swap(true, Ordering::Relaxed);
@@ -72,6 +81,26 @@ impl Demand {
 }
 
 impl Use<'_> {
+    /// Notes that this use comes after another stream's. If only that stream's own polling has made a wait needless,
+    /// the pipeline is still running, and keeps its credit.
+    pub(super) fn note_handover(self, latest: &SyncPoint) {
+        let demand = &latest.clock.demand;
+        let polled = demand.polled.load(Ordering::Relaxed);
+        if polled != 0 && polled >= latest.clock.finished() {
+            let is_known = self
+                .kind
+                .conflicting()
+                .iter()
+                .any(|&kind| Self { kind, ..self }.has_been_awaited());
+            let Credits { for_known, for_all } = &mut *demand.credits.lock();
+            if is_known || latest.is_known_finished() {
+                let credit = if is_known { for_known } else { for_all };
+                credit.left = credit.allowance;
+                demand.is_active.fetch_or(credit.left > 0, Ordering::Relaxed);
+            }
+        }
+    }
+
     fn has_been_awaited(self) -> bool {
         self.tracker.awaited.0[self.kind as usize].load(Ordering::Relaxed)
     }
@@ -82,12 +111,10 @@ impl LockedClock<'_> {
     #[inline(always)]
     pub fn end_work<'a>(&mut self, mut uses: impl Iterator<Item = Use<'a>> + Clone) {
         let demand = &self.clock.demand;
-        if let Some(written) = uses.clone().find(|one| one.kind == AccessKind::Write) {
-            demand
-                .last_written
-                .store(std::ptr::from_ref(written.tracker).addr(), Ordering::Relaxed);
-        }
-        if demand.is_active.load(Ordering::Relaxed) && uses.clone().next().is_some() {
+        let written = uses.clone().find(|one| one.kind == AccessKind::Write);
+        let written = written.map_or(0, |one| std::ptr::from_ref(one.tracker).addr());
+        demand.last_written.store(written, Ordering::Relaxed);
+        if demand.is_active.load(Ordering::Relaxed) {
             self.spend_credit(uses.any(Use::has_been_awaited));
         }
     }

@@ -3,12 +3,12 @@
 use std::sync::{Arc, Condvar};
 
 use super::caches::{LastUseCache, RegionLock, SharedUseCache};
-use super::claims::{Claims, Holder};
+use super::claims::{Barred, Claims, Holder};
 use super::demand::Awaited;
 use super::order::keep_newest;
 use super::pending::{IsSettled, PendingUses};
 use super::{Footprint, LockedClock, Replays, StreamClock, SyncPoint};
-use crate::base::{AccessKind, ByteRange, Mutex, MutexGuard, Rank, Result, bail};
+use crate::base::{AccessKind, ByteRange, Mutex, MutexGuard, Rank, Result, bail, error};
 use crate::driver::process::ThreadTag;
 
 /// Follows the uses of some bytes. An object that has no bytes, such as a library, counts as one byte.
@@ -45,14 +45,23 @@ pub(super) struct Obstacles<'a> {
     pub points: Vec<SyncPoint>,
     /// A use that conflicts with another thread's range lock.
     pub range_locked: Option<Use<'a>>,
+    attempt: Attempt,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Attempt {
     /// This thread's own range locks count as far as their work has been enqueued. No later attempt can tell
-    /// that the stream has waited for them, so only the first looks.
-    is_first_attempt: bool,
+    /// that the stream has waited for them, so only this one looks.
+    First,
+    Later,
+    /// It notes even a use that must still wait, though as one that supersedes nothing. So no other stream can get
+    /// ahead of it, if the stream's lock is held from now until the waits and the work are enqueued.
+    Insistent,
 }
 
 impl Obstacles<'_> {
-    pub fn new(is_first_attempt: bool) -> Self {
-        Self { points: Vec::new(), range_locked: None, is_first_attempt }
+    pub fn new(attempt: Attempt) -> Self {
+        Self { points: Vec::new(), range_locked: None, attempt }
     }
 }
 
@@ -88,6 +97,36 @@ impl HazardTracker {
     /// All unfinished uses, once no other thread is enqueueing one.
     pub fn pending(&self) -> Vec<SyncPoint> {
         self.whole(AccessKind::Write).conflicts()
+    }
+
+    /// Refuses all work from now on, and waits for what there is. After an error there is no bar.
+    pub fn bar(&self, reason: &'static Barred) -> Result<()> {
+        self.whole(AccessKind::Write)
+            .claim_for_host(Holder::Bar(reason))
+            .inspect_err(|_| self.lift_bar(reason))
+    }
+
+    /// For work that goes into a graph, which is otherwise refused only when the graph is replayed.
+    pub fn check_mapped(&self) -> Result<()> {
+        let mut refusal = None;
+        self.users.lock().claims.any_against(
+            ByteRange::new(0, self.bytes),
+            AccessKind::Write,
+            &mut |holder| {
+                if let Holder::Bar(Barred { reason, is_unmapped: true }) = holder {
+                    refusal = Some(error!(Busy, "{reason}"));
+                }
+                refusal.is_some()
+            },
+        );
+        refusal.map_or(Ok(()), Err)
+    }
+
+    pub fn lift_bar(&self, reason: &'static Barred) {
+        self.users
+            .lock()
+            .claims
+            .remove(ByteRange::new(0, self.bytes), (Holder::Bar(reason), AccessKind::Write));
     }
 
     /// Lets `footprint` stand for all later `replays`, if that is worthwhile. A replay has just been enqueued on
@@ -186,24 +225,30 @@ impl<'a> Use<'a> {
         stream: &mut LockedClock<'_>,
         obstacles: &mut Obstacles<'a>,
     ) -> Result<()> {
-        let (tracker, points_before) = (self.tracker, obstacles.points.len());
+        let (tracker, mut is_ordered) = (self.tracker, true);
         let mut users = tracker.lock();
-        let is_guarded = users.claims.any_against(self.range, self.kind, &mut |holder| {
+        let mut refusal = None;
+        users.claims.any_against(self.range, self.kind, &mut |holder| {
             match holder {
+                Holder::HostGuard => {
+                    refusal = Some("the host holds a guard on this memory: drop it first")
+                }
+                Holder::Bar(Barred { reason, .. }) => refusal = Some(reason),
                 Holder::RangeLock(thread, _) if *thread != ThreadTag::current() => {
                     obstacles.range_locked = Some(self)
                 }
                 Holder::RangeLock(_, clock)
-                    if obstacles.is_first_attempt && !Arc::ptr_eq(clock, stream.clock) =>
+                    if obstacles.attempt == Attempt::First && !Arc::ptr_eq(clock, stream.clock) =>
                 {
                     obstacles.points.push(clock.sync_point());
+                    is_ordered = false;
                 }
-                _ => {}
+                Holder::RangeLock(..) => {}
             }
-            *holder == Holder::HostGuard
+            refusal.is_some()
         });
-        if is_guarded {
-            bail!(Busy, "the host holds a guard on this memory: drop it first");
+        if let Some(reason) = refusal {
+            bail!(Busy, "{reason}");
         }
         users.pending.conflicts(
             self.range,
@@ -211,14 +256,20 @@ impl<'a> Use<'a> {
             &|point| stream.is_after(point),
             &mut |point, kind| {
                 self.note_wait(point, kind, &mut obstacles.points);
+                is_ordered = false;
             },
         );
-        if obstacles.points.len() > points_before || obstacles.range_locked.is_some() {
+        if obstacles.range_locked.is_some()
+            || !(is_ordered || obstacles.attempt == Attempt::Insistent)
+        {
             return Ok(());
         }
+        if let Some(latest) = users.pending.latest().filter(|latest| !latest.is_on(stream.clock)) {
+            self.note_handover(latest);
+        }
         let now = stream.now();
-        users.pending.add(self, stream.clock, now.epoch, true);
-        if users.claims.is_empty() {
+        users.pending.add(self, stream.clock, now.epoch, is_ordered);
+        if is_ordered && users.claims.is_empty() {
             if self.is_whole() {
                 tracker.last_use.set(&mut users.lock, now, self.is_write());
             }
@@ -246,7 +297,7 @@ impl<'a> Use<'a> {
 
     /// Notes work up to `point` that was enqueued with no regard to other uses.
     pub fn note_unordered(self, point: &SyncPoint) {
-        self.tracker.lock_and_invalidate().pending.add(self, &point.clock, point.epoch, false);
+        self.tracker.lock_and_invalidate().pending.add_unordered(self, point);
     }
 
     /// Keeps other threads' conflicting uses waiting. This use was ordered under `stream`, which is still held.
@@ -270,6 +321,7 @@ impl<'a> Use<'a> {
     /// The unfinished uses that it conflicts with, once no other thread is enqueueing one.
     pub fn conflicts(self) -> Vec<SyncPoint> {
         self.sleep_while_range_locked();
+
         self.conflicts_unless(&SyncPoint::is_known_finished)
     }
 
@@ -286,12 +338,10 @@ impl<'a> Use<'a> {
         self.sleep_while_range_locked();
         let mut points = Vec::new();
         let found = &mut |point: &SyncPoint, kind| self.note_wait(point, kind, &mut points);
-        self.tracker.lock().pending.conflicts(
-            self.range,
-            self.kind,
-            &SyncPoint::is_known_finished,
-            found,
-        );
+        let mut users = self.tracker.lock();
+        users.pending.conflicts(self.range, self.kind, &SyncPoint::is_known_finished, found);
+        users.pending.latest().inspect(|latest| self.note_handover(latest));
+        drop(users);
         keep_newest(&mut points);
         points
     }
@@ -299,8 +349,12 @@ impl<'a> Use<'a> {
     /// Keeps conflicting device work off, and waits for what there is. [`Self::remove_host_guard`]
     /// must follow, even after an error.
     pub fn add_host_guard(self) -> Result<()> {
+        self.claim_for_host(Holder::HostGuard)
+    }
+
+    fn claim_for_host(self, holder: Holder) -> Result<()> {
         let mut users = self.tracker.lock_and_invalidate();
-        users.claims.add(self.range, (Holder::HostGuard, self.kind));
+        users.claims.add(self.range, (holder, self.kind));
         let is_own = &mut |holder: &Holder| matches!(holder, Holder::RangeLock(thread, _) if *thread == ThreadTag::current());
         if users.claims.any_against(self.range, self.kind, is_own) {
             bail!(Busy, "an enclosing with_ptrs declares this memory");

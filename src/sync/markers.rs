@@ -2,14 +2,17 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use super::{LockedClock, SyncPoint};
-use crate::base::{Result, bail};
+use super::{LockedClock, Status, StreamClock, SyncPoint};
+use crate::base::{ErrorKind, Result, bail};
 use crate::driver::{OwnedEvent, call};
 use crate::sys::CUevent_flags;
 
 /// With this many kept markers unfinished, the driver is asked whether some can be reused.
 const FEWEST_WORTH_A_QUERY: usize = 32;
+/// The driver blocks once about a thousand things are enqueued on a stream.
+const MOST_FOR_FUTURES: usize = 128;
 /// The markers of a capture never finish, so beyond this many the oldest is reused.
 const MOST_IN_A_CAPTURE: usize = 4096;
 
@@ -28,6 +31,10 @@ pub(super) struct Markers {
     requested: Option<Marker>,
     /// The number of kept markers at which to query again.
     next_query: usize,
+    /// The epochs of the unfinished markers that were recorded only because other code may have enqueued work.
+    for_futures: Vec<u64>,
+    /// The epochs of the waits for a value that may not have ended, oldest first.
+    wait_values: VecDeque<u64>,
 }
 
 impl Markers {
@@ -48,6 +55,12 @@ impl Markers {
         Some(found)
     }
 
+    /// The epoch of the oldest wait for a value after `finished`.
+    pub fn first_wait_value(&mut self, finished: u64) -> Option<u64> {
+        self.wait_values.drain(..self.wait_values.partition_point(|&wait| wait <= finished));
+        self.wait_values.front().copied()
+    }
+
     fn take_reached(&mut self, finished: u64) -> Option<Marker> {
         (self.kept.front()?.epoch <= finished).then(|| self.kept.pop_front())?
     }
@@ -64,8 +77,43 @@ impl SyncPoint {
         found.map_or_else(|| self.clock.lock().marker_after(self.epoch), Ok)
     }
 
+    /// As [`marker`](Self::marker), but gives None while the driver has another thread blocked on the stream.
+    pub fn marker_unless_blocked(&self) -> Result<Option<Marker>> {
+        if let Some(found) = self.recorded_marker() {
+            return Ok(Some(found));
+        }
+        let Some(mut stream) = self.clock.lock_unless_blocked() else {
+            self.clock.demand.ask_for_marker();
+            return Ok(None);
+        };
+        stream.marker_after(self.epoch).map(Some)
+    }
+
+    /// For a future that has no marker yet. It records one only where that cannot block.
+    pub(super) fn late_marker(&self) -> Result<Option<Marker>> {
+        let markers = self.clock.markers.lock();
+        let (found, newest) = (markers.find(self.epoch).cloned(), markers.newest().cloned());
+        drop(markers);
+        if found.is_some() || !newest.map_or(Ok(true), |newest| self.clock.query(&newest))? {
+            return Ok(found);
+        }
+        match self.clock.try_lock().map(|mut stream| stream.marker_after(self.epoch)) {
+            Some(Err(error)) if error.kind() == ErrorKind::RefusedInCapture => Ok(None),
+            marker => marker.transpose(),
+        }
+    }
+
     pub(super) fn recorded_marker(&self) -> Option<Marker> {
         self.clock.markers.lock().find(self.epoch).cloned()
+    }
+}
+
+impl StreamClock {
+    /// All work of a stream whose last handle is gone. Once that is known finished, asking again costs nothing.
+    pub fn last_work_if_dropped(self: &Arc<Self>) -> SyncPoint {
+        let is_destroyed = self.try_lock().is_some_and(|stream| stream.status == Status::Destroyed);
+        let last = self.markers.lock().newest().filter(|_| is_destroyed).map(|marker| marker.epoch);
+        SyncPoint { clock: self.clone(), epoch: last.unwrap_or(self.epoch()) }
     }
 }
 
@@ -86,10 +134,35 @@ impl LockedClock<'_> {
         Ok(self.clock.markers.lock().requested.insert(marker).clone())
     }
 
-    /// A marker that covers all of the stream's work, other code's too.
-    pub fn marker_after_all(&mut self) -> Result<Marker> {
-        let is_all_known = !self.clock.is_raw_handle_shared() && self.range_locks == 0;
-        self.marker_after(if is_all_known { self.last_work } else { self.clock.epoch() })
+    /// A marker that covers all of the stream's work, other code's too, for a future. Gives None if the future must
+    /// do with a later one, since more events would fill the driver's queue.
+    pub fn marker_for_future(&mut self) -> Result<Option<Marker>> {
+        if !self.clock.is_raw_handle_shared() && self.range_locks == 0 {
+            return self.marker_after(self.last_work).map(Some);
+        }
+        // Other code may have enqueued anything since the last future, so each needs an event of its own.
+        let (finished, mut markers) = (self.clock.finished(), self.clock.markers.lock());
+        markers.for_futures.retain(|&epoch| epoch > finished);
+        let newest =
+            markers.newest().filter(|_| markers.for_futures.len() >= MOST_FOR_FUTURES).cloned();
+        drop(markers);
+        if !newest.map_or(Ok(true), |newest| self.clock.query(&newest))? {
+            self.future_without_marker = self.clock.epoch();
+            return Ok(None);
+        }
+        let marker = self.marker_after(self.clock.epoch())?;
+        self.clock.markers.lock().for_futures.push(marker.epoch);
+        Ok(Some(marker))
+    }
+
+    /// Call before the crate enqueues work on a stream that other code has, so that no future covers that work.
+    #[inline]
+    pub fn mark_for_futures(&mut self) -> Result<()> {
+        if self.future_without_marker == self.clock.epoch() {
+            self.keep_marker().map(drop)
+        } else {
+            Ok(())
+        }
     }
 
     /// Records a marker that stays where it is until it is reached, so that no wait for the work so far covers more.
@@ -98,6 +171,17 @@ impl LockedClock<'_> {
         let marker = self.record(spare)?;
         self.clock.markers.lock().kept.push_back(marker.clone());
         Ok(marker)
+    }
+
+    /// Call before enqueueing a wait for a value. Whoever ends that wait may first have to wait for the stream's
+    /// earlier work, and must not wait for more.
+    pub fn begin_wait_value(&mut self) -> Result<()> {
+        self.keep_marker()?;
+        self.begin_work();
+        let mut markers = self.clock.markers.lock();
+        markers.first_wait_value(self.clock.finished());
+        markers.wait_values.push_back(self.last_work);
+        Ok(())
     }
 
     fn spare_marker(&mut self) -> Result<Option<Marker>> {
@@ -114,6 +198,9 @@ impl LockedClock<'_> {
         let middle = markers.kept[count / 2].clone();
         drop(markers);
         let is_reached = self.clock.query(&middle)?;
+        if is_reached {
+            self.clock.demand.polled.store(middle.epoch, Ordering::Relaxed);
+        }
         let mut markers = self.clock.markers.lock();
         markers.next_query = if is_reached { count } else { 2 * count };
         Ok(markers.take_reached(self.clock.finished()))

@@ -29,6 +29,7 @@ mod watch;
 // `tests/loom.rs` gives `caches.rs` other atomics by this name.
 use std::sync::atomic;
 
+pub(crate) use self::claims::Barred;
 pub(crate) use self::clock::{LockedClock, Status, StreamClock, SyncPoint};
 pub(crate) use self::hazards::{HazardTracker, Use};
 pub(crate) use self::markers::Marker;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::hazards::Obstacles;
+use super::hazards::{Attempt, Obstacles};
 use super::{HazardTracker, LockedClock, Marker, Status, StreamClock, SyncPoint, Use};
 use crate::base::{AccessKind, Result, WordMap, bail};
 use crate::driver::PendingWork;
@@ -41,6 +41,10 @@ impl StreamClock {
         let Some(stream) = stream.filter(|stream| stream.status == Status::Live) else {
             return Ok(None);
         };
+        if !self.is_raw_handle_shared() {
+            return Ok(Some(stream));
+        }
+        let _current = self.context.enter_to_enqueue()?;
         Ok((!stream.is_captured_by_others()?).then_some(stream))
     }
 
@@ -88,20 +92,15 @@ impl LockedClock<'_> {
     pub fn order(
         self,
         uses: Visit<'_, Use<'_>>,
-        is_direct: &dyn Fn(&LockedClock<'_>) -> Result<bool>,
+        is_direct: &dyn Fn(&mut LockedClock<'_>) -> Result<bool>,
     ) -> Result<(Self, bool)> {
         let (clock, mut stream) = (self.clock, self);
         let (mut rivals, mut held) = (Vec::<SyncPoint>::new(), Vec::<LockedClock<'_>>::new());
-        let (mut markers, mut is_first) = (Vec::<(SyncPoint, Marker)>::new(), true);
-        while is_direct(&stream)? {
-            for (point, marker) in markers.drain(..) {
-                // An earlier wait may have covered this one.
-                if !stream.is_after(&point) {
-                    stream.wait_for(&point, &marker)?;
-                }
-            }
+        let (mut markers, mut attempt) = (Vec::new(), Attempt::First);
+        while is_direct(&mut stream)? {
+            stream.wait_for_all(&mut markers)?;
             // The uses that an attempt notes before it fails only cause waits that were due anyway.
-            let mut obstacles = Obstacles::new(is_first);
+            let mut obstacles = Obstacles::new(attempt);
             uses(&mut |one| {
                 if one.is_cached(&stream) {
                     Ok(())
@@ -110,37 +109,51 @@ impl LockedClock<'_> {
                 }
             })?;
             let Obstacles { mut points, range_locked, .. } = obstacles;
-            if points.is_empty() && range_locked.is_none() {
-                return Ok((stream, true));
-            }
             keep_newest(&mut points);
-            for point in &points {
+            for point in points.iter().filter(|_| attempt == Attempt::Insistent) {
                 let rival = held.iter_mut().find(|rival| point.is_on(rival.clock));
                 let marker = rival.map(|rival| rival.marker_after(point.epoch)).transpose()?;
-                markers.extend(marker.map(|marker| (point.clone(), marker)));
+                markers.extend(
+                    marker
+                        .or_else(|| point.recorded_marker())
+                        .map(|marker| (point.clone(), marker)),
+                );
             }
+            drop(held);
             if range_locked.is_none() && markers.len() == points.len() {
-                continue;
+                return stream.wait_for_all(&mut markers).map(|()| (stream, true));
             }
             // Another stream's lock may take long to get, and its queue may be full.
-            drop((stream, held));
+            drop(stream);
             markers.clear();
             range_locked.into_iter().for_each(Use::sleep_while_range_locked);
-            for point in points {
+            if attempt == Attempt::First {
+                markers = points
+                    .into_iter()
+                    .map(|point| point.marker().map(|marker| (point, marker)))
+                    .collect::<Result<_>>()?;
+                attempt = Attempt::Later;
+            } else {
                 // Those streams used the memory again while this one's lock was released, and might do so for ever.
-                if let (false, Err(index)) = (
-                    is_first,
-                    rivals.binary_search_by_key(&point.clock.key(), |rival| rival.clock.key()),
-                ) {
-                    rivals.insert(index, point.clone());
+                for point in points {
+                    if let Err(index) =
+                        rivals.binary_search_by_key(&point.clock.key(), |rival| rival.clock.key())
+                    {
+                        rivals.insert(index, point);
+                    }
                 }
-                let marker = point.marker()?;
-                markers.push((point, marker));
+                attempt = Attempt::Insistent;
             }
-            is_first = false;
             (stream, held) = clock.lock_with(&rivals);
         }
         Ok((stream, false))
+    }
+
+    fn wait_for_all(&mut self, markers: &mut Vec<(SyncPoint, Marker)>) -> Result<()> {
+        // An earlier wait may cover a later one.
+        markers.drain(..).try_for_each(|(point, marker)| {
+            if self.is_after(&point) { Ok(()) } else { self.wait_for(&point, &marker) }
+        })
     }
 
     /// Notes that this stream's next work needs an object, such as a library, which only its destructor waits for.
@@ -153,7 +166,7 @@ impl LockedClock<'_> {
     }
 
     fn note_read(&mut self, read: Use<'_>) {
-        let noted = read.try_note(self, &mut Obstacles::new(false));
+        let noted = read.try_note(self, &mut Obstacles::new(Attempt::Later));
         debug_assert!(noted.is_ok(), "no guard holds an object");
     }
 }

@@ -1,6 +1,7 @@
 //! How the host learns that a stream's work has finished.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::{LockedClock, Marker, Status, StreamClock, SyncPoint};
 use crate::base::{Error, ErrorKind, Result, error};
@@ -101,6 +102,16 @@ impl SyncPoint {
         Ok(())
     }
 
+    /// Learns what it can from a marker that is there already.
+    pub(super) fn poll_if_marked(&self) {
+        let is_worthwhile = !self.is_known_finished() && !self.clock.is_for_capture;
+        if let Some(marker) = is_worthwhile.then(|| self.recorded_marker()).flatten()
+            && matches!(self.clock.query(&marker).map_err(is_over_after), Ok(true))
+        {
+            self.clock.demand.polled.store(marker.epoch, Ordering::Relaxed);
+        }
+    }
+
     /// As `poll`, but asks the driver only about a stream that is gone.
     pub(super) fn poll_if_destroyed(&self) -> bool {
         let is_destroyed =
@@ -116,6 +127,14 @@ impl PendingWork for SyncPoint {
 
     fn is_known_finished(&self) -> bool {
         self.is_known_finished()
+    }
+
+    fn may_need_the_host(&self) -> bool {
+        self.clock
+            .markers
+            .lock()
+            .first_wait_value(self.clock.finished())
+            .is_some_and(|wait| wait <= self.epoch)
     }
 
     fn poll(&self) -> bool {

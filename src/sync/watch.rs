@@ -39,7 +39,8 @@ struct Watches {
 /// Its driver objects are used only under the lock or by one of its futures. So its last future releases them.
 struct Watch {
     clock: Arc<StreamClock>,
-    marker: Marker,
+    /// None until the thread has got one, if none could be recorded without blocking.
+    marker: Option<Marker>,
     outcome: Option<Result<()>>,
     futures: usize,
     /// By future.
@@ -54,17 +55,22 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    /// `marker` is on `clock`'s stream. If its event is the user's, call [`stop_watching_event`] before that moves.
-    pub fn new(clock: &Arc<StreamClock>, marker: Marker) -> Self {
-        let (epoch, mut watches) = (marker.epoch, WATCHES.lock());
+    /// Watches `marker`, or with none the work of `point`. The marker is on that stream. If its event is the user's,
+    /// call [`stop_watching_event`] before that moves.
+    pub fn new(point: SyncPoint, marker: Option<Marker>) -> Self {
+        let (epoch, clock) =
+            (marker.as_ref().map_or(point.epoch, |marker| marker.epoch), &point.clock);
+        let mut watches = WATCHES.lock();
         let watch = || Watch {
             clock: clock.clone(),
-            marker,
+            marker: None,
             outcome: None,
             futures: 0,
             wakers: HashMap::new(),
         };
-        watches.all.entry(epoch).or_insert_with(watch).futures += 1;
+        let watch = watches.all.entry(epoch).or_insert_with(watch);
+        watch.futures += 1;
+        watch.marker = watch.marker.take().or(marker);
         watches.futures_made += 1;
         Self { epoch, id: watches.futures_made }
     }
@@ -80,15 +86,17 @@ impl Watcher {
         let watch = watches.all.get_mut(&self.epoch).expect("a future keeps its watch");
         // An executor may poll from inside a callback.
         let may_ask = process::may_call_driver();
-        let outcome = watch.outcome.clone().or_else(|| may_ask.then(|| watch.query()).flatten());
+        let outcome =
+            watch.outcome.clone().or_else(|| may_ask.then(|| watch.query(self.epoch)).flatten());
         if let Some(outcome) = outcome {
             drop(watches);
             resolve(self.epoch, outcome.clone());
             return Poll::Ready(outcome);
         }
         let _previous = watch.wakers.insert(self.id, waker);
-        let helper = (may_ask && !is_armed && watches.callbacks.len() < MOST_CALLBACKS)
-            .then(|| watches.all[&self.epoch].helper_stream());
+        let may_call_back = may_ask && !is_armed && watches.callbacks.len() < MOST_CALLBACKS;
+        let marker = watches.all[&self.epoch].marker.as_ref().filter(|_| may_call_back);
+        let helper = marker.map(Marker::helper_stream);
         let Some(helper) = helper else {
             let handed_over = if is_armed { Ok(()) } else { watches.hand_to_thread(self.epoch) };
             drop(watches);
@@ -133,7 +141,9 @@ pub(crate) fn stop_watching_event(epoch: u64) -> Result<()> {
     let Some(watch) = watches.all.get_mut(&epoch).filter(|watch| watch.outcome.is_none()) else {
         return Ok(());
     };
-    watch.marker.event = Arc::new(watch.copy_event()?);
+    if let Some(marker) = &mut watch.marker {
+        marker.event = Arc::new(marker.copy_event()?);
+    }
     Ok(())
 }
 
@@ -144,23 +154,29 @@ pub(crate) fn fail_watch(epoch: u64, error: Error) {
 
 impl Watch {
     /// The outcome, if there is one yet.
-    fn query(&self) -> Option<Result<()>> {
-        self.clock.query(&self.marker).map(|is_reached| is_reached.then_some(())).transpose()
+    fn query(&self, epoch: u64) -> Option<Result<()>> {
+        let is_reached = self
+            .marker
+            .as_ref()
+            .map_or(Ok(self.clock.finished() >= epoch), |marker| self.clock.query(marker));
+        is_reached.map(|is_reached| is_reached.then_some(())).transpose()
     }
+}
 
+impl Marker {
     /// A new stream that follows the work. Nothing else is on it, so no call on it blocks.
     fn helper_stream(&self) -> Result<Owned<Raw<CUstream_st>>> {
-        let (context, flags) = (&self.clock.context, CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        let (context, flags) = (self.event.context(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
         let cu = context.enter()?;
         // SAFETY: the first call stores a new stream of the current context, and the event is live.
         unsafe {
             let helper = Owned::create(context, |raw| call!(cu, cuStreamCreate(raw, flags)))?;
-            call!(cu, cuStreamWaitEvent(helper.raw(), self.marker.event.raw(), 0)).map(|()| helper)
+            call!(cu, cuStreamWaitEvent(helper.raw(), self.event.raw(), 0)).map(|()| helper)
         }
     }
 
     fn copy_event(&self) -> Result<OwnedEvent> {
-        let (context, helper) = (&self.clock.context, self.helper_stream()?);
+        let (context, helper) = (self.event.context(), self.helper_stream()?);
         let (cu, event) =
             (context.enter()?, context.create_event(CUevent_flags::CU_EVENT_DISABLE_TIMING.0)?);
         // SAFETY: both handles are live and of the current context.
@@ -213,6 +229,15 @@ impl Watches {
     }
 }
 
+/// The lock is not held meanwhile, in case the driver blocks after all.
+fn mark_late(point: SyncPoint) -> Result<()> {
+    let marker = point.late_marker()?;
+    if let Some(watch) = WATCHES.lock().all.get_mut(&point.epoch) {
+        watch.marker = watch.marker.take().or(marker);
+    }
+    Ok(())
+}
+
 fn poll_until_none_is_left() {
     let (mut next, mut pause) = ((0, 0), SHORTEST_PAUSE);
     loop {
@@ -227,8 +252,13 @@ fn poll_until_none_is_left() {
             (next, pause) = ((0, 0), SHORTEST_PAUSE);
             continue;
         };
-        let (start, outcome) = (Instant::now(), watches.all[&epoch].query());
+        let (start, watch) = (Instant::now(), &watches.all[&epoch]);
+        let unmarked =
+            watch.marker.is_none().then(|| SyncPoint { clock: watch.clock.clone(), epoch });
+        let outcome = watch.query(epoch);
         drop(watches);
+        let outcome =
+            outcome.or_else(|| unmarked.and_then(|point| mark_late(point).err().map(Err)));
         match outcome {
             Some(outcome) => report(process::catch_panic("a waker", || resolve(epoch, outcome))),
             // The stream's later work has not finished either.

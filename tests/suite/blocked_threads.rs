@@ -83,6 +83,7 @@ fn no_call_that_enqueues_holds_up_a_query_a_guard_or_a_drop() {
         }),
     ];
     emulated(|gpu| {
+        gpu.ctx.set_block_cache_limit(0)?;
         for (function, blocked) in cases {
             let gpu = &Gpu::within(gpu.ctx.clone())?;
             let shared = Shared {
@@ -115,8 +116,10 @@ fn no_call_that_enqueues_holds_up_a_query_a_guard_or_a_drop() {
                     .and(gpu.ctx.synchronize())?;
                 assert_eq!(shared.pinned.read_range(1..)?[0], 0);
                 drop((dropped, exported, exec));
+                let (future, idle) = (gpu.a.completion(), gpu.ctx.create_stream()?);
+                idle.wait(&shared.event).and(idle.synchronize())?;
                 meeting.wait();
-                Ok(thread.join().unwrap()?)
+                Ok(thread.join().unwrap().and(pollster::block_on(future))?)
             })?;
         }
         Ok(gpu.ctx.synchronize()?)

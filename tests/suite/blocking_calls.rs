@@ -153,6 +153,11 @@ const NEVER_BLOCK: &[Case] = cases! { k:
     "Context::alloc_pinned Context::alloc_pinned_from Context::alloc_write_combined" => {
         k.keep((k.ctx.alloc_pinned::<u8>(1)?, k.ctx.alloc_pinned_from(&[1u8])?, k.ctx.alloc_write_combined::<u8>(1)?))
     },
+    "Context::register_owner Context::register_owner_read_only" => {
+        k.keep((k.ctx.register_owner::<u8, _>(vec![0; 4096])?, k.ctx.register_owner_read_only::<u8, _>(vec![0; 4096])?))
+    },
+    "Context::memory_usage Context::set_block_cache_limit" => (k.a.zeros::<u8>(1).map(drop)?, k.ctx.memory_usage()?, k.ctx.set_block_cache_limit(64 << 20)?),
+    "Context::create_scratch" => k.a.capture_with(&CaptureOptions::new().scratch(&k.ctx.create_scratch()?), || k.a.zeros::<u8>(3 << 20))?,
     "Context::register_pinned Context::alloc_managed" => k.keep((k.ctx.register_pinned(vec![0u8; 4096])?, k.ctx.alloc_managed::<u8>(1)?)),
     "Context::alloc_growable GrowableSlice::grow_to GrowableSlice::grant_access" => {
         let mut growable = k.ctx.alloc_growable::<u32>(1 << 20)?;
@@ -291,6 +296,11 @@ const ALWAYS_BLOCK: &[Case] = cases! { k:
     "GraphExec::into_raw" => k.running_exec()?.into_raw().map(|(raw, owned)| (GraphExec::from_raw(k.ctx, raw), owned))?,
     "Stream::wait_value" => k.gpu.b.capture(|| k.gpu.b.wait_value(&k.pinned.slice(..1), Until::Equal(1)))?,
     "DeviceSlice::free_sync" => k.busy()?.free_sync()?,
+    "Stream::upload_file" => k.a.upload_file::<u8>(&crate::files::file_of(&[1]), 0, 1)?,
+    "GrowableSlice::sleep" => {
+        let mut growable = k.ctx.alloc_growable::<u32>(1)?;
+        growable.grow_to(1).and(k.gpu.bump(k.a, &growable, 1)).and(growable.sleep())?
+    },
     "Stream::copy" => k.a.copy(&k.idle_pinned, &mut k.pinned)?,
     "Stream::upload_into" => k.a.upload_into(&[1; 4], &mut k.idle_pinned)?,
     "Stream::fill" => k.a.fill(&mut k.idle_pinned.cast_mut()?, 0.1f64)?,

@@ -179,3 +179,55 @@ fn looping_on_the_device() {
         Ok(())
     });
 }
+
+#[test]
+fn sharing_scratch() {
+    fail_each_call(Config::new(), || {
+        let gpu = Gpu::open(0)?;
+        let options = CaptureOptions::new().scratch(&gpu.ctx.create_scratch()?);
+        let capture = |value: u32| {
+            gpu.a.capture_with(&options, || {
+                let mut temporary = gpu.a.alloc::<u32>(600_000)?;
+                gpu.a.fill(&mut temporary, value)?;
+                gpu.a.duplicate(&temporary.slice(..10_000))
+            })
+        };
+        let graphs = [capture(1)?, capture(2)?];
+        run_once(&graphs[0].0, &gpu.a)?;
+        run_once(&graphs[1].0, &gpu.b)?;
+        assert_eq!([gpu.a.download(&graphs[0].1.slice(..1))?, gpu.a.download(&graphs[1].1.slice(..1))?], [[1], [2]]);
+        Ok(())
+    });
+}
+
+#[test]
+fn caching_and_running_out() {
+    fail_each_call(Config::new().memory(16 << 20), || {
+        let gpu = Gpu::open(0)?;
+        for _ in 0..2 {
+            drop([gpu.a.alloc::<u8>(3 << 20)?, gpu.a.alloc::<u8>(3 << 20)?]);
+        }
+        gpu.bump(&gpu.b, &gpu.a.alloc::<u32>(1 << 20)?.slice(..1), 1)?;
+        let _large = gpu.b.alloc_plain::<u8>(12 << 20)?;
+        match gpu.a.alloc::<u8>(8 << 20) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => gpu.ctx.trim_pool(0),
+            outcome => outcome.map(|_| panic!("the device has no room for that")),
+        }
+    });
+}
+
+#[test]
+fn loading_a_file_and_sleeping() {
+    let data = crate::transfers::pattern(1 << 20);
+    fail_each_call(Config::new(), || {
+        let (gpu, file) = (Gpu::open(0)?, crate::files::file_of(&data));
+        let mut weights = gpu.ctx.alloc_growable::<u8>(data.len())?;
+        weights.grow_to(data.len())?;
+        gpu.a.upload_file_into(&file, 0, &mut weights)?;
+        let slept = weights.save_and_sleep().and_then(|()| weights.wake());
+        // Only one call fails, so this restores whatever that has left.
+        weights.wake()?;
+        assert!(gpu.b.download(&weights)? == data);
+        slept
+    });
+}

@@ -193,3 +193,24 @@ fn after_a_fault_every_pending_future_resolves_to_it() {
         Ok(())
     });
 }
+
+#[test]
+fn ten_thousand_futures_of_a_stream_that_other_code_has_do_not_fill_its_queue() {
+    anywhere(|gpu| {
+        let gate = gpu.gate(&gpu.a)?;
+        gpu.a.as_raw();
+        let mut futures =
+            Vec::from_iter((0..MANY).map(|_| Box::pin(gpu.a.completion()) as Boxed<'_>));
+        let wakes = Wakes::of(&mut futures);
+        let second_gate = gpu.gate(&gpu.a)?;
+        let mut later =
+            Vec::from_iter((0..MANY).map(|_| Box::pin(gpu.a.completion()) as Boxed<'_>));
+        let later_wakes = Wakes::of(&mut later);
+        gate.open();
+        wakes.reach(MANY);
+        assert_eq!(later_wakes.0.load(Ordering::SeqCst), 0);
+        second_gate.open();
+        later_wakes.reach(MANY);
+        Ok(finish(futures).and(finish(later))?)
+    });
+}

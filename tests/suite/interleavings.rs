@@ -199,3 +199,51 @@ fn a_host_guard_and_a_device_write() {
         interleave(prepare, read, write, |_| Ok(()))
     });
 }
+
+#[test]
+fn two_threads_whose_operations_share_both_of_their_buffers() {
+    emulated(|gpu| {
+        let (writer, prepare) = (gpu.ctx.create_stream()?, |writer: &Stream| {
+            Ok((writer.upload(&[1u32])?, writer.upload(&[2u32])?))
+        });
+        interleave(
+            || gpu.run(&writer, "spin", (20_000u32,)).and(prepare(&writer)),
+            |(x, y)| {
+                gpu.mix(&gpu.a, &mut y.shared_mut(), x, 0).and(gpu.a.copy(x, &mut y.shared_mut()))
+            },
+            |(x, y)| gpu.b.copy(y, &mut x.shared_mut()),
+            // The copy back ran before, between or after the other thread's two operations.
+            |(x, y)| {
+                Ok(assert!(
+                    [[2, 2], [7, 7], [1, 1]]
+                        .contains(&[gpu.a.download(&x)?[0], gpu.a.download(&y)?[0]])
+                ))
+            },
+        )
+    });
+}
+
+#[test]
+fn a_replay_and_a_sleep() {
+    emulated(|gpu| {
+        let prepare = || {
+            let mut buffer = gpu.ctx.alloc_growable::<u32>(1)?;
+            buffer.grow_to(1).and(gpu.a.zero(&mut buffer))?;
+            let mut exec = gpu.a.capture(|| gpu.bump(&gpu.a, &buffer, 1))?.instantiate()?;
+            (0..2).try_for_each(|_| replay(&mut exec, &gpu.a))?;
+            Ok((buffer, Mutex::new((exec, 2))))
+        };
+        type State = (GrowableSlice<u32>, Mutex<(GraphExec, u32)>);
+        let run = |(_, exec): &State| {
+            let (exec, count) = &mut *exec.lock().unwrap();
+            *count += u32::from(replay(exec, &gpu.a).is_ok());
+            Ok(())
+        };
+        let nap = |(buffer, _): &State| buffer.save_and_sleep().and(buffer.wake());
+        let check = |(buffer, exec): State| {
+            Ok(assert_eq!(gpu.b.download(&buffer)?, [exec.lock().unwrap().1]))
+        };
+        interleave(prepare, run, nap, check)?;
+        interleave(prepare, nap, run, check)
+    });
+}

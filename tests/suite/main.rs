@@ -4,6 +4,7 @@
 mod support;
 
 mod arguments;
+mod block_cache;
 mod blocked_threads;
 mod blocking_calls;
 mod callbacks;
@@ -19,6 +20,7 @@ mod devices;
 mod dlpack;
 mod failing_calls;
 mod faults;
+mod files;
 mod finished_work;
 #[cfg(feature = "decompress")]
 mod foreign_kernels;
@@ -57,8 +59,11 @@ mod raw_handles;
 mod refusals;
 mod repeated_replays;
 mod replay;
+mod running_out;
+mod scratch;
 mod shaped_copies;
 mod sketch;
+mod sleeping;
 mod static_libraries;
 mod stream_values;
 mod streams;

@@ -9,13 +9,14 @@ fn a_write_after_many_readers_waits_once_for_each() {
     emulated(|gpu| {
         let (readers, mut table) = (create_streams(gpu, 1000)?, gpu.a.zeros::<u32>(1)?);
         for _ in 0..2 {
+            let (_gate, busy) = (gpu.gate(&gpu.b)?, gpu.b.record_event()?);
+            readers.iter().try_for_each(|reader| reader.wait(&busy))?;
             readers
                 .iter()
                 .cycle()
                 .take(3000)
                 .try_for_each(|reader| reader.with_ptrs(&table, drop))?;
             assert_eq!(calls_to("cuStreamWaitEvent", || gpu.a.zero(&mut table))?, 1000);
-            gpu.a.synchronize()?;
         }
         Ok(())
     });

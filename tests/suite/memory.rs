@@ -282,6 +282,7 @@ fn everything_works_on_a_device_with_no_pools() {
 fn an_error_in_a_drop_goes_to_the_handler_and_not_to_the_next_call() {
     test_harness::emulated_messily(Config::new(), || {
         let (gpu, errors) = (Gpu::open(0)?, handled_errors());
+        gpu.ctx.set_block_cache_limit(0)?;
         let (dropped, freed, _current) =
             (gpu.a.zeros::<u8>(1)?, gpu.a.zeros::<u8>(1)?, gpu.ctx.enter()?);
         // The context query and the change of capture mode come first.

@@ -115,6 +115,7 @@ fn undeclared_work_on_a_buffers_own_stream_precedes_its_free() {
 fn on_one_stream_each_operation_enqueues_with_one_driver_call() {
     emulated(|gpu| {
         let pinned = gpu.ctx.alloc_pinned::<u32>(4)?;
+        gpu.ctx.set_block_cache_limit(0)?;
         let calls = driver_calls(|| {
             let (mut x, mut y) = (gpu.a.alloc::<u32>(4)?, gpu.a.zeros::<u32>(4)?);
             gpu.a.copy(&pinned, &mut x)?;
@@ -208,5 +209,40 @@ fn a_library_waits_for_its_kernels_before_the_driver_unloads_it() {
         let position = |name| calls.iter().position(|call| *call == name).expect(name);
         assert!(position("cuEventSynchronize") < position("cuLibraryUnload"));
         Ok(())
+    });
+}
+
+#[test]
+fn a_refused_operation_forgets_no_earlier_use_of_its_other_buffers() {
+    anywhere(|gpu| {
+        let [mut x, mut y, guarded] = [(); 3].map(|()| gpu.ctx.alloc_pinned::<u32>(1).unwrap());
+        gpu.stall(&gpu.a).and(gpu.a.fill(&mut x, 7)).and(gpu.a.fill(&mut y, 7))?;
+        let _guard = guarded.read()?;
+        fails(
+            gpu.b.with_ptrs((&mut x, &mut y, guarded.shared_mut()), drop),
+            ErrorKind::Busy,
+            &["guard"],
+        );
+        assert_eq!(y.read()?[0], 7);
+        Ok(())
+    });
+}
+
+#[test]
+fn threads_that_copy_between_the_same_two_buffers_never_race() {
+    emulated(|gpu| {
+        let buffers = [gpu.a.zeros::<u32>(1)?, gpu.a.zeros::<u32>(1)?];
+        let run = |thread: usize| {
+            let stream = gpu.ctx.create_stream()?;
+            (thread..2000).try_for_each(|step| {
+                stream.copy(&buffers[step % 2], &mut buffers[1 - step % 2].shared_mut())
+            })
+        };
+        std::thread::scope(|scope| {
+            [0, 1, 2].map(|thread| scope.spawn(move || run(thread))).map(|one| one.join().unwrap())
+        })
+        .into_iter()
+        .collect::<Result<()>>()?;
+        Ok(gpu.ctx.synchronize()?)
     });
 }

@@ -370,3 +370,61 @@ fn a_host_that_runs_ahead_of_a_pipeline_holds_bounded_memory() {
         Ok(drop(gate))
     });
 }
+
+#[test]
+fn a_kernel_does_not_wait_for_a_replay_behind_its_fresh_input() {
+    anywhere(|gpu| {
+        let (slab, mut total) = (gpu.a.zeros::<u32>(2)?, gpu.b.zeros::<u32>(1)?);
+        let mut unrelated =
+            gpu.a.capture(|| gpu.bump(&gpu.a, &slab.slice(..1), 1))?.instantiate()?;
+        (0..4).try_for_each(|_| replay(&mut unrelated, &gpu.a))?;
+        for round in 0..5 {
+            let input = gpu.a.upload(&[1u32])?;
+            let _gate = (round == 4).then(|| gpu.gate(&gpu.a)).transpose()?;
+            replay(&mut unrelated, &gpu.a).and(gpu.mix(&gpu.b, &mut total, &input, 0))?;
+            gpu.b.synchronize()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_pipeline_that_the_device_keeps_up_with_keeps_its_events() {
+    emulated(|gpu| {
+        let (slots, _current) =
+            ([(); 2].map(|()| gpu.a.zeros::<u32>(1).unwrap()), gpu.ctx.enter()?);
+        let round = |index: usize| {
+            gpu.a.fill(&mut slots[index % 2].shared_mut(), 1)?;
+            // cudrive learns nothing from this wait.
+            raw!(cuCtxSynchronize());
+            (0..100).try_for_each(|_| gpu.b.zero(&mut slots[index % 2].shared_mut()))
+        };
+        (0..10).try_for_each(round)?;
+        assert!(calls_to("cuEventRecord", || (0..100).try_for_each(round))? >= 100 * 100);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_guard_does_not_wait_for_a_later_replay_that_waits_for_the_host() {
+    anywhere(|gpu| {
+        let [mut flag, mut result] = [(); 2].map(|()| gpu.ctx.alloc_pinned::<u32>(1).unwrap());
+        let graph = gpu.a.capture(|| gpu.a.wait_value(&flag, Until::Equal(7)))?;
+        gpu.a.fill(&mut result, 7).and(run_once(&graph, &gpu.a))?;
+        flag.write()?[0] = result.read()?[0];
+        Ok(gpu.a.synchronize()?)
+    });
+}
+
+#[test]
+fn a_write_follows_a_read_that_spans_many_other_reads() {
+    anywhere(|gpu| {
+        let (table, third) = (gpu.a.zeros::<u32>(100)?, gpu.ctx.create_stream()?);
+        table.chunks(1).step_by(2).try_for_each(|row| third.with_ptrs(row, drop))?;
+        gpu.stall(&gpu.b)?;
+        let copy = gpu.b.duplicate(&table)?;
+        gpu.a.fill(&mut table.slice(51..52).shared_mut(), 1)?;
+        assert_eq!(gpu.b.download(&copy)?, [0; 100]);
+        Ok(())
+    });
+}

@@ -141,3 +141,19 @@ fn two_graphs_that_share_weights_never_wait_for_each_other() {
         Ok(())
     });
 }
+
+#[test]
+fn the_next_replay_follows_the_work_of_an_export_that_was_dropped() {
+    anywhere(|gpu| {
+        let (mut input, mut out) = (gpu.b.zeros::<u32>(1)?, gpu.a.zeros::<u32>(1)?);
+        let mut exec = gpu.a.capture(|| gpu.a.copy(&input, &mut out))?.instantiate()?;
+        let exported = gpu.b.export_mut(&mut input)?;
+        (0..4).try_for_each(|_| replay(&mut exec, &gpu.a))?;
+        gpu.a.synchronize().and(gpu.stall(&gpu.b))?;
+        gpu.run(&gpu.b, "store", (exported.as_span().ptr(), 7u32))?;
+        drop(exported);
+        replay(&mut exec, &gpu.a)?;
+        assert_eq!(gpu.a.download(&out)?, [7]);
+        Ok(())
+    });
+}

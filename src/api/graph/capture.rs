@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{Graph, Node, State, Status};
+use super::{Graph, Node, ScratchPool, State, Status};
+use crate::alloc::SharedPages;
 use crate::base::{GraphId, error};
 use crate::driver::{Owned, Raw, call, out, process, run_or_defer};
 use crate::queue::{CaptureSession, Captured};
@@ -32,6 +33,7 @@ pub enum CaptureMode {
 #[must_use]
 pub struct CaptureOptions {
     mode: CaptureMode,
+    scratch: Option<ScratchPool>,
 }
 
 impl CaptureOptions {
@@ -44,6 +46,18 @@ impl CaptureOptions {
     pub fn mode(mut self, mode: CaptureMode) -> Self {
         self.mode = mode;
         self
+    }
+
+    /// Makes the graph share the memory of its temporaries with the other graphs of `pool`.
+    pub fn scratch(mut self, pool: &ScratchPool) -> Self {
+        self.scratch = Some(pool.clone());
+        self
+    }
+
+    fn shared_pages(&self, stream: &Stream) -> Result<Option<&Arc<SharedPages>>> {
+        let Some(pool) = &self.scratch else { return Ok(None) };
+        pool.context().raw_context().check_same(stream.raw_context(), "the scratch pool")?;
+        Ok(Some(&pool.pages))
     }
 }
 
@@ -107,9 +121,9 @@ impl Stream {
     /// Calls [`cuStreamBeginCapture_v2`](crate::sys::Driver::cuStreamBeginCapture_v2).
     #[doc(alias = "cuStreamBeginCapture")]
     pub fn begin_capture(&self, options: &CaptureOptions) -> Result<Capture<'_>> {
-        let mode = options.mode.as_raw();
+        let (mode, shared) = (options.mode.as_raw(), options.shared_pages(self)?);
         // SAFETY: the stream is captured into a new graph.
-        let session = unsafe { self.0.begin_capture(GraphId::fresh(), mode, None) }?;
+        let session = unsafe { self.0.begin_capture(GraphId::fresh(), mode, None, shared) }?;
         Ok(Capture { stream: self, session: Some(session), target: None, not_send: PhantomData })
     }
 
@@ -135,10 +149,11 @@ impl Stream {
     ) -> Result<(Vec<Node>, R), E> {
         graph.context.raw_context().check_same(self.raw_context(), "the graph")?;
         let (after, mode) = (graph.raw_nodes(after)?, options.mode.as_raw());
+        let shared = options.shared_pages(self)?;
         graph.lock()?.state.status = Status::BeingCapturedInto;
         let into = Some((graph.as_raw(), &after[..]));
         // SAFETY: the graph and its nodes are live, and its status keeps other calls off it.
-        let session = unsafe { self.0.begin_capture(graph.subgraph.id, mode, into) }
+        let session = unsafe { self.0.begin_capture(graph.subgraph.id, mode, into, shared) }
             .inspect_err(|_| graph.root.state.lock().status = Status::Whole)?;
         let target = Some(graph.handle_to(graph.subgraph));
         let capture =

@@ -8,7 +8,7 @@ use super::outline::Outline;
 use super::{Graph, GraphGuard, Root};
 use crate::alloc::Buffer;
 use crate::base::{GraphId, Mutex, Rank, Retained};
-use crate::driver::{Owned, Raw, call, process};
+use crate::driver::{Holds, Owned, Raw, call, process};
 use crate::op::{GraphResources, Preload, Replay, ReplaySummary};
 use crate::sync::SyncPoint;
 use crate::sys::{CUgraphExec, CUgraphExec_st, CUgraphInstantiate_flags};
@@ -157,6 +157,9 @@ impl GraphExec {
         if let Some(predecessor) = &self.predecessor {
             stream.0.follow(Replay::INFO, std::slice::from_ref(predecessor))?;
         }
+        if self.summary.waits_for_a_value {
+            stream.0.mark_before_wait_value(Replay::INFO)?;
+        }
         loop {
             self.summary.refresh();
             let mut launched = None;
@@ -201,7 +204,11 @@ impl GraphExec {
                 true => Arc::new(LeakedAfterFault(Arc::new(objects))),
                 false => Arc::new(objects),
             };
-            self.context.raw_context().drop_after(vec![last_launch.clone()], objects);
+            self.context.raw_context().drop_after(
+                vec![last_launch.clone()],
+                objects,
+                Holds::PerhapsMemory,
+            );
         }
     }
 }

@@ -29,6 +29,7 @@ mod kind;
 mod outline;
 mod parallelize;
 mod raw;
+mod scratch;
 mod switch;
 mod update;
 
@@ -41,6 +42,7 @@ pub use self::conditional::Condition;
 pub use self::exec::GraphExec;
 pub use self::inspect::KernelNode;
 pub use self::kind::NodeKind;
+pub use self::scratch::ScratchPool;
 pub use crate::base::Node;
 use crate::base::{GraphId, Mutex, MutexGuard, Rank, Retained, bail, error};
 use crate::driver::{Current, Owned, Raw, UserValue, call, out, process};

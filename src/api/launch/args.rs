@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::fmt;
 
+use super::erased::ErasedArg;
 use super::{Arg, KernelArg};
 
 /// The arguments of a launch: a tuple of up to 24 [`KernelArg`]s, an [`Args`] list, or a slice of
@@ -25,7 +26,10 @@ pub(super) mod private {
 
 use private::Visit;
 
-/// A list of arguments that is built at run time.
+const MOST_INLINE: usize = 16;
+
+/// A list of arguments that is built at run time. Up to 16 arguments of up to 32 bytes need no heap
+/// allocation.
 ///
 /// ```
 /// # cudrive_emulator::install_if_no_gpu()?;
@@ -38,7 +42,11 @@ use private::Visit;
 /// ```
 #[derive(Default)]
 #[doc(alias = "launch_builder")]
-pub struct Args<'a>(Vec<Box<dyn KernelArg + 'a>>);
+pub struct Args<'a> {
+    first: [Option<ErasedArg<'a>>; MOST_INLINE],
+    rest: Vec<ErasedArg<'a>>,
+    len: usize,
+}
 
 impl<'a> Args<'a> {
     /// Creates an empty list.
@@ -47,19 +55,30 @@ impl<'a> Args<'a> {
     }
 
     /// Appends an argument.
+    #[inline]
     pub fn push(&mut self, arg: impl KernelArg + 'a) -> &mut Self {
-        self.0.push(Box::new(arg));
+        match self.first.get_mut(self.len) {
+            Some(slot) => *slot = Some(ErasedArg::new(arg)),
+            None => self.rest.push(ErasedArg::new(arg)),
+        }
+        self.len += 1;
         self
     }
 
     /// Returns the number of arguments.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.len
     }
 
     /// Returns whether the list has no arguments.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len == 0
+    }
+
+    #[inline]
+    fn get(&self, index: usize) -> Arg<'_> {
+        let inline = self.first.get(index).and_then(Option::as_ref);
+        inline.unwrap_or_else(|| &self.rest[index - MOST_INLINE]).as_arg()
     }
 }
 
@@ -75,31 +94,55 @@ impl fmt::Debug for Args<'_> {
     }
 }
 
+/// Gives `action` a list of `len` items, which is on the stack unless it is long.
+#[inline(always)]
+fn with_list<T: Copy, R>(
+    len: usize,
+    filler: T,
+    item: impl Fn(usize) -> T,
+    action: impl FnOnce(&mut [T]) -> R,
+) -> R {
+    let (mut short, mut long) = ([filler; MOST_INLINE], Vec::new());
+    let list = short.get_mut(..len).unwrap_or_else(|| {
+        long.resize(len, filler);
+        &mut long
+    });
+    list.iter_mut().zip(0..).for_each(|(slot, index)| *slot = item(index));
+    action(list)
+}
+
 impl Visit for &[Arg<'_>] {
+    #[inline]
     fn visit<R>(&self, visitor: impl FnOnce(&[Arg<'_>], &mut [*mut c_void]) -> R) -> R {
-        let addresses: Vec<u64> = self.iter().map(Arg::address).collect();
-        let params = self.iter().zip(&addresses).map(|(arg, address)| arg.as_param(address));
-        visitor(self, &mut params.collect::<Vec<_>>())
+        with_list(
+            self.len(),
+            0,
+            |index| self[index].address(),
+            |addresses| {
+                let param = |index: usize| self[index].as_param(&addresses[index]);
+                with_list(self.len(), std::ptr::null_mut(), param, |params| visitor(self, params))
+            },
+        )
     }
 }
 
 macro_rules! list {
-    ($($ty:ty, $this:ident => $items:expr;)*) => {$(
+    ($($ty:ty, ($this:ident, $index:ident) => $arg:expr;)*) => {$(
         impl Visit for $ty {
+            #[inline]
             fn visit<R>(&self, visitor: impl FnOnce(&[Arg<'_>], &mut [*mut c_void]) -> R) -> R {
                 let $this = self;
-                let args: Vec<Arg<'_>> = $items.iter().map(|arg| (**arg).as_arg()).collect();
-                args.as_slice().visit(visitor)
+                with_list(self.len(), Arg::null(), |$index| $arg, |args| (&*args).visit(visitor))
             }
         }
     )*};
 }
 
 list! {
-    Args<'_>, args => args.0;
-    &Args<'_>, args => args.0;
-    &mut Args<'_>, args => args.0;
-    &[&dyn KernelArg], args => args;
+    Args<'_>, (args, index) => args.get(index);
+    &Args<'_>, (args, index) => args.get(index);
+    &mut Args<'_>, (args, index) => args.get(index);
+    &[&dyn KernelArg], (args, index) => args[index].as_arg();
 }
 
 macro_rules! tuple {

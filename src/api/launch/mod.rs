@@ -22,6 +22,7 @@
 mod arg;
 mod args;
 mod check;
+mod erased;
 mod tensor_map;
 mod typed;
 

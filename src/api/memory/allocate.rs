@@ -14,7 +14,8 @@ impl Stream {
     /// unspecified.
     ///
     /// Calls [`cuMemAllocFromPoolAsync`](crate::sys::Driver::cuMemAllocFromPoolAsync) if the device
-    /// [has pools](crate::Context::has_pools). During a capture, the buffer is the graph's scratch
+    /// [has pools](crate::Context::has_pools), unless the
+    /// [block cache](crate::Context::set_block_cache_limit) has a block of that size. During a capture, the buffer is the graph's scratch
     /// memory, which each replay may overwrite.
     #[doc(alias = "cuMemAllocAsync", alias = "cuMemAllocFromPoolAsync")]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceSlice<T>> {

@@ -5,11 +5,13 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::AddressRange;
+use super::sleep::Sleep;
 use crate::alloc::{Buffer, byte_count};
 use crate::base::bail;
 use crate::{Context, Refused, Result};
 
-/// A device buffer that grows in place, so that addresses and captured graphs stay valid.
+/// A device buffer that can grow in place and [sleep](Self::sleep), while its addresses and captured
+/// graphs stay valid.
 ///
 /// ```no_run
 /// # let ctx = cudrive::Context::new(0)?;
@@ -24,10 +26,11 @@ use crate::{Context, Refused, Result};
 /// ```
 pub struct GrowableSlice<T> {
     buffer: Buffer,
-    range: AddressRange,
+    pub(super) range: AddressRange,
     len: usize,
     capacity: usize,
-    mapped_bytes: usize,
+    pub(super) mapped_bytes: usize,
+    pub(super) sleep: Sleep,
     element: PhantomData<T>,
 }
 
@@ -39,7 +42,15 @@ impl Context {
     pub fn alloc_growable<T: Pod>(&self, capacity: usize) -> Result<GrowableSlice<T>> {
         let range = self.reserve_addresses(byte_count::<T>(capacity)?)?;
         let buffer = range.buffer.clone();
-        Ok(GrowableSlice { buffer, range, len: 0, capacity, mapped_bytes: 0, element: PhantomData })
+        Ok(GrowableSlice {
+            buffer,
+            range,
+            len: 0,
+            capacity,
+            mapped_bytes: 0,
+            sleep: Sleep::default(),
+            element: PhantomData,
+        })
     }
 }
 
@@ -58,10 +69,13 @@ impl<T: Pod> GrowableSlice<T> {
     /// elements are unspecified.
     ///
     /// # Errors
-    /// Fails if `len` exceeds the capacity, or if the memory cannot be allocated or mapped.
+    /// Fails if `len` exceeds the capacity, if the buffer is asleep, or if the memory cannot be allocated or mapped.
     pub fn grow_to(&mut self, len: usize) -> Result<()> {
         if len > self.capacity {
             bail!(InvalidInput, "cannot grow to {len} elements: the capacity is {}", self.capacity);
+        }
+        if len > self.len {
+            self.check_awake()?;
         }
         if let Some(missing @ 1..) = (len * size_of::<T>()).checked_sub(self.mapped_bytes) {
             let memory = self.context().alloc_physical(missing)?;

@@ -80,6 +80,7 @@ impl<'a, T: Pod> Guard<'a, T> {
     fn new(view: DeviceView<'a, T>, kind: AccessKind) -> Result<Self> {
         let access = view.access(kind);
         process::check_usable()?;
+        access.check_allowed()?;
         refuse_if_captured("access memory from the host", access)?;
         let guard = Self { view, kind };
         access.as_use().add_host_guard()?;

@@ -9,6 +9,7 @@ use crate::alloc::{Buffer, RawMemory, Region, byte_count, host_ptr};
 use crate::base::{AccessKind, bail};
 use crate::driver::call;
 use crate::op::Prefetch;
+use crate::queue::Need;
 use crate::sys::{CU_DEVICE_CPU, CUdevice, CUmem_advise as Raw};
 use crate::{Context, Device, DeviceAttribute, Result, Stream};
 
@@ -91,7 +92,7 @@ impl Context {
             0 => Region::empty(),
             bytes => {
                 let allocate = || RawMemory::managed(self.raw_context(), bytes);
-                let block = self.0.make_room_for(bytes, "managed", allocate)?;
+                let block = self.0.make_room_for(bytes, Need::Host("managed"), allocate)?;
                 let address = block.address;
                 // SAFETY: the block has that many bytes, and nothing else knows of it yet.
                 unsafe { host_ptr(address).write_bytes(0, bytes) };

@@ -7,26 +7,20 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::{DeviceView, DeviceViewMut};
-use crate::alloc::{Buffer, Region, Visibility, full_access, handle_type, location};
-use crate::base::{Mutex, bail, error};
-use crate::driver::{Destroy, Owned, PeerSet, RawContext, call, out, process, report, retry_once};
-use crate::sys::{self, CUmemAllocationProp, CUmemGenericAllocationHandle};
-use crate::{Context, Device, DeviceAttribute, DevicePtr, Refused, Result};
+use crate::alloc::{Addresses, Buffer, Mapped, Physical, Region, Visibility, page_bytes};
+use crate::base::{Mutex, Rank, bail, error};
+use crate::driver::{Account, Charge, Owned, PeerSet, process};
+use crate::queue::Need;
+use crate::sys::CUmemGenericAllocationHandle;
+use crate::{Context, Device, DevicePtr, Refused, Result};
 
 /// Device memory that has no address until it is [mapped](AddressRange::map).
 #[doc(alias = "CUmemGenericAllocationHandle")]
 pub struct PhysicalMemory {
     pub(crate) handle: Owned<Physical>,
     bytes: usize,
-}
-
-pub(crate) struct Physical(pub CUmemGenericAllocationHandle);
-
-impl Destroy for Physical {
-    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
-        // SAFETY: the handle is live. A mapping keeps the memory without it.
-        unsafe { call!(context.driver, cuMemRelease(self.0)) }
-    }
+    /// None if other code or another process made the memory.
+    charge: Option<Charge>,
 }
 
 /// A reserved range of device addresses, parts of which are mapped to memory.
@@ -45,32 +39,16 @@ impl Destroy for Physical {
 /// ```
 pub struct AddressRange {
     pub(super) buffer: Buffer,
-    reservation: Arc<Owned<Reservation>>,
+    addresses: Arc<Owned<Addresses>>,
+    mappings: Arc<Mappings>,
     grants: Arc<PeerSet>,
     /// The devices that can access the range, starting with the range's own.
     devices: Vec<Device>,
     context: Context,
 }
 
-struct Reservation {
-    start: u64,
-    bytes: usize,
-    /// Each mapping's length, by its offset.
-    mappings: Mutex<BTreeMap<usize, usize>>,
-}
-
-impl Destroy for Reservation {
-    unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
-        // SAFETY: these are its mappings and its addresses, and its owner has outlasted their uses.
-        unsafe {
-            let unmap = |(&offset, &bytes)| {
-                call!(context.driver, cuMemUnmap(self.start + offset as u64, bytes))
-            };
-            self.mappings.lock().iter().map(unmap).fold(Ok(()), Result::and)?;
-            call!(context.driver, cuMemAddressFree(self.start, self.bytes))
-        }
-    }
-}
+/// By offset.
+type Mappings = Mutex<BTreeMap<usize, (Owned<Mapped>, Option<Charge>)>>;
 
 /// # Virtual memory
 impl Context {
@@ -83,10 +61,7 @@ impl Context {
     /// Fails if the device has no virtual memory management.
     #[doc(alias = "cuMemGetAllocationGranularity")]
     pub fn mapping_granularity(&self) -> Result<usize> {
-        let (cu, properties) = (self.raw_context().enter()?, self.physical_properties(false)?);
-        let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
-        // SAFETY: both pointers are to live values.
-        out(|bytes| unsafe { call!(cu, cuMemGetAllocationGranularity(bytes, &properties, least)) })
+        page_bytes(self.raw_context())
     }
 
     /// Reserves at least `bytes` of addresses, without allocating memory.
@@ -94,23 +69,18 @@ impl Context {
     /// Calls [`cuMemAddressReserve`](crate::sys::Driver::cuMemAddressReserve).
     #[doc(alias = "cuMemAddressReserve")]
     pub fn reserve_addresses(&self, bytes: usize) -> Result<AddressRange> {
-        let (cu, bytes) = (self.raw_context().enter()?, self.whole_pages(bytes)?);
-        // SAFETY: the pointer is to a live integer.
-        let start = out(|start| unsafe { call!(cu, cuMemAddressReserve(start, bytes, 0, 0, 0)) });
-        let start = start.map_err(|error| {
-            error.prefix(format_args!("cannot reserve {bytes} bytes of addresses"))
-        })?;
-        let reservation = Reservation { start, bytes, mappings: Mutex::default() };
-        // SAFETY: the addresses were just reserved.
-        let reservation = Arc::new(unsafe { Owned::new(self.raw_context(), reservation) });
-        // SAFETY: the reservation keeps the addresses, and views are given only of what is mapped.
-        let region = unsafe {
-            Region::foreign(self.raw_context(), start, bytes, None, Some(reservation.clone()))
+        let addresses = Arc::new(Addresses::reserve(self.raw_context(), self.whole_pages(bytes)?)?);
+        let mappings = Arc::new(Mappings::new(Rank::Page, BTreeMap::new()));
+        let owner = Arc::new((mappings.clone(), addresses.clone()));
+        // SAFETY: the owner keeps the addresses and their mappings, and work is let use only what is mapped.
+        let mut region = unsafe {
+            Region::foreign(self.raw_context(), addresses.start, addresses.bytes, None, Some(owner))
         };
+        region.presence = Some(Box::new(Region::token().into()));
         let grants = Arc::<PeerSet>::default();
         let buffer = region.visible_to(Visibility::Granted(grants.clone())).into();
         let devices = vec![self.device()];
-        Ok(AddressRange { buffer, reservation, grants, devices, context: self.clone() })
+        Ok(AddressRange { buffer, addresses, mappings, grants, devices, context: self.clone() })
     }
 
     /// Allocates at least `bytes` of physical memory, whose contents are unspecified.
@@ -122,14 +92,14 @@ impl Context {
     }
 
     pub(crate) fn create_physical(&self, bytes: usize, shareable: bool) -> Result<PhysicalMemory> {
-        let (bytes, properties) = (self.whole_pages(bytes)?, self.physical_properties(shareable)?);
-        self.0.make_room_for(bytes, "device", || {
-            let cu = self.raw_context().enter()?;
-            // SAFETY: both pointers are to live values, and the handle that the call stores is new.
-            unsafe {
-                let handle = out(|handle| call!(cu, cuMemCreate(handle, bytes, &properties, 0)))?;
-                Ok(PhysicalMemory::from_raw(self, handle, bytes))
-            }
+        let (context, bytes) = (self.raw_context(), self.whole_pages(bytes)?);
+        let handle = self.0.make_room_for(bytes, Need::Device(None), || {
+            Physical::create(context, bytes, shareable)
+        })?;
+        Ok(PhysicalMemory {
+            handle,
+            bytes,
+            charge: Some(Charge::new(context, Account::Other, bytes)),
         })
     }
 
@@ -138,18 +108,6 @@ impl Context {
         rounded
             .filter(|&bytes| isize::try_from(bytes).is_ok())
             .ok_or_else(|| error!(InvalidInput, "{bytes} bytes are more than can exist"))
-    }
-
-    fn physical_properties(&self, shareable: bool) -> Result<CUmemAllocationProp> {
-        if self.device().attribute(DeviceAttribute::VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? == 0 {
-            bail!(Unsupported, "the device has no virtual memory management");
-        }
-        Ok(CUmemAllocationProp {
-            type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            requestedHandleTypes: handle_type(shareable),
-            location: location(self.device()),
-            ..Default::default()
-        })
     }
 }
 
@@ -176,7 +134,11 @@ impl PhysicalMemory {
         bytes: usize,
     ) -> Self {
         // SAFETY: as the caller promises.
-        Self { handle: unsafe { Owned::new(context.raw_context(), Physical(raw)) }, bytes }
+        Self {
+            handle: unsafe { Owned::new(context.raw_context(), Physical(raw)) },
+            bytes,
+            charge: None,
+        }
     }
 
     /// Gives up ownership, so the caller must release the handle.
@@ -194,12 +156,12 @@ impl AddressRange {
 
     /// Returns the size of the range in bytes, including unmapped parts.
     pub fn byte_len(&self) -> usize {
-        self.reservation.bytes
+        self.addresses.bytes
     }
 
     /// Returns the first address of the range.
     pub fn as_ptr(&self) -> DevicePtr<u8> {
-        DevicePtr::from_raw(self.reservation.start)
+        DevicePtr::from_raw(self.addresses.start)
     }
 
     /// Maps all of `memory` at byte `offset`, for reading and writing. The memory is consumed, so
@@ -215,21 +177,21 @@ impl AddressRange {
     pub fn map(
         &mut self,
         offset: usize,
-        memory: PhysicalMemory,
+        mut memory: PhysicalMemory,
     ) -> Result<(), Refused<PhysicalMemory>> {
         let bytes = memory.bytes;
-        self.try_map(offset, &memory)
+        self.try_map(offset, &mut memory)
             .map_err(|error| {
                 error.prefix(format_args!("cannot map {bytes} bytes at offset {offset}"))
             })
             .map_err(|error| Refused::new(error, memory))
     }
 
-    fn try_map(&mut self, offset: usize, memory: &PhysicalMemory) -> Result<()> {
-        let (cu, page) = (self.context.raw_context().enter()?, self.context.mapping_granularity()?);
+    pub(super) fn try_map(&self, offset: usize, memory: &mut PhysicalMemory) -> Result<()> {
+        let page = self.context.mapping_granularity()?;
         let bytes = memory.bytes;
         let end = offset.saturating_add(bytes);
-        let mut mappings = self.reservation.mappings.lock();
+        let mut mappings = self.mappings.lock();
         if !offset.is_multiple_of(page) || end > self.byte_len() {
             bail!(
                 InvalidInput,
@@ -237,19 +199,30 @@ impl AddressRange {
                 self.byte_len()
             );
         }
-        if mappings.range(..end).next_back().is_some_and(|(start, len)| start + len > offset) {
+        if mappings
+            .range(..end)
+            .next_back()
+            .is_some_and(|(start, (mapped, _))| start + mapped.bytes > offset)
+        {
             bail!(InvalidInput, "some of those addresses are mapped already");
         }
-        let address = self.reservation.start + offset as u64;
-        let access = Vec::from_iter(self.devices.iter().copied().map(full_access));
-        // SAFETY: the addresses are reserved and free, the handle is live, and nothing uses the mapping yet.
-        unsafe {
-            call!(cu, cuMemMap(address, bytes, 0, memory.as_raw(), 0))?;
-            call!(cu, cuMemSetAccess(address, bytes, access.as_ptr(), access.len()))
-                .inspect_err(|_| report(retry_once(|| call!(cu, cuMemUnmap(address, bytes)))))?;
-        }
-        mappings.insert(offset, bytes);
+        // SAFETY: the addresses are reserved and free, and the memory has that size.
+        let mapped =
+            unsafe { Mapped::new(&self.addresses, offset, &memory.handle, bytes, &self.devices) }?;
+        mappings.insert(offset, (mapped, memory.charge.take()));
         Ok(())
+    }
+
+    /// Unmaps everything. The range is unmapped as far as it can be even after an error.
+    ///
+    /// # Safety
+    /// No work uses the range, and none will until it is mapped again.
+    pub(super) unsafe fn unmap_all(&self) -> Result<()> {
+        let mappings = std::mem::take(&mut *self.mappings.lock());
+        mappings
+            .into_values()
+            .map(|(mapped, _charge)| mapped.destroy_now())
+            .fold(Ok(()), Result::and)
     }
 
     /// Lets `peer`'s work use the range's current and future mappings.
@@ -258,12 +231,11 @@ impl AddressRange {
     #[doc(alias = "cuMemSetAccess")]
     pub fn grant_access(&mut self, peer: &Context) -> Result<()> {
         if !self.devices.contains(&peer.device()) {
-            let (cu, access) = (self.context.raw_context().enter()?, full_access(peer.device()));
-            for (&offset, &bytes) in &*self.reservation.mappings.lock() {
-                let address = self.reservation.start + offset as u64;
-                // SAFETY: this is a mapping, and there is one description.
-                unsafe { call!(cu, cuMemSetAccess(address, bytes, &access, 1)) }?;
-            }
+            let cu = self.context.raw_context().enter()?;
+            self.mappings
+                .lock()
+                .values()
+                .try_for_each(|(mapped, _)| mapped.open_to(&cu, peer.device()))?;
             self.devices.push(peer.device());
         }
         self.grants.add(peer.raw_context());
@@ -279,10 +251,11 @@ impl AddressRange {
         process::check_usable()?;
         let view =
             DeviceView::<u8>::whole(&self.buffer, self.byte_len()).try_slice(bytes.clone())?;
-        let (mappings, mut covered) = (self.reservation.mappings.lock(), bytes.start);
+        let (mappings, mut covered) = (self.mappings.lock(), bytes.start);
         while covered < bytes.end {
             let last = mappings.range(..=covered).next_back();
-            let end = last.map(|(start, len)| start + len).filter(|&end| end > covered);
+            let end =
+                last.map(|(start, (mapped, _))| start + mapped.bytes).filter(|&end| end > covered);
             covered = end
                 .ok_or_else(|| error!(InvalidInput, "byte {covered} of the range is not mapped"))?;
         }

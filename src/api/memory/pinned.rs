@@ -1,7 +1,7 @@
 //! Page-locked host memory, which the device can use asynchronously.
 
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
+
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -9,8 +9,9 @@ use bytemuck::Pod;
 
 use super::slice::{check_can_be_given_away, give_away};
 use crate::alloc::{Buffer, Kind, RawMemory, Region, byte_count, host_ptr};
-use crate::base::{Mutex, Rank};
-use crate::driver::{Destroy, Owned, RawContext, call, out, report, retry_once};
+
+use crate::driver::{Destroy, Owned, Raw, RawContext, UserValue, call, out, report, retry_once};
+use crate::queue::Need;
 use crate::{Context, Error, Refused, Result, sys};
 
 /// A buffer in page-locked host memory, which is mapped into the device's address space.
@@ -33,18 +34,21 @@ pub struct PinnedSlice<T> {
 
 buffer_type!(PinnedSlice);
 
-/// A vector that stays where it is for as long as the driver has it pinned.
-struct Registered<T> {
+/// The owner of some memory, which stays where it is for as long as the driver has that memory pinned.
+struct Registered<O> {
     start: u64,
-    /// Leaked if unpinning fails, since the driver may still use the memory.
-    elements: Mutex<ManuallyDrop<Vec<T>>>,
+    /// From a box. Leaked if unpinning fails, since the driver may still use the memory.
+    owner: Raw<O>,
 }
 
-impl<T: Send + 'static> Destroy for Registered<T> {
+impl<O: Send + 'static> Destroy for Registered<O> {
     unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
-        // SAFETY: this is the start that was registered, and its owner has outlasted its uses.
-        unsafe { call!(context.driver, cuMemHostUnregister(host_ptr(self.start).cast())) }?;
-        drop(std::mem::take(&mut **self.elements.lock()));
+        // SAFETY: this is the start that was registered, and its owner has outlasted its uses. Nothing else frees
+        // the box, and nothing borrows from it any more.
+        unsafe {
+            call!(context.driver, cuMemHostUnregister(host_ptr(self.start).cast()))?;
+            drop(UserValue::new(Box::from_raw(self.owner.0)));
+        }
         Ok(())
     }
 }
@@ -95,16 +99,66 @@ impl Context {
     #[doc(alias = "cuMemHostRegister")]
     pub fn register_pinned<T: Pod + Send>(
         &self,
-        mut elements: Vec<T>,
+        elements: Vec<T>,
     ) -> Result<PinnedSlice<T>, Refused<Vec<T>>> {
-        let len = elements.len();
-        let bytes = size_of_val(&elements[..]);
-        let start = elements.as_mut_ptr().expose_provenance() as u64;
+        self.register_owner(elements)
+    }
+
+    /// Pins the memory of any `owner` in place, such as a mapped file or another crate's array. The
+    /// owner is dropped after the buffer and its uses.
+    ///
+    /// # Errors
+    /// Gives the owner back if pinning fails. Some systems cannot pin a file that is mapped shared
+    /// and writable.
+    pub fn register_owner<T: Pod, O: AsMut<[T]> + Send + 'static>(
+        &self,
+        owner: O,
+    ) -> Result<PinnedSlice<T>, Refused<O>> {
+        // SAFETY: the pointer is to a live owner, and the slice is its own to write.
+        unsafe { self.register(owner, 0, |owner| (*owner).as_mut()) }
+    }
+
+    /// As [`register_owner`](Self::register_owner), for memory that must not be written, such as a
+    /// file that is mapped read-only. Writing the buffer fails with
+    /// [`ReadOnly`](crate::ErrorKind::ReadOnly).
+    ///
+    /// # Errors
+    /// Also fails if the device cannot pin memory as read-only.
+    #[doc(alias = "CU_MEMHOSTREGISTER_READ_ONLY")]
+    pub fn register_owner_read_only<T: Pod, O: AsRef<[T]> + Send + 'static>(
+        &self,
+        owner: O,
+    ) -> Result<PinnedSlice<T>, Refused<O>> {
+        // SAFETY: the pointer is to a live owner, and with that flag the slice is only read.
+        unsafe {
+            self.register(owner, sys::CU_MEMHOSTREGISTER_READ_ONLY, |owner| {
+                std::ptr::from_ref((*owner).as_ref()).cast_mut()
+            })
+        }
+    }
+
+    /// # Safety
+    /// `elements` gives a slice that lasts while the owner is neither moved nor used, and that may be written unless
+    /// `flags` say that it is read-only.
+    unsafe fn register<T: Pod, O: Send + 'static>(
+        &self,
+        owner: O,
+        flags: u32,
+        elements: impl FnOnce(*mut O) -> *mut [T],
+    ) -> Result<PinnedSlice<T>, Refused<O>> {
+        let owner = Box::into_raw(Box::new(owner));
+        let elements = elements(owner);
+        let (len, start) = (elements.len(), elements.expose_provenance() as u64);
+        let bytes = len * size_of::<T>();
+        // SAFETY: it came from a box, and each path below takes it back at most once.
+        let take_back = || *unsafe { Box::from_raw(owner) };
         if bytes == 0 {
+            drop(take_back());
             return Ok(PinnedSlice::new(self, Region::empty(), len));
         }
-        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
-        // SAFETY: the vector has these bytes, and is kept until they are unregistered.
+        let is_read_only = flags & sys::CU_MEMHOSTREGISTER_READ_ONLY != 0;
+        let flags = flags | sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+        // SAFETY: the owner has these bytes, and is kept until they are unregistered.
         let registered = self.raw_context().enter().and_then(|cu| unsafe {
             call!(cu, cuMemHostRegister_v2(host_ptr(start).cast(), bytes, flags))?;
             self.device_address_of(start).inspect_err(|_| {
@@ -114,14 +168,15 @@ impl Context {
         let cannot_pin = |error: Error| error.prefix(format_args!("cannot pin {bytes} bytes"));
         let address = match registered {
             Ok(address) => address,
-            Err(error) => return Err(Refused::new(cannot_pin(error), elements)),
+            Err(error) => return Err(Refused::new(cannot_pin(error), take_back())),
         };
-        let elements = Mutex::new(Rank::Table, ManuallyDrop::new(elements));
+
         // SAFETY: it was just registered, and the device reaches it at that address until it no longer is.
-        let region = unsafe {
-            let owner = Owned::new(self.raw_context(), Registered { start, elements });
+        let mut region = unsafe {
+            let owner = Owned::new(self.raw_context(), Registered { start, owner: Raw(owner) });
             Region::foreign(self.raw_context(), address, bytes, None, Some(Arc::new(owner)))
         };
+        region.is_read_only = is_read_only;
         Ok(PinnedSlice::new(self, region.on_host(start, address), len))
     }
 
@@ -131,7 +186,7 @@ impl Context {
             return Ok(PinnedSlice::new(self, Region::empty(), len));
         }
         let allocate = || RawMemory::pinned(self.raw_context(), bytes, flags);
-        let block = self.0.make_room_for(bytes, "pinned", allocate)?;
+        let block = self.0.make_room_for(bytes, Need::Host("pinned"), allocate)?;
         let start = block.address;
         // SAFETY: the block has that many bytes, and nothing else knows of it yet.
         unsafe { host_ptr(start).write_bytes(0, bytes) };

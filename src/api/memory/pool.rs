@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::alloc::Pool;
 use crate::base::{bail, not_owned};
-use crate::driver::{self, Owned, Raw};
+use crate::driver::{self, Owned, Raw, process};
 use crate::sys::CUmemoryPool;
 use crate::{Context, PoolStats, Result, Version};
 
@@ -74,21 +74,30 @@ impl Context {
         self.0.pool.is_some()
     }
 
+    /// Returns the context's own pool, which [`Stream::alloc`](crate::Stream::alloc) takes from, or
+    /// `None` on a device without pools.
+    ///
+    /// Use it to change the pool's retention, or to let another library allocate from the pool. The
+    /// context owns the pool, so [`MemoryPool::into_raw`] fails.
+    pub fn pool(&self) -> Option<MemoryPool> {
+        self.0.pool.clone().map(|pool| MemoryPool { pool, context: self.clone() })
+    }
+
     /// Returns the statistics of the context's own pool, or all zeros on a device without pools.
     ///
     /// Calls [`cuMemPoolGetAttribute`](crate::sys::Driver::cuMemPoolGetAttribute).
     #[doc(alias = "cuMemPoolGetAttribute")]
     pub fn pool_stats(&self) -> Result<PoolStats> {
-        self.0.pool.as_deref().map_or(Ok(PoolStats::default()), Pool::stats)
+        self.pool().map_or(Ok(PoolStats::default()), |pool| pool.stats())
     }
 
-    /// Releases unused memory from the context's own pool, down to `keep` reserved bytes.
+    /// Empties the block cache, and releases unused memory from the context's own pool, down to `keep` reserved bytes.
     ///
     /// Memory counts as unused once the host has synchronized with the stream that freed it. Calls
     /// [`cuMemPoolTrimTo`](crate::sys::Driver::cuMemPoolTrimTo).
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim_pool(&self, keep: usize) -> Result<()> {
-        self.0.pool.as_ref().map_or(Ok(()), |pool| pool.trim(keep))
+        self.pool().map_or(Ok(()), |pool| pool.trim(keep))
     }
 
     /// Creates a pool for [`Stream::alloc_in`](crate::Stream::alloc_in).
@@ -113,7 +122,9 @@ impl Context {
         let pool = Pool::create(self.raw_context(), limit, options.is_shareable)
             .and_then(|pool| pool.set_retention(retention).map(|()| pool))
             .map_err(|error| error.prefix("cannot create the pool"))?;
-        Ok(MemoryPool { pool: Arc::new(pool), context: self.clone() })
+        let pool = Arc::new(pool);
+        self.0.created_pools.push(&pool);
+        Ok(MemoryPool { pool, context: self.clone() })
     }
 }
 
@@ -125,12 +136,17 @@ impl MemoryPool {
 
     /// Returns the pool's statistics.
     pub fn stats(&self) -> Result<PoolStats> {
+        process::check_usable()?;
+
         self.pool.stats()
     }
 
     /// Releases the pool's unused memory, down to `keep` reserved bytes. See
     /// [`Context::trim_pool`].
     pub fn trim(&self, keep: usize) -> Result<()> {
+        if self.pool.is_own() {
+            self.context.0.release_caches(true)?;
+        }
         self.pool.trim(keep)
     }
 
@@ -139,16 +155,18 @@ impl MemoryPool {
         self.pool.set_retention(bytes)
     }
 
-    /// Lets `peer`'s work use all of the pool's buffers from now on.
+    /// Lets `peer`'s work use all of the pool's buffers from now on. For a context's own pool, this
+    /// [enables peer access](Context::enable_peer_access).
     ///
     /// Calls [`cuMemPoolSetAccess`](crate::sys::Driver::cuMemPoolSetAccess).
     #[doc(alias = "cuMemPoolSetAccess")]
     pub fn grant_access(&self, peer: &Context) -> Result<()> {
+        let Some(peers) = &self.pool.peers else {
+            return peer.enable_peer_access(&self.context);
+        };
         let opened = self.pool.open_to(peer.device());
         opened.map_err(|error| error.prefix(format_args!("cannot open the pool to {peer:?}")))?;
-        if let Some(peers) = &self.pool.peers {
-            peers.add(peer.raw_context());
-        }
+        peers.add(peer.raw_context());
         Ok(())
     }
 

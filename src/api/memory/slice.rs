@@ -62,6 +62,8 @@ impl<T: Pod> DeviceSlice<T> {
     /// context, and any [`MemoryPool`](crate::MemoryPool) that the buffer came from, until the free
     /// has finished.
     ///
+    /// A large buffer that was allocated during a capture is first copied to a new address.
+    ///
     /// # Errors
     /// Fails, and gives the buffer back, if the buffer is imported or a graph or an export shares
     /// it.
@@ -70,6 +72,10 @@ impl<T: Pod> DeviceSlice<T> {
         let info = OpInfo::not_capturable("give memory away", "the graph may need it");
         let ordered =
             check_can_be_given_away(&mut self.buffer, self.stream.context()).and_then(|()| {
+                if self.buffer.is_in_arena() {
+                    // The driver can free only what it has allocated.
+                    self.buffer = self.try_clone()?.buffer;
+                }
                 // Scratch may have had a longer buffer before, and the free takes all of it.
                 let range = ByteRange::new(0, self.buffer.region().bytes());
                 let whole = Access { buffer: &self.buffer, range, kind: AccessKind::Write };
@@ -107,8 +113,7 @@ impl<T: Pod> DeviceSlice<T> {
     #[doc(alias = "cuMemFree")]
     pub fn free_sync(self) -> Result<()> {
         process::check_usable()?;
-        let region = self.buffer.into_region();
-        region.map_or_else(|shared| shared.wait_for_uses(), Region::wait_and_free)
+        self.buffer.wait_and_free()
     }
 }
 

@@ -8,7 +8,7 @@ use super::{AsView, AsViewMut, DeviceView};
 use crate::alloc::Access;
 use crate::api::sealed::Sealed;
 use crate::base::{AccessKind, bail};
-use crate::driver::process;
+use crate::driver::{Holds, process};
 use crate::op::{WaitValue, WriteValue};
 use crate::sys::CUstreamWaitValue_flags as Raw;
 use crate::{Result, Stream};
@@ -91,7 +91,11 @@ impl Stream {
         self.0.follow(WaitValue::INFO, &word.as_use().conflicts())?;
         let mut enqueued = None;
         self.0.submit(WaitValue { word, value, flags, enqueued: &mut enqueued })?;
-        self.raw_context().drop_after(Vec::from_iter(enqueued), Arc::new(word.to_buffer()));
+        self.raw_context().drop_after(
+            Vec::from_iter(enqueued),
+            Arc::new(word.to_buffer()),
+            Holds::NoMemory,
+        );
         Ok(())
     }
 

@@ -13,7 +13,8 @@ use crate::{Context, Event, Result, Stream};
 /// the future cancels no work.
 ///
 /// The driver wakes the task. While tasks sleep on more than 8 different pieces of work, a helper
-/// thread polls the others, because the driver blocks when many callbacks are pending.
+/// thread polls the others, because the driver blocks when many callbacks are pending. That thread
+/// spends at most a fifth of its time on queries, and ends when none is left.
 #[derive(Debug)]
 #[must_use = "this waits only when awaited"]
 pub struct Completion {
@@ -48,7 +49,9 @@ impl Event {
 pub(crate) async fn await_points(context: &Context, points: Vec<SyncPoint>) -> Result<()> {
     // All are begun first, so that none covers work that is enqueued meanwhile.
     let watch = |point: &SyncPoint| {
-        Completion::new(context, point.marker().map(|marker| Watcher::new(&point.clock, marker)))
+        let watcher =
+            point.marker_unless_blocked().map(|marker| Watcher::new(point.clone(), marker));
+        Completion::new(context, watcher)
     };
     for completion in Vec::from_iter(points.iter().map(watch)) {
         completion.await?;

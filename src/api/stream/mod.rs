@@ -32,7 +32,7 @@ pub(crate) use self::completion::await_points;
 pub use self::create::StreamOptions;
 pub use self::event::{Event, EventFlags};
 pub use self::green::GreenContext;
-use crate::driver::{RawContext, UserValue, call, out};
+use crate::driver::{Holds, RawContext, UserValue, call, out};
 use crate::queue::Queue;
 use crate::sync::StreamClock;
 use crate::sys::CUstream;
@@ -49,6 +49,7 @@ use crate::{Context, Result};
 /// | Create a stream | [`Context::create_stream`] |
 /// | Allocate device memory | [`alloc`](Self::alloc), [`zeros`](Self::zeros), [`duplicate`](Self::duplicate), [`alloc_in`](Self::alloc_in), [`alloc_plain`](Self::alloc_plain) |
 /// | Copy from the host | [`upload`](Self::upload), [`upload_into`](Self::upload_into) |
+/// | Copy from a file | [`upload_file`](Self::upload_file), [`upload_file_into`](Self::upload_file_into), [`upload_file_ranges`](Self::upload_file_ranges) |
 /// | Copy to the host | [`download`](Self::download), [`download_into`](Self::download_into) |
 /// | Copy between buffers | [`copy`](Self::copy), [`copy_batch`](Self::copy_batch), [`copy_2d`](Self::copy_2d), [`copy_3d`](Self::copy_3d) |
 /// | Copy to or from an array | [`copy_to_array`](Self::copy_to_array), [`copy_from_array`](Self::copy_from_array) |
@@ -123,7 +124,11 @@ impl Stream {
     /// During a capture, the graph owns the value instead. Use this for anything that enqueued work
     /// needs and cudrive cannot see, such as another library's handle.
     pub fn keep_alive(&self, value: impl Send + 'static) -> Result<()> {
-        self.0.keep_alive(Arc::new(UserValue::new(value)))
+        fn holds<T>(_: &T) -> Holds {
+            if std::mem::needs_drop::<T>() { Holds::PerhapsMemory } else { Holds::NoMemory }
+        }
+        let holds = holds(&value);
+        self.0.keep_alive(Arc::new(UserValue::new(value)), holds)
     }
 
     /// Returns the driver's handle, which is valid while this stream lives.

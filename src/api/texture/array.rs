@@ -7,9 +7,10 @@ use std::sync::Arc;
 use super::{Texel, limits};
 use crate::alloc::{Access, Buffer, Region, byte_count};
 use crate::base::{AccessKind, bail};
-use crate::driver::{Owned, Raw, call, out};
+use crate::driver::{Account, Charge, Owned, Raw, call, out};
 use crate::memory::check_lengths;
 use crate::op::BoxCopy;
+use crate::queue::Need;
 use crate::sys::{self, CUDA_MEMCPY3D, CUarray, CUarray_st, CUmemorytype};
 use crate::{AsView, AsViewMut, Context, ErrorKind, Result, Stream};
 
@@ -62,7 +63,7 @@ impl Context {
             NumChannels: T::CHANNELS,
             Flags: sys::CUDA_ARRAY3D_SURFACE_LDST,
         };
-        let created = self.0.make_room_for(bytes, "device", || {
+        let created = self.0.make_room_for(bytes, Need::Device(None), || {
             let cu = self.raw_context().enter()?;
             // SAFETY: both pointers are to live values.
             let raw = out(|raw| unsafe { call!(cu, cuArray3DCreate_v2(raw, &description)) })?;
@@ -86,7 +87,9 @@ impl<T: Texel> Array<T> {
     unsafe fn new(context: &Context, owned: Owned<Raw<CUarray_st>>, shape: &[usize]) -> Self {
         let raw = Raw(owned.raw());
         let bytes = shape.iter().product::<usize>() * size_of::<T>();
-        let owner = Arc::new(owned);
+        let charge = (!owned.is_disowned())
+            .then(|| Charge::new(context.raw_context(), Account::Other, bytes));
+        let owner = Arc::new((owned, charge));
         // SAFETY: no view of the region exists, so its null address is never used.
         let buffer =
             unsafe { Region::foreign(context.raw_context(), 0, bytes, None, Some(owner)) }.into();

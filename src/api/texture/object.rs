@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Array, Texel, TextureOptions, limits};
 use crate::alloc::{Access, Buffer};
 use crate::base::{AccessKind, Retained, bail};
-use crate::driver::{Destroy, Owned, RawContext, call, out, run_or_defer};
+use crate::driver::{Destroy, Holds, Owned, RawContext, call, out, run_or_defer};
 use crate::sys::{CUDA_RESOURCE_DESC, CUresourcetype};
 use crate::{Arg, ArgFor, AsView, Context, DeviceAttribute, KernelArg, Result};
 
@@ -62,7 +62,11 @@ impl Drop for Lifetime {
         let Some((handle, buffer)) = self.0.take() else { return };
         run_or_defer(move || {
             let context = handle.context().clone();
-            context.drop_after(buffer.region().hazards.pending(), Arc::new((handle, buffer)));
+            context.drop_after(
+                buffer.region().hazards.pending(),
+                Arc::new((handle, buffer)),
+                Holds::PerhapsMemory,
+            );
             Ok(())
         });
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 pub(crate) use self::state::EventState;
 use self::state::RECORD_AT_REPLAY;
+pub(super) use self::state::Verb;
 use super::{
     CaptureSupport, Mode, NodeOp, NodeParams, Nodes, Op, OpInfo, OwnedOp, Resources, Target,
 };
@@ -24,6 +25,8 @@ pub(super) struct EventUse {
 pub(crate) struct Record<'a>(pub &'a Arc<EventState>);
 
 impl Op for Record<'_> {
+    const IS_WORK: bool = false;
+
     fn info(&self) -> OpInfo {
         OpInfo::new("record an event", CaptureSupport::OwnCapture, Nodes::None)
     }
@@ -37,7 +40,8 @@ impl Op for Record<'_> {
     }
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
-        let (_enqueueing, mut last) = (self.0.enqueueing.lock(), self.0.last.lock());
+        let verb = if target.mode == Mode::Captured { Verb::RecordInCapture } else { Verb::Record };
+        let (_call, mut last) = self.0.begin_call(verb);
         if target.mode == Mode::Captured && last.host_waits > 0 {
             bail!(Busy, "cannot capture an event that another thread is waiting for");
         }
@@ -47,6 +51,7 @@ impl Op for Record<'_> {
         let before = last.capture.clone();
         (last.point, last.capture) = (None, capture.clone().or(before.clone()));
         last.count += 1;
+        let count = (last.records == 1).then_some(last.count);
         drop(last);
         let point = target.with_clock(|stream| SyncPoint {
             clock: stream.clock.clone(),
@@ -56,7 +61,8 @@ impl Op for Record<'_> {
         unsafe { call!(target.cu, cuEventRecord(self.0.raw.raw(), target.raw())) }
             .inspect_err(|_| self.0.last.lock().capture = before)?;
         let mut last = self.0.last.lock();
-        (last.point, last.capture) = (Some(point), capture);
+        // Of two records that overlap, either may have been the last.
+        (last.point, last.capture) = ((count == Some(last.count)).then_some(point), capture);
         Ok(())
     }
 }
@@ -70,7 +76,7 @@ impl Op for Wait<'_> {
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
         let event = self.0;
-        let (_enqueueing, last) = (event.enqueueing.lock(), event.last.lock());
+        let (_call, last) = event.begin_call(Verb::Wait);
         let captures = last.capture.as_ref().zip(target.capture);
         if !captures.is_some_and(|(own, streams)| Arc::ptr_eq(own, &streams.is_live)) {
             if event.is_captured(&last) {
@@ -88,13 +94,15 @@ impl Op for Wait<'_> {
                 );
             }
         }
-        let point = event.trusted_point(&last).cloned();
+        let (point, count) = (event.trusted_point(&last).cloned(), last.count);
         drop(last);
         // SAFETY: both handles are live.
         unsafe { call!(target.cu, cuStreamWaitEvent(target.raw(), event.raw.raw(), 0)) }
             .map_err(|error| event.last.lock().explain(error, "wait on"))?;
-        // Other code that got the handle meanwhile may have recorded the event before that call.
-        if let Some(point) = point.filter(|_| !event.is_raw_handle_shared()) {
+        // Another thread, or other code that got the handle meanwhile, may have recorded the event before that call.
+        if let Some(point) =
+            point.filter(|_| event.last.lock().count == count && !event.is_raw_handle_shared())
+        {
             target.with_clock(|stream| stream.note_wait(&point));
         }
         if event.is_raw_handle_shared() { target.notice_foreign_capture() } else { Ok(()) }

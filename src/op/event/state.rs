@@ -15,8 +15,7 @@ pub(crate) struct EventState {
     pub raw: Arc<OwnedEvent>,
     /// Other code or a graph has the handle, and may record the event at any time.
     is_raw_handle_shared: AtomicBool,
-    /// Held around each driver call that records the event or makes a stream wait for it. The driver may block there.
-    pub(in crate::op) enqueueing: Mutex<()>,
+    /// Never held across a call that records the event or makes a stream wait for it, since the driver may block there.
     pub(in crate::op) last: Mutex<LastRecord>,
 }
 
@@ -29,13 +28,51 @@ pub(in crate::op) struct LastRecord {
     pub capture: Option<Arc<AtomicBool>>,
     pub count: u64,
     pub host_waits: usize,
+    /// The calls under way that record the event or make a stream wait for it, and how many of them record it.
+    calls: usize,
+    pub records: usize,
+    /// One of them records it in a capture.
+    is_entering_capture: bool,
+}
+
+/// What a driver call does with an event.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::op) enum Verb {
+    Wait,
+    Record,
+    RecordInCapture,
+}
+
+/// Counts a call as under way. Drop it after the lock that came with it.
+pub(in crate::op) struct Call<'a>(&'a EventState, Verb);
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        let mut last = self.0.last.lock();
+        last.calls -= 1;
+        last.records -= usize::from(self.1 != Verb::Wait);
+        last.is_entering_capture = false;
+    }
 }
 
 impl EventState {
+    /// A record in a capture overlaps no other call, since a stream that waited for it would join the capture.
+    pub(in crate::op) fn begin_call(&self, verb: Verb) -> (Call<'_>, MutexGuard<'_, LastRecord>) {
+        let mut last = self.last.lock();
+        while last.is_entering_capture || (verb == Verb::RecordInCapture && last.calls > 0) {
+            drop(last);
+            std::thread::yield_now();
+            last = self.last.lock();
+        }
+        last.calls += 1;
+        last.records += usize::from(verb != Verb::Wait);
+        last.is_entering_capture = verb == Verb::RecordInCapture;
+        (Call(self, verb), last)
+    }
+
     pub fn new(raw: OwnedEvent) -> Self {
-        let (enqueueing, last) =
-            (Mutex::new(Rank::Event, ()), Mutex::new(Rank::LastRecord, LastRecord::default()));
-        Self { raw: Arc::new(raw), is_raw_handle_shared: AtomicBool::new(false), enqueueing, last }
+        let last = Mutex::new(Rank::LastRecord, LastRecord::default());
+        Self { raw: Arc::new(raw), is_raw_handle_shared: AtomicBool::new(false), last }
     }
 
     pub fn share_raw_handle(&self) -> CUevent {
@@ -58,7 +95,10 @@ impl EventState {
             return Ok(None);
         };
         last.watched = Some(epoch);
-        Ok(Some(Watcher::new(&clock, Marker { event: self.raw.clone(), epoch })))
+        Ok(Some(Watcher::new(
+            SyncPoint { clock, epoch },
+            Some(Marker { event: self.raw.clone(), epoch }),
+        )))
     }
 
     pub fn is_raw_handle_shared(&self) -> bool {

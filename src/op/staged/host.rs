@@ -22,9 +22,6 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize, uncached: 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx")]
 unsafe fn copy_with_streaming_stores(from: *const u8, to: *mut u8, bytes: usize) {
-    use std::arch::x86_64::{
-        _MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256,
-    };
     const LINE: usize = 64;
     let head = (to.addr().wrapping_neg() % LINE).min(bytes);
     let tail = bytes - (bytes - head) % LINE;
@@ -32,14 +29,30 @@ unsafe fn copy_with_streaming_stores(from: *const u8, to: *mut u8, bytes: usize)
     // destination. The fence makes those stores visible before anything else touches them.
     unsafe {
         to.copy_from_nonoverlapping(from, head);
-        for line in (head..tail).step_by(LINE) {
-            // The processor's own prefetching stops at the end of each page.
-            _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(line + 4096).cast());
-            for half in [line, line + LINE / 2] {
-                _mm256_stream_si256(to.add(half).cast(), _mm256_loadu_si256(from.add(half).cast()));
-            }
-        }
-        _mm_sfence();
+        // In assembly, so that a debug build copies as fast. The processor's own prefetching stops at the end of
+        // each page.
+        std::arch::asm!(
+            "jmp 3f",
+            "2:",
+            "prefetcht1 [{from} + {at} + 4096]",
+            "vmovdqu {low}, [{from} + {at}]",
+            "vmovdqu {high}, [{from} + {at} + 32]",
+            "vmovntdq [{to} + {at}], {low}",
+            "vmovntdq [{to} + {at} + 32], {high}",
+            "add {at}, 64",
+            "3:",
+            "cmp {at}, {tail}",
+            "jb 2b",
+            "sfence",
+            from = in(reg) from,
+            to = in(reg) to,
+            at = inout(reg) head => _,
+            tail = in(reg) tail,
+            low = out(ymm_reg) _,
+            high = out(ymm_reg) _,
+            options(nostack),
+        );
+        std::arch::x86_64::_mm256_zeroupper();
         to.add(tail).copy_from_nonoverlapping(from.add(tail), bytes - tail);
     }
 }

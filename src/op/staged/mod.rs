@@ -3,12 +3,14 @@
 //! The device never sees the user's memory. So that memory is done with when a call returns, even if the call
 //! fails or the slice happens to be pinned.
 
+mod file;
 mod host;
 mod pipeline;
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
+pub(crate) use self::file::{FileRange, known_length};
 pub(crate) use self::host::prefer_huge_pages;
 pub(crate) use self::pipeline::{Piece, Slot, move_pieces, piece_bytes};
 use self::pipeline::{STEP_BYTES, UNCACHED_DOWNLOAD_BYTES};
@@ -48,7 +50,7 @@ impl Op for StagedUpload<'_> {
             // SAFETY: the lease gave this thread that much idle room, which is reserved until these copies end.
             unsafe {
                 let (to, from) =
-                    step.stage_in(staged + offset, self.destination.address() + offset);
+                    step.stage_in(staged + offset, self.destination.address() + offset)?;
                 target.copy(to, from, step.len())?;
             }
         }

@@ -24,7 +24,7 @@ pub(crate) fn piece_bytes(total: usize) -> usize {
     (total / 4).next_power_of_two().clamp(STEP_BYTES, CHUNK_BYTES)
 }
 
-/// Part of the user's slice, at most a chunk long.
+/// Part of the user's slice or file, at most a chunk long.
 pub(crate) trait Piece: Send {
     fn bytes(&self) -> usize;
 
@@ -32,7 +32,7 @@ pub(crate) trait Piece: Send {
     ///
     /// # Safety
     /// `staged` has room for the piece, and nothing else is using it.
-    unsafe fn stage_in(&self, staged: u64, device: u64) -> (u64, u64);
+    unsafe fn stage_in(&self, staged: u64, device: u64) -> Result<(u64, u64)>;
 
     /// Whether the host has a part after the device's.
     const IS_DOWNLOAD: bool;
@@ -51,11 +51,11 @@ impl Piece for &[u8] {
         self.len()
     }
 
-    unsafe fn stage_in(&self, staged: u64, device: u64) -> (u64, u64) {
+    unsafe fn stage_in(&self, staged: u64, device: u64) -> Result<(u64, u64)> {
         let is_large = self.len() >= UNCACHED_UPLOAD_BYTES;
         // SAFETY: as the caller promises.
         unsafe { copy(self.as_ptr(), host_ptr(staged), self.len(), is_large) };
-        (device, staged)
+        Ok((device, staged))
     }
 
     unsafe fn stage_out(self, _: u64, _: bool) {}
@@ -68,8 +68,8 @@ impl Piece for &mut [MaybeUninit<u8>] {
         self.len()
     }
 
-    unsafe fn stage_in(&self, staged: u64, device: u64) -> (u64, u64) {
-        (staged, device)
+    unsafe fn stage_in(&self, staged: u64, device: u64) -> Result<(u64, u64)> {
+        Ok((staged, device))
     }
 
     unsafe fn stage_out(self, staged: u64, is_large: bool) {
@@ -102,7 +102,7 @@ pub(crate) unsafe fn move_pieces<P: Piece>(
         slot.finish(&cu)?;
         // SAFETY: the slot is this thread's and idle. The caller vouches for the rest.
         unsafe {
-            let (to, from) = piece.stage_in(slot.staged, device);
+            let (to, from) = piece.stage_in(slot.staged, device)?;
             call!(cu, cuMemcpyAsync(to, from, piece.bytes(), stream))?;
             call!(cu, cuEventRecord(slot.event.0, stream))?;
         }

@@ -26,6 +26,9 @@ pub(crate) struct CaptureSession {
     pub graph: GraphId,
     thread: ThreadTag,
     is_live: Arc<AtomicBool>,
+    pub(super) scratch: Arc<Scratch>,
+    /// Its scratch may be the same memory as that of nodes which the graph has already, at other addresses.
+    may_alias_earlier_nodes: bool,
     state: Mutex<SessionState>,
 }
 
@@ -37,12 +40,13 @@ struct SessionState {
     hazards: HashMap<usize, HazardTracker>,
     resources: GraphResources,
     side_queue: Option<Arc<Queue>>,
+    /// What the capture has allocated outside its scratch.
+    other_bytes: usize,
 }
 
 struct CapturedStream {
     queue: Arc<Queue>,
     view: Arc<CaptureView>,
-    scratch: Arc<Scratch>,
     /// The nodes that the stream ended in after a join, or after work that made no single node.
     unnamed_ends: Vec<Node>,
 }
@@ -52,8 +56,8 @@ impl CaptureSession {
         self.thread == ThreadTag::current()
     }
 
-    pub(super) fn scratch_of(&self, queue: &Queue) -> Arc<Scratch> {
-        self.state.lock().stream(queue).scratch.clone()
+    pub(super) fn count_bytes(&self, bytes: usize) {
+        self.state.lock().other_bytes += bytes;
     }
 
     /// A stream outside the capture, for what must happen now and not at replay.
@@ -75,13 +79,13 @@ impl CaptureSession {
         let view = self.state.lock().stream(queue).view.clone();
         let mut target = Target { capture: Some(&view), ..target };
         let before = if nodes == Nodes::None { self.ends(&target)? } else { Vec::new() };
-        let ordered = self.state.lock().order(queue, &mut resources);
+        let ordered = self.state.lock().order(queue, &self.scratch, &mut resources);
         let enqueued = ordered.and_then(|()| enqueue(&mut target));
         if enqueued.is_ok() && nodes != Nodes::None {
             self.state.lock().mark(queue);
         }
         // A launch inside `with_ptrs` may touch what that declares.
-        resources.is_movable &= OPEN_SUBMISSIONS.get() == 0;
+        resources.is_movable &= OPEN_SUBMISSIONS.get() == 0 && !self.may_alias_earlier_nodes;
         // The work is captured by now. If its node can't be found, the graph still owns what it uses.
         let ends = enqueued.as_ref().ok().and_then(|()| self.ends(&target).ok());
 
@@ -100,7 +104,7 @@ impl CaptureSession {
     /// For work that other code captures.
     pub(super) fn order_and_keep(&self, queue: &Queue, mut resources: Resources) -> Result<()> {
         let mut state = self.state.lock();
-        let ordered = state.order(queue, &mut resources);
+        let ordered = state.order(queue, &self.scratch, &mut resources);
         state.keep(resources);
         ordered
     }
@@ -112,7 +116,7 @@ impl CaptureSession {
         let Some(view) = state.find(queue).map(|stream| stream.view.clone()) else { return };
         let kind = if access.region().is_read_only { AccessKind::Read } else { access.kind };
         let mut resources = Resources::accessing([Access { kind, ..access }]);
-        state.track(&mut resources);
+        state.track(&self.scratch, &mut resources);
         state.keep(resources);
         state.use_of(access).note_unordered(&view.clock.sync_point());
     }
@@ -161,8 +165,13 @@ impl CaptureSession {
 
 impl SessionState {
     /// Orders work on `queue` after conflicting work on the capture's other streams.
-    fn order(&mut self, queue: &Queue, resources: &mut Resources) -> Result<()> {
-        self.track(resources);
+    fn order(
+        &mut self,
+        queue: &Queue,
+        scratch: &Arc<Scratch>,
+        resources: &mut Resources,
+    ) -> Result<()> {
+        self.track(scratch, resources);
         let view = self.stream(queue).view.clone();
         let uses = resources.accesses().map(|access| self.use_of(access));
         view.clock.lock().order(&|visit| uses.clone().try_for_each(visit), &|_| Ok(true)).map(drop)
@@ -177,10 +186,10 @@ impl SessionState {
     }
 
     /// For resources that the capture is about to keep.
-    fn track(&mut self, resources: &mut Resources) {
+    fn track(&mut self, scratch: &Arc<Scratch>, resources: &mut Resources) {
         for (buffer, kind) in &mut resources.buffers {
             // The capture's own hold on its scratch does not stop reuse.
-            self.streams.iter().for_each(|stream| buffer.end_lease_from(&stream.scratch));
+            buffer.end_lease_from(scratch);
             let fresh = || HazardTracker::new(buffer.region().bytes(), None);
             self.hazards.entry(buffer.access(*kind).region_key()).or_insert_with(fresh);
         }

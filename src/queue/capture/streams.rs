@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{CaptureSession, CapturedStream, ON_THIS_THREAD, find_on_this_thread};
-use crate::base::{GraphId, Mutex, Node, Rank, Result, bail, error};
+use crate::alloc::{Scratch, SharedPages};
+use crate::base::{AccessKind, GraphId, Mutex, Node, Rank, Result, bail, error};
 use crate::driver::process::ThreadTag;
 use crate::driver::{call, first_of, out, process, retry_once, run_deferred_destructors};
 
@@ -16,7 +17,7 @@ use crate::queue::{Queue, submit::OPEN_SUBMISSIONS};
 use crate::sync::Status;
 use crate::sys::{CUgraph, CUgraphNode, CUstreamCaptureMode};
 
-/// How a capture ended. The driver may give a graph even if the streams could not be joined.
+/// How a capture ended. The driver may give a graph even if the streams could not be joined, or the scratch settled.
 pub(crate) struct Captured {
     pub joined: Result<()>,
     pub graph: Result<CUgraph>,
@@ -33,6 +34,7 @@ impl Queue {
         graph: GraphId,
         mode: CUstreamCaptureMode,
         into: Option<(CUgraph, &[CUgraphNode])>,
+        shared: Option<&Arc<SharedPages>>,
     ) -> Result<Arc<CaptureSession>> {
         process::check_usable()?;
         self.context.raw.captures.begin();
@@ -40,6 +42,8 @@ impl Queue {
             graph,
             thread: ThreadTag::current(),
             is_live: Arc::new(AtomicBool::new(true)),
+            scratch: Arc::new(Scratch::new(shared)),
+            may_alias_earlier_nodes: shared.is_some() && into.is_some(),
             state: Mutex::new(Rank::Capture, Default::default()),
         });
         process::count_captures(1);
@@ -54,7 +58,7 @@ impl Queue {
             call!(target.cu, cuStreamBeginCaptureToGraph(stream, graph, first, none, count, mode))
         });
         if let Err(error) = begun {
-            session.close(self);
+            _ = session.close(self);
             return Err(error.prefix("cannot begin a capture"));
         }
         Ok(session)
@@ -131,8 +135,7 @@ impl CaptureSession {
 
         let clock = queue.clock.for_capture();
         let view = Arc::new(CaptureView { is_live: self.is_live.clone(), clock });
-        let (scratch, unnamed_ends) = Default::default();
-        let captured = CapturedStream { queue: queue.clone(), view, scratch, unnamed_ends };
+        let captured = CapturedStream { queue: queue.clone(), view, unnamed_ends: Vec::new() };
         self.state.lock().streams.push(captured);
         let target = Target { stream, cu, mode: Mode::Captured, capture: None };
         // Whatever the stream follows now was not captured on it, as if it were several nodes.
@@ -166,21 +169,30 @@ impl CaptureSession {
                 if matches!(is_captured, Ok(false)) { Err(error) } else { end().map_err(|_| error) }
             })
         });
-        let resources = self.close(origin);
+        let (resources, settled) = self.close(origin);
         run_deferred_destructors();
-        Captured { joined, graph, resources }
+        Captured { joined: joined.and(settled), graph, resources }
     }
 
-    /// Frees the streams for ordinary work, once the driver's capture has ended.
-    fn close(&self, origin: &Queue) -> GraphResources {
+    /// Frees the streams for ordinary work and settles the scratch, once the driver's capture has ended.
+    fn close(&self, origin: &Queue) -> (GraphResources, Result<()>) {
         _ = ON_THIS_THREAD
             .try_with(|all| all.borrow_mut().retain(|other| !std::ptr::eq(&**other, self)));
         process::count_captures(-1);
         self.is_live.store(false, Ordering::Relaxed);
-        let state = std::mem::take(&mut *self.state.lock());
+        let mut state = std::mem::take(&mut *self.state.lock());
         state.streams.iter().for_each(|stream| leave(&stream.queue));
         origin.context.raw.captures.end();
-        state.resources
+        let (scratch, outcome) =
+            self.scratch.settle(&|bytes, map| origin.context.make_room_for_pages(bytes, map));
+        let mut kept =
+            Resources::accessing(scratch.turn.iter().map(|turn| turn.access(AccessKind::Write)));
+        (kept.descriptions, kept.scratch_bytes) =
+            (scratch.pages, scratch.bytes + state.other_bytes);
+        if kept.scratch_bytes > 0 {
+            state.resources.unattributed.push(Arc::new(kept));
+        }
+        (state.resources, outcome)
     }
 }
 

@@ -10,6 +10,10 @@ const LEAST_BETWEEN_SWEEPS: usize = 32;
 /// A list of points is searched only this far back, and a map keeps the newest points of only this many streams.
 const FEW: usize = 8;
 
+const MOST_WIDE_READS: usize = 64;
+/// A sweep that finds this many points asks the driver whether some have finished.
+const FEWEST_WORTH_A_QUERY: usize = 256;
+
 /// A stream may be listed twice, until the next sweep.
 type Points = InlineVec<SyncPoint>;
 
@@ -17,6 +21,8 @@ type Points = InlineVec<SyncPoint>;
 pub(super) struct UseMaps {
     /// By kind of access.
     maps: [UseMap; 2],
+    /// A few reads that each span many pieces of the map, and would have to be noted in each.
+    wide_reads: Vec<(ByteRange, SyncPoint)>,
     work_since_sweep: usize,
     left_by_sweep: usize,
 }
@@ -47,6 +53,12 @@ impl UseMaps {
         is_settled: IsSettled<'_>,
         found: Found<'_>,
     ) {
+        let wide = self
+            .wide_reads
+            .iter()
+            .filter(|(read, _)| kind == AccessKind::Write && read.overlaps(range));
+        wide.filter(|(_, point)| !is_settled(point))
+            .for_each(|(_, point)| found(point, AccessKind::Read));
         for &earlier in kind.conflicting() {
             let UseMap { pieces, newest } = &self.maps[earlier as usize];
             for (index, (_, points)) in pieces.overlapping(range).enumerate() {
@@ -70,6 +82,17 @@ impl UseMaps {
         let reads = &mut self.maps[AccessKind::Read as usize].pieces;
         if supersedes && reads.overlapping(range).next().is_some() {
             reads.set(range, None);
+        }
+        self.wide_reads.retain(|(read, earlier)| {
+            let follows =
+                supersedes || (earlier.is_on(&point.clock) && earlier.epoch <= point.epoch);
+            !(earlier.is_known_finished() || (follows && range.contains(*read)))
+        });
+        if kind == AccessKind::Read
+            && self.wide_reads.len() < MOST_WIDE_READS
+            && reads.overlapping(range).nth(FEW).is_some()
+        {
+            return self.wide_reads.push((range, point.clone()));
         }
         let UseMap { pieces, newest } = &mut self.maps[kind as usize];
         pieces.update(range, &mut |slot| {
@@ -100,6 +123,12 @@ impl UseMap {
     fn sweep(&mut self) -> usize {
         let (mut all, mut pieces) = (Vec::new(), 0);
         self.pieces.values().for_each(|points| all.extend(points.iter().cloned()));
+        if all.len() >= FEWEST_WORTH_A_QUERY {
+            // Points are mostly in the order of their epochs, so these two often settle most of them.
+            [all.len() / 2, all.len() * 7 / 8]
+                .into_iter()
+                .for_each(|index| all[index].poll_if_marked());
+        }
         keep_newest(&mut all);
         all.retain(|point| !point.poll_if_destroyed());
         self.newest = Points::from_iter(all.iter().take(FEW + 1).cloned());

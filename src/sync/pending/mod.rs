@@ -39,6 +39,10 @@ struct Shared {
 }
 
 impl PendingUses {
+    pub fn latest(&self) -> Option<&SyncPoint> {
+        self.latest.as_ref()
+    }
+
     pub fn is_shared(&self) -> bool {
         self.shared.is_some()
     }
@@ -94,6 +98,14 @@ impl PendingUses {
             ),
             None => self.log.add(one, epoch, clock.finished()),
         }
+    }
+
+    /// Notes work that was enqueued with no regard to other uses. Later replays must follow it too.
+    pub fn add_unordered(&mut self, one: Use<'_>, point: &SyncPoint) {
+        if let Some(shared) = &mut self.shared {
+            shared.end_standing(&|standing| standing.footprint.conflicts_with(one.range, one.kind));
+        }
+        self.add(one, &point.clock, point.epoch, false);
     }
 
     /// Moves the latest use, which is `whole`, to `epoch`. If there is none, it is the home stream's allocation.

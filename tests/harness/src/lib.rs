@@ -148,7 +148,8 @@ fn with_time_limit(test: impl FnOnce() -> Outcome) {
     outcome.unwrap_or_else(|error| panic!("{error}"));
 }
 
-fn check_clean(backend: Backend) -> Outcome {
+/// On the emulator, fails if there is a report or a live object.
+pub fn check_clean(backend: Backend) -> Outcome {
     if backend == Backend::Emulator {
         assert_eq!(cudrive_emulator::take_reports(), [], "the emulator found mistakes");
         assert_eq!(cudrive_emulator::live_objects(), [""; 0], "objects were leaked");

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use super::graphs::Replayable;
 use super::model::{Part, Step, Words};
 use super::{Commons, TABLE};
+use crate::files::file_of;
 use crate::support::*;
 
 const MOST_BUFFERS: usize = 8;
@@ -16,6 +17,7 @@ const LARGE: Range<usize> = 400..800;
 pub enum Memory {
     Device(DeviceSlice<u32>),
     Pinned(PinnedSlice<u32>),
+Growable(GrowableSlice<u32>),
 }
 
 pub struct Buffer {
@@ -30,8 +32,10 @@ impl Buffer {
 
     pub fn view(&self) -> DeviceView<'_, u32> {
         match &self.memory {
-            Memory::Device(slice) => slice.as_view(),
+            // A few are longer than their model, so that they lie in a capture's pages.
+            Memory::Device(slice) => slice.slice(..self.words.borrow().len()),
             Memory::Pinned(slice) => slice.as_view(),
+Memory::Growable(slice) => slice.as_view(),
         }
     }
 
@@ -73,7 +77,7 @@ impl<'a> Program<'a> {
         let (buffer, graph) =
             (self.random.usize(..self.buffers.len().max(1)), self.random.usize(..4));
         let event = &events[self.random.usize(..2)];
-        match self.random.u32(..222) {
+        match self.random.u32(..230) {
             _ if self.buffers.len() < 2 => self.allocate(&stream)?.apply(sums),
             0..6 if self.buffers.len() < MOST_BUFFERS => {
                 let words = self.words();
@@ -90,6 +94,10 @@ impl<'a> Program<'a> {
             150..172 => self.build()?,
             200..221 => self.update(graph)?,
             221 => self.use_many_views(buffer)?,
+            222..226 => self.upload_file(&stream, buffer)?.apply(sums),
+            226..228 => self.sleep_and_wake(&stream)?,
+            228 => gpu.ctx.trim_pool(0)?,
+            229 => gpu.ctx.set_block_cache_limit([0, 64, 64 << 20][graph % 3])?,
             172..176 => self.own_streams[graph % 3] = self.commons.create_stream()?,
             176..186 => gpu.run(&stream, "spin", (self.random.u32(..150),))?,
             186..192 => self.check(buffer)?,
@@ -103,7 +111,7 @@ impl<'a> Program<'a> {
             }
             196 => match self.buffers.swap_remove(buffer).memory {
                 Memory::Device(slice) => slice.free_sync()?,
-                Memory::Pinned(slice) => drop(slice),
+                other => drop(other),
             },
             _ => {
                 let Buffer { memory: Memory::Pinned(pinned), words } = &mut self.buffers[buffer]
@@ -136,7 +144,10 @@ impl<'a> Program<'a> {
     fn allocate(&mut self, stream: &Stream) -> Result<Step> {
         let words = self.words();
         // In a capture nothing is written until the replay, which `capture` sees to.
-        let buffer = Buffer::new(Memory::Device(stream.upload(&words)?), words.clone());
+        let spare = if self.random.u8(..4) == 0 { 20_000 } else { 0 };
+        let mut slice = stream.alloc(words.len() + spare)?;
+        stream.upload_into(&words, &mut slice.slice_mut(..words.len()))?;
+        let buffer = Buffer::new(Memory::Device(slice), words.clone());
         let step = Step::Write(buffer.part(0..words.len()).1, words);
         self.buffers.push(buffer);
         Ok(step)
@@ -156,6 +167,9 @@ impl<'a> Program<'a> {
         // Only fills and copies take a large buffer whole, since the emulator is slow at kernels.
         let len = if choice < 9 { len } else { len.min(TABLE.len()) };
         let [out_range, input_range] = [first_len, second_len].map(|all| self.range(len, all));
+        if choice == 8 {
+            return self.copy_through_temporary(stream, (second, input_range), (first, out_range)).map(Some);
+        }
         let table_range = self.range(len.min(TABLE.len()), TABLE.len());
         let counted = self.range(len.min(counters.len()), counters.len());
         let ((out_view, out), (input_view, input)) =
@@ -204,6 +218,38 @@ impl<'a> Program<'a> {
         }))
     }
 
+    fn upload_file(&mut self, stream: &Stream, index: usize) -> Result<Step> {
+        let available = self.buffers[index].view().len();
+        let len = self.random.usize(1..=available);
+        let (range, words) = (self.range(len, available), Vec::from_iter((0..=len).map(|_| self.random.u32(..))));
+        let (view, part) = self.buffers[index].part(range);
+        stream.upload_file_into(&file_of(bytemuck::cast_slice(&words)), 4, &mut view.shared_mut())?;
+        Ok(Step::Write(part, words[1..].to_vec()))
+    }
+
+    /// Puts the growable buffer through a sleep, or makes one.
+    fn sleep_and_wake(&mut self, stream: &Stream) -> Result<()> {
+        for buffer in &self.buffers {
+            if let Memory::Growable(slice) = &buffer.memory {
+                return slice.save_and_sleep().and_then(|()| slice.wake());
+            }
+        }
+        let words = self.words();
+        let mut slice = self.commons.gpu.ctx.alloc_growable(words.len())?;
+        slice.grow_to(words.len()).and_then(|()| stream.upload_into(&words, &mut slice))?;
+        self.buffers.push(Buffer::new(Memory::Growable(slice), words));
+        Ok(())
+    }
+
+    /// Copies through a temporary that is large enough to lie in a capture's pages.
+    fn copy_through_temporary(&mut self, stream: &Stream, from: (usize, Range<usize>), to: (usize, Range<usize>)) -> Result<Step> {
+        let temporary = stream.alloc::<u32>(self.random.usize(10_000..300_000))?;
+        let middle = temporary.slice(self.range(from.1.len(), temporary.len()));
+        let [(from_view, from), (to_view, to)] = [from, to].map(|(index, range)| self.buffers[index].part(range));
+        stream.copy(&from_view, &mut middle.shared_mut())?;
+        stream.copy(&middle, &mut to_view.shared_mut()).map(|()| Step::Copy { to, from })
+    }
+
     /// Reads and writes hundreds of small parts of one buffer, on any streams.
     fn use_many_views(&mut self, index: usize) -> Result<()> {
         let len = self.buffers[index].view().len();
@@ -229,8 +275,9 @@ impl<'a> Program<'a> {
     fn check(&mut self, index: usize) -> Result<()> {
         let stream = self.any_stream();
         let found = match &self.buffers[index].memory {
-            Memory::Device(slice) => stream.download(slice)?,
+            
             Memory::Pinned(slice) => slice.read()?.to_vec(),
+_ => stream.download(&self.buffers[index].view())?,
         };
         assert_eq!(found, *self.buffers[index].words.borrow(), "thread seed {}", self.seed);
         Ok(())
