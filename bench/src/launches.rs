@@ -44,6 +44,16 @@ impl<A: Api> Sum<A> {
         unsafe { api.add(&self.stream, self.inputs.each_ref(), &mut sum, LEN as u32) }.map(|()| sum)
     }
 
+    /// One input is `upload` if that is given, as a strided operation uploads its layout.
+    fn launch_list_into_new(&self, api: &A, upload: Option<&[f32]>) -> Result<A::Buffer> {
+        let (stream, [ones, twos]) = (&self.stream, &self.inputs);
+        let uploaded = upload.map(|values| api.upload_new(stream, values)).transpose()?;
+        let (mut sum, len) = (api.alloc(stream, LEN)?, upload.map_or(LEN, <[f32]>::len));
+        let inputs = [uploaded.as_ref().unwrap_or(ones), twos];
+        // SAFETY: all three have `len` elements or more, and only this stream uses them.
+        unsafe { api.add_with_list(stream, inputs, &mut sum, len as u32) }.map(|()| sum)
+    }
+
     fn finish(&self, api: &A, check: Option<&A::Buffer>) -> Result<()> {
         if let Some(sum) = check {
             ensure!(api.download(&self.stream, sum)?[..LEN] == [3.0; LEN], "the sum is wrong");
@@ -93,6 +103,20 @@ pub fn allocate_and_launch<A: Api>(api: &A, len: usize, waits: bool) -> Result<O
         })?;
         let last = check.then(|| work.launch_into_new(api, len)).transpose()?;
         work.finish(api, last.as_ref()).map(|()| time)
+    })
+}
+
+/// As a tensor library does it: with run-time lists, and an upload of 64 bytes in every third operation.
+pub fn allocate_and_launch_lists<A: Api>(api: &A) -> Result<Option<Round<'_>>> {
+    in_turns(api, STREAMS, move |work, check| {
+        let mut uploads = [None, None, Some(&[1.0; 16][..])].into_iter().cycle();
+        let mut operate = || work.launch_list_into_new(api, uploads.next().flatten());
+        let time = time_each(CALLS, || operate().map(drop))?;
+        for _ in (0..3).filter(|_| check) {
+            let sum = api.download(&work.stream, &operate()?)?;
+            ensure!(sum[..16] == [3.0; 16], "the sum is wrong");
+        }
+        work.finish(api, None).map(|()| time)
     })
 }
 

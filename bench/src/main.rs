@@ -12,6 +12,7 @@ mod ordering;
 mod overhead;
 mod pipeline;
 mod plot;
+mod weights;
 
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -87,6 +88,7 @@ impl Table {
             all!(apis with &pushing, launches::launch_with_no_context, raw),
         )?;
         self.add("tensor_op", 301, all!(apis, launches::allocate_and_launch, 256, false))?;
+        self.add("tensor_op_args", 301, all!(apis, launches::allocate_and_launch_lists))?;
         self.add("step_256m", 61, all!(apis, launches::allocate_and_launch, 256 * MIB / 4, true))?;
         self.add("launch_8_threads", 41, all!(apis, launches::launch_on_threads, raw))?;
         self.add("replay_200", 501, all!(apis, graphs::replay, Kernels::TINY, false))?;
@@ -202,9 +204,35 @@ fn main() -> Result<()> {
     let own = if table.wants("own") { own_rows()? } else { json!([]) };
     table.add_calls(&apis)?;
     ordering::add_rows(&mut table, &apis.raw, &apis.cudrive, ordering::Size::FULL)?;
+    weights::add_rows(&mut table, &apis.raw, &apis.cudrive, 2 * GIB)?;
     table.add_copies(&apis)?;
     table.draw(&dir.join("copies.svg"))?;
     let rows = Value::from_iter(table.rows.iter().map(Row::to_json));
     let report = json!({ "device": device, "driver": driver, "rows": rows, "own": own });
     Ok(std::fs::write(dir.join("bench.json"), format!("{report:#}\n"))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The emulator would report a race if an event that the raw rows place by hand were missing.
+    #[test]
+    fn small_rows_give_the_right_results_with_no_race() -> Result<()> {
+        cudrive_emulator::install()?;
+        let cudrive = Cudrive::new()?;
+        let _current = cudrive.ctx.enter()?;
+        let raw = Raw::new(cudrive.ctx.as_raw())?;
+        let mut table = Table { prefixes: Vec::new(), rows: Vec::new() };
+        ordering::add_rows(&mut table, &raw, &cudrive, ordering::Size { divisor: 200 })?;
+        weights::add_rows(&mut table, &raw, &cudrive, MIB)?;
+        table.add("tensor_op_args", 1, || {
+            Ok(vec![
+                ("raw", launches::allocate_and_launch_lists(&raw)?),
+                ("cudrive", launches::allocate_and_launch_lists(&cudrive)?),
+            ])
+        })?;
+        assert!(table.rows.len() > 40 && cudrive_emulator::take_reports().is_empty());
+        Ok(())
+    }
 }

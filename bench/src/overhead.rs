@@ -82,6 +82,7 @@ pub fn rows(wants: &dyn Fn(&str) -> bool) -> Result<Vec<Row>> {
         [
             ("own_launch", launches::launch(&api)?),
             ("own_tensor_op", launches::allocate_and_launch(&api, 1, false)?),
+            ("own_tensor_op_args", launches::allocate_and_launch_lists(&api)?),
             ("own_replay_200", replay(&api, 200, false)?),
             ("own_replay_20000", replay(&api, 20_000, false)?),
             ("own_replay_wait_200", replay(&api, 200, true)?),

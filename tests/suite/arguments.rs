@@ -220,7 +220,10 @@ fn much_shared_memory_needs_the_opt_in_that_the_error_names() {
 
 #[test]
 fn a_list_of_any_length_keeps_and_drops_arguments_of_any_size() {
-    struct Counted<const N: usize>([u32; N], #[allow(dead_code, reason = "it is only held")] std::rc::Rc<()>);
+    struct Counted<const N: usize>(
+        [u32; N],
+        #[allow(dead_code, reason = "it is only held")] std::rc::Rc<()>,
+    );
 
     impl<const N: usize> KernelArg for Counted<N> {
         fn as_arg(&self) -> Arg<'_> {
@@ -231,20 +234,30 @@ fn a_list_of_any_length_keeps_and_drops_arguments_of_any_size() {
     anywhere(|gpu| {
         const COUNT: usize = 40;
         let params: String = (0..COUNT).map(|index| format!(", .param .u32 p{index}")).collect();
-        let stores: String = (0..COUNT).map(|index| format!("ld.param.u32 v, [p{index}]; st.u32 [to + {}], v;\n", 4 * index)).collect();
+        let stores: String = (0..COUNT)
+            .map(|index| format!("ld.param.u32 v, [p{index}]; st.u32 [to + {}], v;\n", 4 * index))
+            .collect();
         let ptx = format!(
             ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry spread(.param .u64 out{params}) {{\n\
              .reg .u64 to; .reg .u32 v; ld.param.u64 to, [out];\n{stores} ret; }}"
         );
-        let (kernel, mut out, alive) = (gpu.ctx.load_library(ptx)?.kernel("spread")?, gpu.a.zeros::<u32>(COUNT)?, std::rc::Rc::new(()));
+        let (kernel, mut out, alive) = (
+            gpu.ctx.load_library(ptx)?.kernel("spread")?,
+            gpu.a.zeros::<u32>(COUNT)?,
+            std::rc::Rc::new(()),
+        );
         let mut args = Args::new();
         args.push(&mut out);
         for value in (0..COUNT as u32).step_by(2) {
-            args.push(Counted([value], alive.clone())).push(Counted([value + 1; 50], alive.clone()));
+            args.push(Counted([value], alive.clone()))
+                .push(Counted([value + 1; 50], alive.clone()));
         }
         // SAFETY: the kernel writes one word for each value.
         unsafe { gpu.a.launch(&kernel, threads(1), args) }?;
-        assert_eq!((gpu.a.download(&out)?, std::rc::Rc::strong_count(&alive)), (Vec::from_iter(0..COUNT as u32), 1));
+        assert_eq!(
+            (gpu.a.download(&out)?, std::rc::Rc::strong_count(&alive)),
+            (Vec::from_iter(0..COUNT as u32), 1)
+        );
         Ok(())
     });
 }

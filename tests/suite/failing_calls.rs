@@ -195,24 +195,32 @@ fn sharing_scratch() {
         let graphs = [capture(1)?, capture(2)?];
         run_once(&graphs[0].0, &gpu.a)?;
         run_once(&graphs[1].0, &gpu.b)?;
-        assert_eq!([gpu.a.download(&graphs[0].1.slice(..1))?, gpu.a.download(&graphs[1].1.slice(..1))?], [[1], [2]]);
+        assert_eq!(
+            [gpu.a.download(&graphs[0].1.slice(..1))?, gpu.a.download(&graphs[1].1.slice(..1))?],
+            [[1], [2]]
+        );
         Ok(())
     });
 }
 
 #[test]
 fn caching_and_running_out() {
-    fail_each_call(Config::new().memory(16 << 20), || {
+    fail_each_call(Config::new().memory(128 << 20), || {
         let gpu = Gpu::open(0)?;
+        let free = gpu.ctx.memory_usage()?.free;
         for _ in 0..2 {
             drop([gpu.a.alloc::<u8>(3 << 20)?, gpu.a.alloc::<u8>(3 << 20)?]);
         }
         gpu.bump(&gpu.b, &gpu.a.alloc::<u32>(1 << 20)?.slice(..1), 1)?;
-        let _large = gpu.b.alloc_plain::<u8>(12 << 20)?;
-        match gpu.a.alloc::<u8>(8 << 20) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => gpu.ctx.trim_pool(0),
-            outcome => outcome.map(|_| panic!("the device has no room for that")),
-        }
+        // The first fits once everything is given back, unless a free fails. The second never does.
+        let outcomes = [gpu.b.alloc_plain::<u8>(free - (4 << 20)), gpu.a.alloc::<u8>(free + 1)];
+        // A failed free of nearly the whole device would starve the next run.
+        fail_call(0, CUresult::CUDA_SUCCESS);
+        assert!(outcomes[1].is_err());
+        outcomes.into_iter().try_for_each(|outcome| match outcome {
+            Err(error) if error.kind() != ErrorKind::OutOfMemory => Err(error),
+            _ => Ok(()),
+        })
     });
 }
 

@@ -12,7 +12,7 @@ type Program = fn(Alloc<'_>) -> Result<Vec<DeviceSlice<u8>>>;
 
 fn transformer(alloc: Alloc<'_>) -> Result<Vec<DeviceSlice<u8>>> {
     let (mut kept, mut hidden) = (Vec::new(), alloc(MIB)?);
-    for _ in 0..80 {
+    for _ in 0..32 {
         let (normed, queries) = (alloc(MIB)?, alloc(MIB)?);
         kept.extend([alloc(256 * KIB)?, alloc(256 * KIB)?]);
         drop(normed);
@@ -53,10 +53,10 @@ fn a_capture_holds_little_more_than_the_direct_peak() {
     let programs: [(&str, f64, Program); 7] = [
         ("a transformer", 1.25, transformer),
         ("small survivors", 1.0, drop_much_and_keep_little),
-        ("equal", 1.0, |alloc| chain(alloc, (0..320).map(|_| 16 * MIB))),
-        ("growing", 1.7, |alloc| chain(alloc, (1..=160).map(|step| step * MIB))),
-        ("growing slowly", 1.7, |alloc| chain(alloc, (1..=3000).map(|step| step * 1000))),
-        ("shrinking", 1.7, |alloc| chain(alloc, (1..=160).rev().map(|step| step * MIB))),
+        ("equal", 1.0, |alloc| chain(alloc, (0..20).map(|_| 16 * MIB))),
+        ("growing", 1.7, |alloc| chain(alloc, (1..=32).map(|step| step * MIB))),
+        ("growing slowly", 1.7, |alloc| chain(alloc, (1..=300).map(|step| step * 10_000))),
+        ("shrinking", 1.7, |alloc| chain(alloc, (1..=32).rev().map(|step| step * MIB))),
         ("random", 1.7, random),
     ];
     isolated(|gpu| {

@@ -1,7 +1,9 @@
 //! cudrive, with every check on.
 
 use anyhow::Result;
-use cudrive::{Context, DeviceSlice, Event, GraphExec, Kernel, LaunchConfig, PinnedSlice, Stream};
+use cudrive::{
+    Args, Context, DeviceSlice, Event, GraphExec, Kernel, LaunchConfig, PinnedSlice, Stream,
+};
 
 use super::{Api, KERNELS, Part, Parts};
 
@@ -93,6 +95,20 @@ impl Api for Cudrive {
         Ok(unsafe {
             stream.launch(&self.add, LaunchConfig::for_elements(len as usize), (a, b, sum, len))
         }?)
+    }
+
+    unsafe fn add_with_list(
+        &self,
+        stream: &Stream,
+        inputs: [&Self::Buffer; 2],
+        sum: &mut Self::Buffer,
+        len: u32,
+    ) -> Result<()> {
+        let mut args = Args::new();
+        args.extend(inputs);
+        args.push(sum).push(len);
+        // SAFETY: as the caller promises.
+        Ok(unsafe { stream.launch(&self.add, LaunchConfig::for_elements(len as usize), args) }?)
     }
 
     unsafe fn churn(

@@ -73,6 +73,20 @@ pub trait Api: Sync {
         sum: &mut Self::Buffer,
         len: u32,
     ) -> Result<()>;
+    /// `add` with a list of arguments that is built at run time, as most APIs' always is.
+    ///
+    /// # Safety
+    /// As for `add`.
+    unsafe fn add_with_list(
+        &self,
+        stream: &Self::Stream,
+        inputs: [&Self::Buffer; 2],
+        sum: &mut Self::Buffer,
+        len: u32,
+    ) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.add(stream, inputs, sum, len) }
+    }
     /// # Safety
     /// As for `add`.
     unsafe fn churn(
@@ -94,9 +108,13 @@ pub trait Api: Sync {
     /// The captured buffers are live.
     unsafe fn replay(&self, stream: &Self::Stream, exec: &mut Self::Exec) -> Result<()>;
 
+    fn upload_new(&self, stream: &Self::Stream, values: &[f32]) -> Result<Self::Buffer> {
+        let mut buffer = self.alloc(stream, values.len())?;
+        self.upload(stream, values, &mut buffer).map(|()| buffer)
+    }
+
     fn filled(&self, stream: &Self::Stream, value: f32, len: usize) -> Result<Self::Buffer> {
-        let mut buffer = self.alloc(stream, len)?;
-        self.upload(stream, &vec![value; len], &mut buffer)?;
+        let buffer = self.upload_new(stream, &vec![value; len])?;
         self.synchronize(stream).map(|()| buffer)
     }
 }

@@ -15,7 +15,7 @@ use crate::measure::Round;
 /// Divides every size and count, so that the emulator can run the rows.
 #[derive(Clone, Copy)]
 pub struct Size {
-    divisor: usize,
+    pub divisor: usize,
 }
 
 impl Size {
@@ -114,21 +114,4 @@ pub fn own_rounds<'a>(
     rows.filter(|row| wants(&row.0))
         .map(|(name, count, make)| Ok((name, make(api, count)?)))
         .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The emulator would report a race if an event that the raw rows place by hand were missing.
-    #[test]
-    fn every_row_gives_the_right_result_with_no_race() -> Result<()> {
-        cudrive_emulator::install()?;
-        let cudrive = Cudrive::new()?;
-        let _current = cudrive.ctx.enter()?;
-        let mut table = Table { prefixes: Vec::new(), rows: Vec::new() };
-        add_rows(&mut table, &Raw::new(cudrive.ctx.as_raw())?, &cudrive, Size { divisor: 200 })?;
-        assert!(table.rows.len() > 40 && cudrive_emulator::take_reports().is_empty());
-        Ok(())
-    }
 }

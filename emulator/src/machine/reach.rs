@@ -100,11 +100,10 @@ impl Reach<'_> {
             let piece = self.piece(to, done, bytes - done, Touch::Write)?;
             // SAFETY: as for a copy.
             let target = unsafe { std::slice::from_raw_parts_mut(piece.start, piece.bytes) };
-            match *pattern {
-                [byte] => target.fill(byte),
-                _ => {
-                    target.chunks_mut(pattern.len()).for_each(|word| word.copy_from_slice(pattern))
-                }
+            // A copy for each word would be slow in a debug build.
+            let page = pattern.repeat(piece.bytes.min(4096) / pattern.len());
+            for part in target.chunks_mut(page.len()) {
+                part.copy_from_slice(&page[..part.len()]);
             }
             done += piece.bytes;
         }

@@ -59,9 +59,9 @@ impl Program<'_> {
     pub fn capture(&mut self) -> Result<()> {
         self.random.shuffle(&mut self.own_streams);
         let members = self.own_streams[..self.random.usize(1..=self.commons.most_members)].to_vec();
-        let options = match self.random.bool() {
-            true => CaptureOptions::new().scratch(&self.commons.scratch),
-            false => CaptureOptions::new(),
+        let options = match (self.random.bool(), &self.commons.scratch) {
+            (true, Some(scratch)) => CaptureOptions::new().scratch(scratch),
+            _ => CaptureOptions::new(),
         };
         let (graph, steps) = members[0].capture_with(&options, || {
             members[1..].iter().try_for_each(|member| member.wait_for_stream(&members[0]))?;
@@ -160,7 +160,10 @@ impl Program<'_> {
     /// On two device buffers, since an update can't change the kind of memory.
     fn work(&mut self, kind: Kind) -> Option<Work> {
         let (Kind::Fill(len) | Kind::Copy(len) | Kind::Mix(len)) = kind;
-        let serves = |&index: &usize| matches!(self.buffers[index].memory, Memory::Device(_)) && self.buffers[index].view().len() >= len;
+        let serves = |&index: &usize| {
+            matches!(self.buffers[index].memory, Memory::Device(_))
+                && self.buffers[index].view().len() >= len
+        };
         let mut indices = Vec::from_iter((0..self.buffers.len()).filter(serves));
         self.random.shuffle(&mut indices);
         let part = |index: usize| (index, self.range(len, self.buffers[index].view().len()));

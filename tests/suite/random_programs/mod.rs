@@ -22,7 +22,8 @@ struct Commons<'a> {
     counters: DeviceSlice<u32>,
     sums: [AtomicU32; 4],
     events: [Event; 2],
-scratch: ScratchPool,
+    /// `None` on a device that has no pools.
+    scratch: Option<ScratchPool>,
     /// The most streams that one capture has. With one, no graph has branches.
     most_members: usize,
     /// Where each thread's own streams come from, if not from the context.
@@ -51,8 +52,17 @@ fn run_with(
 ) -> Outcome {
     let (table, counters) = (gpu.a.upload(&TABLE)?, gpu.b.zeros(4)?);
     let events = [gpu.ctx.create_event()?, gpu.ctx.create_event()?];
-    let scratch = gpu.ctx.create_scratch()?;
-    let commons = &Commons { gpu, table, counters, sums: Default::default(), events, scratch, most_members, green };
+    let scratch = gpu.ctx.pool().map(|_| gpu.ctx.create_scratch()).transpose()?;
+    let commons = &Commons {
+        gpu,
+        table,
+        counters,
+        sums: Default::default(),
+        events,
+        scratch,
+        most_members,
+        green,
+    };
     std::thread::scope(|scope| {
         let start = |thread| {
             scope.spawn(move || {

@@ -17,7 +17,7 @@ const LARGE: Range<usize> = 400..800;
 pub enum Memory {
     Device(DeviceSlice<u32>),
     Pinned(PinnedSlice<u32>),
-Growable(GrowableSlice<u32>),
+    Growable(GrowableSlice<u32>),
 }
 
 pub struct Buffer {
@@ -35,7 +35,7 @@ impl Buffer {
             // A few are longer than their model, so that they lie in a capture's pages.
             Memory::Device(slice) => slice.slice(..self.words.borrow().len()),
             Memory::Pinned(slice) => slice.as_view(),
-Memory::Growable(slice) => slice.as_view(),
+            Memory::Growable(slice) => slice.as_view(),
         }
     }
 
@@ -168,7 +168,9 @@ impl<'a> Program<'a> {
         let len = if choice < 9 { len } else { len.min(TABLE.len()) };
         let [out_range, input_range] = [first_len, second_len].map(|all| self.range(len, all));
         if choice == 8 {
-            return self.copy_through_temporary(stream, (second, input_range), (first, out_range)).map(Some);
+            return self
+                .copy_through_temporary(stream, (second, input_range), (first, out_range))
+                .map(Some);
         }
         let table_range = self.range(len.min(TABLE.len()), TABLE.len());
         let counted = self.range(len.min(counters.len()), counters.len());
@@ -221,9 +223,14 @@ impl<'a> Program<'a> {
     fn upload_file(&mut self, stream: &Stream, index: usize) -> Result<Step> {
         let available = self.buffers[index].view().len();
         let len = self.random.usize(1..=available);
-        let (range, words) = (self.range(len, available), Vec::from_iter((0..=len).map(|_| self.random.u32(..))));
+        let (range, words) =
+            (self.range(len, available), Vec::from_iter((0..=len).map(|_| self.random.u32(..))));
         let (view, part) = self.buffers[index].part(range);
-        stream.upload_file_into(&file_of(bytemuck::cast_slice(&words)), 4, &mut view.shared_mut())?;
+        stream.upload_file_into(
+            &file_of(bytemuck::cast_slice(&words)),
+            4,
+            &mut view.shared_mut(),
+        )?;
         Ok(Step::Write(part, words[1..].to_vec()))
     }
 
@@ -242,10 +249,16 @@ impl<'a> Program<'a> {
     }
 
     /// Copies through a temporary that is large enough to lie in a capture's pages.
-    fn copy_through_temporary(&mut self, stream: &Stream, from: (usize, Range<usize>), to: (usize, Range<usize>)) -> Result<Step> {
+    fn copy_through_temporary(
+        &mut self,
+        stream: &Stream,
+        from: (usize, Range<usize>),
+        to: (usize, Range<usize>),
+    ) -> Result<Step> {
         let temporary = stream.alloc::<u32>(self.random.usize(10_000..300_000))?;
         let middle = temporary.slice(self.range(from.1.len(), temporary.len()));
-        let [(from_view, from), (to_view, to)] = [from, to].map(|(index, range)| self.buffers[index].part(range));
+        let [(from_view, from), (to_view, to)] =
+            [from, to].map(|(index, range)| self.buffers[index].part(range));
         stream.copy(&from_view, &mut middle.shared_mut())?;
         stream.copy(&middle, &mut to_view.shared_mut()).map(|()| Step::Copy { to, from })
     }
@@ -275,9 +288,8 @@ impl<'a> Program<'a> {
     fn check(&mut self, index: usize) -> Result<()> {
         let stream = self.any_stream();
         let found = match &self.buffers[index].memory {
-            
             Memory::Pinned(slice) => slice.read()?.to_vec(),
-_ => stream.download(&self.buffers[index].view())?,
+            _ => stream.download(&self.buffers[index].view())?,
         };
         assert_eq!(found, *self.buffers[index].words.borrow(), "thread seed {}", self.seed);
         Ok(())
