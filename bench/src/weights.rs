@@ -36,7 +36,7 @@ impl<'a> Checkpoint<'a> {
     fn round<A: Api>(
         &'a self,
         api: &'a A,
-        load: fn(&Self, &A, &A::Stream) -> Result<Vec<A::Buffer>>,
+        load: impl Fn(&Self, &A, &A::Stream) -> Result<Vec<A::Buffer>> + 'a,
     ) -> Result<Option<Round<'a>>> {
         let stream = api.stream()?;
         Ok(Some(Box::new(move |check| {

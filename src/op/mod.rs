@@ -47,6 +47,8 @@ use crate::sys::CUstream;
 pub(crate) trait Op {
     /// False if it takes the device no time, so that an event after it is as good as one before it.
     const IS_WORK: bool = true;
+    /// False skips `check`, and the check that no write is to read-only memory.
+    const NEEDS_CHECKS: bool = true;
 
     fn info(&self) -> OpInfo;
 

@@ -4,7 +4,7 @@ use super::event::Verb;
 use super::{Op, OpInfo, ReplaySummary, Target};
 use crate::alloc::Access;
 use crate::base::{Result, bail};
-use crate::driver::{RawContext, call};
+use crate::driver::call;
 use crate::sync::SyncPoint;
 use crate::sys::CUgraphExec;
 
@@ -33,17 +33,15 @@ impl<'a> Replay<'a> {
 }
 
 impl Op for Replay<'_> {
+    /// Each operation was checked as it went into the graph.
+    const NEEDS_CHECKS: bool = false;
+
     fn info(&self) -> OpInfo {
         Self::INFO
     }
 
     fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
         self.summary.accesses_to_order()
-    }
-
-    /// Each operation was checked as it went into the graph.
-    fn check(&self, _: &RawContext) -> Result<()> {
-        Ok(())
     }
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {

@@ -75,9 +75,11 @@ impl Queue {
 
     /// Checks `op`, and makes the context current.
     #[inline(always)]
-    fn admit(&self, op: &impl Op) -> Result<Current> {
-        op.check(&self.clock.context)?;
-        accesses(op).try_for_each(Access::check_allowed)?;
+    fn admit<O: Op>(&self, op: &O) -> Result<Current> {
+        if O::NEEDS_CHECKS {
+            op.check(&self.clock.context)?;
+            accesses(op).try_for_each(Access::check_allowed)?;
+        }
         self.clock.context.enter_to_enqueue()
     }
 

@@ -42,9 +42,11 @@ type Claim = (Holder, AccessKind);
 #[derive(Default)]
 pub(super) struct Claims {
     listed: InlineVec<(ByteRange, Claim)>,
-    /// Each byte's claims, with how often each was made.
-    mapped: Option<Box<RangeMap<Vec<(Claim, usize)>>>>,
+    mapped: Option<Box<RangeMap<CountedClaims>>>,
 }
+
+/// One byte's claims, with how often each was made.
+type CountedClaims = Vec<(Claim, usize)>;
 
 impl Claims {
     pub fn is_empty(&self) -> bool {

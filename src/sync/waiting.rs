@@ -19,8 +19,8 @@ impl StreamClock {
 
     /// The caller's handle keeps the stream live.
     pub fn is_idle(self: &Arc<Self>) -> Result<bool> {
-        // SAFETY: the stream is live and in no capture.
         let query = |cu: &Driver| {
+            // SAFETY: the stream is live and in no capture.
             is_ready(unsafe { cu.cuStreamQuery(self.raw()) }, Function::cuStreamQuery)
         };
         self.query_or_sync("query", &query)

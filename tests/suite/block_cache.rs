@@ -30,7 +30,13 @@ fn a_repeated_step_makes_no_driver_call_and_gets_the_same_addresses() {
     cached(|gpu| {
         let first = step(&gpu.a)?;
         for _ in 0..3 {
-            assert_eq!(driver_calls(|| Ok(assert_eq!(step(&gpu.a)?, first)))?, []);
+            assert_eq!(
+                driver_calls(|| {
+                    assert_eq!(step(&gpu.a)?, first);
+                    Ok(())
+                })?,
+                []
+            );
             gpu.a.synchronize()?;
         }
         Ok(())

@@ -219,9 +219,10 @@ const PREPARED: &[(Case, Case)] = &[
             let raw =
                 k.kept[0].downcast_mut::<Option<Library>>().unwrap().take().unwrap().into_raw()?;
             // SAFETY: the library is live, and only the second handle unloads it.
-            Ok(_ = unsafe {
+            _ = unsafe {
                 k.keep((Library::borrow_raw(k.ctx, raw)?, Library::from_raw(k.ctx, raw)?))
-            })
+            };
+            Ok(())
         }),
     ),
     (
@@ -233,12 +234,13 @@ const PREPARED: &[(Case, Case)] = &[
                 drop((green.create_stream()?, green.create_stream_with(&StreamOptions::new())?));
                 let raw = green.into_raw()?;
                 // SAFETY: the green context is live, and only the second handle destroys it.
-                Ok(_ = unsafe {
+                _ = unsafe {
                     k.keep((
                         GreenContext::borrow_raw(k.ctx, raw)?,
                         GreenContext::from_raw(k.ctx, raw)?,
                     ))
-                })
+                };
+                Ok(())
             },
         ),
     ),

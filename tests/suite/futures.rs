@@ -120,7 +120,13 @@ fn a_dropped_future_costs_nothing_afterwards() {
         assert!(all_wakes.iter().all(|wakes| Arc::strong_count(wakes) == 1));
         assert!(cudrive_emulator::live_objects().len() <= objects + 1);
         assert!(cudrive_emulator::call_counts()["cuStreamAddCallback"] <= 8);
-        assert_eq!(driver_calls(|| Ok(std::thread::sleep(Duration::from_millis(30))))?, []);
+        assert_eq!(
+            driver_calls(|| {
+                std::thread::sleep(Duration::from_millis(30));
+                Ok(())
+            })?,
+            []
+        );
         Ok(())
     });
 }

@@ -214,10 +214,11 @@ fn two_threads_whose_operations_share_both_of_their_buffers() {
             |(x, y)| gpu.b.copy(y, &mut x.shared_mut()),
             // The copy back ran before, between or after the other thread's two operations.
             |(x, y)| {
-                Ok(assert!(
+                assert!(
                     [[2, 2], [7, 7], [1, 1]]
                         .contains(&[gpu.a.download(&x)?[0], gpu.a.download(&y)?[0]])
-                ))
+                );
+                Ok(())
             },
         )
     });
@@ -241,7 +242,8 @@ fn a_replay_and_a_sleep() {
         };
         let nap = |(buffer, _): &State| buffer.save_and_sleep().and(buffer.wake());
         let check = |(buffer, exec): State| {
-            Ok(assert_eq!(gpu.b.download(&buffer)?, [exec.lock().unwrap().1]))
+            assert_eq!(gpu.b.download(&buffer)?, [exec.lock().unwrap().1]);
+            Ok(())
         };
         interleave(prepare, run, nap, check)?;
         interleave(prepare, nap, run, check)

@@ -181,7 +181,8 @@ fn a_steady_upload_does_not_wait_for_the_other_slots_kernel() {
                 let gate = pipeline.gpu.gate(&pipeline.gpu.b)?;
                 pipeline.round(ROUNDS).and(pipeline.upload(ROUNDS + 1))?;
                 pipeline.gpu.a.synchronize()?;
-                Ok(drop(gate))
+                drop(gate);
+                Ok(())
             },
         )
     });
@@ -205,7 +206,8 @@ fn a_steady_kernel_does_not_wait_for_the_other_slots_copies() {
             }
             pipeline.download(ROUNDS - 1).and(pipeline.upload(ROUNDS + 1))?;
             pipeline.compute(ROUNDS).and(gpu.b.synchronize())?;
-            Ok(gates.iter().for_each(Gate::open))
+            gates.iter().for_each(Gate::open);
+            Ok(())
         })
     });
 }
@@ -333,7 +335,8 @@ fn a_pipeline_with_rounds_of_hundreds_of_launches_gets_its_overlap_too() {
         (0..10).try_for_each(|index| upload(index).and(compute(index)))?;
         let gate = gpu.gate(&gpu.b)?;
         upload(10).and(compute(10)).and(upload(11)).and(gpu.a.synchronize())?;
-        Ok(drop(gate))
+        drop(gate);
+        Ok(())
     });
 }
 
@@ -367,7 +370,8 @@ fn a_host_that_runs_ahead_of_a_pipeline_holds_bounded_memory() {
             gpu.b.with_ptrs(&input, drop)?;
         }
         assert!(pool.stats()?.reserved < 1500 << 20, "{:?}", pool.stats()?);
-        Ok(drop(gate))
+        drop(gate);
+        Ok(())
     });
 }
 

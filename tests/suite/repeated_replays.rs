@@ -99,7 +99,7 @@ fn a_use_that_a_stream_repeats_follows_a_replay_on_another_stream() {
         let mut only_reads = gpu
             .b
             .capture(|| {
-                gpu.b.with_ptrs(&slab.slice(..1), |word| {
+                gpu.b.with_ptrs(slab.slice(..1), |word| {
                     gpu.run(&gpu.b, "mix", (out.as_ptr(), word, 0u32, 1u32))
                 })?
             })?

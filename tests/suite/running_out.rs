@@ -176,7 +176,8 @@ fn any_stream_takes_over_a_full_pools_deferred_memory_without_blocking() {
         for stream in [&gpu.a, &gpu.b, &third] {
             gpu.bump(&gpu.b, &stream.alloc_in::<u32>(&pool, 8 * MIB)?.slice(..1), 1)?;
         }
-        Ok(drop(gate))
+        drop(gate);
+        Ok(())
     });
 }
 

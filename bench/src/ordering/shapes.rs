@@ -82,8 +82,8 @@ impl Captured {
 fn replay(api: &Cudrive, Captured { graph, words, expected }: Captured) -> Result<Round<'_>> {
     let (stream, mut exec) = (api.stream()?, graph.instantiate()?);
     Ok(Box::new(move |check| {
-        // SAFETY: the executable owns the buffer.
         let time = time(|| {
+            // SAFETY: the executable owns the buffer.
             unsafe { api.replay(&stream, &mut exec) }.and_then(|()| api.synchronize(&stream))
         })?;
         ensure!(
@@ -99,6 +99,9 @@ fn instantiate(_: &Cudrive, Captured { graph, words, .. }: Captured) -> Result<R
     let nodes = words.len() / 2 - 1;
     Ok(Box::new(move |_| {
         let mut exec = None;
-        Ok(time(|| Ok(exec = Some(graph.instantiate()?)))? / nodes as f64)
+        Ok(time(|| {
+            exec = Some(graph.instantiate()?);
+            Ok(())
+        })? / nodes as f64)
     }))
 }

@@ -154,14 +154,14 @@ impl Scratch {
             let Heap { stream, pool: Some(pool), arenas, .. } = &mut heaps[heap] else {
                 return Ok(());
             };
-            let mut shared = shared.as_mut().filter(|_| pool.is_own());
+            let shared = shared.as_mut().filter(|_| pool.is_own());
             if !arenas.iter().any(|arena| arena.has_addresses_for(bytes)) {
                 arenas.extend(Arena::new(stream, pool, bytes, shared.is_some())?);
             }
             let Some(index) = arenas.iter().position(|arena| arena.has_addresses_for(bytes)) else {
                 return Ok(());
             };
-            let (range, pages) = arenas[index].take(bytes, shared.as_deref_mut())?;
+            let (range, pages) = arenas[index].take(bytes, shared)?;
             let memory =
                 Leased::Arena { arena: index, range, _pages: pages, graph: arenas[index].graph() };
             placed = Some((arenas[index].region.clone(), range.start, memory));

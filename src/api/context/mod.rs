@@ -42,6 +42,7 @@ use crate::sys::CUcontext;
 /// |---|---|
 /// | Open a GPU | [`new`](Self::new), [`new_private`](Self::new_private) |
 /// | Query the context | [`device`](Self::device), [`is_primary`](Self::is_primary), [`memory_info`](Self::memory_info) |
+/// | See where the memory is | [`memory_usage`](Self::memory_usage), [`reset_peak_memory`](Self::reset_peak_memory) |
 /// | Wait for all work | [`synchronize`](Self::synchronize) |
 /// | Create streams | [`create_stream`](Self::create_stream), [`create_stream_with`](Self::create_stream_with), [`stream_priorities`](Self::stream_priorities) |
 /// | Get a default stream | [`legacy_stream`](Self::legacy_stream), [`thread_stream`](Self::thread_stream) |
@@ -50,11 +51,12 @@ use crate::sys::CUcontext;
 /// | Link device code | [`link_library`](Self::link_library), [`link_library_with`](Self::link_library_with) |
 /// | Compile CUDA C++ (feature `nvrtc`) | [`compile`](#method.compile), [`compile_with`](#method.compile_with), [`load_compiled`](#method.load_compiled) |
 /// | Build a graph node by node | [`create_graph`](Self::create_graph) |
+/// | Let graphs share their temporaries | [`create_scratch`](Self::create_scratch) |
 /// | Allocate device memory | [`Stream::alloc`](crate::Stream::alloc) |
-/// | Allocate pinned memory | [`alloc_pinned`](Self::alloc_pinned), [`alloc_pinned_from`](Self::alloc_pinned_from), [`alloc_write_combined`](Self::alloc_write_combined), [`register_pinned`](Self::register_pinned) |
+/// | Allocate pinned memory | [`alloc_pinned`](Self::alloc_pinned), [`alloc_pinned_from`](Self::alloc_pinned_from), [`alloc_write_combined`](Self::alloc_write_combined), [`register_pinned`](Self::register_pinned), [`register_owner`](Self::register_owner), [`register_owner_read_only`](Self::register_owner_read_only) |
 /// | Allocate managed memory | [`alloc_managed`](Self::alloc_managed) |
 /// | Use virtual memory | [`alloc_growable`](Self::alloc_growable), [`reserve_addresses`](Self::reserve_addresses), [`alloc_physical`](Self::alloc_physical), [`mapping_granularity`](Self::mapping_granularity) |
-/// | Manage memory pools | [`has_pools`](Self::has_pools), [`create_pool`](Self::create_pool), [`pool_stats`](Self::pool_stats), [`trim_pool`](Self::trim_pool) |
+/// | Manage memory pools | [`has_pools`](Self::has_pools), [`pool`](Self::pool), [`create_pool`](Self::create_pool), [`pool_stats`](Self::pool_stats), [`trim_pool`](Self::trim_pool), [`set_block_cache_limit`](Self::set_block_cache_limit) |
 /// | Create arrays, textures and tensor maps | [`alloc_array`](Self::alloc_array), [`create_texture`](Self::create_texture), [`create_tensor_map`](Self::create_tensor_map) |
 /// | Tune pageable transfers | [`set_staging_limit`](Self::set_staging_limit), [`set_staging_threads`](Self::set_staging_threads) |
 /// | Read and change settings | [`flags`](Self::flags), [`set_flags`](Self::set_flags), [`limit`](Self::limit), [`set_limit`](Self::set_limit) |

@@ -13,6 +13,8 @@
 //! stream. To change the work between replays, set one node, as [`GraphExec::set_kernel`] does, or
 //! pass a new graph of the same shape to [`GraphExec::update`].
 //!
+//! Graphs that are captured with one [`ScratchPool`] share the memory of their temporaries.
+//!
 //! A [`Condition`] lets a graph branch or loop on the device. [`Graph::parallelize`] removes the
 //! edges that no memory access needs. To inspect a graph, see [`Graph::nodes`], [`NodeKind`],
 //! [`KernelNode`] and [`Graph::to_dot`].

@@ -1,5 +1,6 @@
 //! The memory that graphs allocate while they are captured, and sharing it between them.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use super::{Graph, GraphExec};
@@ -38,6 +39,10 @@ pub struct ScratchPool {
     pub(super) pages: Arc<SharedPages>,
     context: Context,
 }
+
+// No user code runs while its pages are being changed.
+impl UnwindSafe for ScratchPool {}
+impl RefUnwindSafe for ScratchPool {}
 
 /// # Scratch memory for graphs
 impl Context {

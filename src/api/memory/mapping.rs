@@ -133,8 +133,8 @@ impl PhysicalMemory {
         raw: CUmemGenericAllocationHandle,
         bytes: usize,
     ) -> Self {
-        // SAFETY: as the caller promises.
         Self {
+            // SAFETY: as the caller promises.
             handle: unsafe { Owned::new(context.raw_context(), Physical(raw)) },
             bytes,
             charge: None,

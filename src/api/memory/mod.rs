@@ -18,7 +18,7 @@
 //! [`DevicePtr`] and [`DeviceSpan`] are plain addresses, which cudrive does not track. Declare the
 //! buffers behind them with [`Stream::with_ptrs`](crate::Stream::with_ptrs).
 //!
-//! The manual's [memory page](crate::manual::memory) has more.
+//! [`MemoryUsage`] tells what holds the device's memory. The manual's [memory page](crate::manual::memory) has more.
 
 mod allocate;
 mod batch;

@@ -1,5 +1,6 @@
 //! Awaiting device work.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::task::{self, Poll};
 
@@ -22,6 +23,10 @@ pub struct Completion {
     /// Keeps the context alive, because a destroyed context would never run the callback.
     _context: Context,
 }
+
+// Nothing changes the error that it may hold, so a panic can't leave it half changed.
+impl UnwindSafe for Completion {}
+impl RefUnwindSafe for Completion {}
 
 /// # Awaiting
 impl Stream {
