@@ -170,8 +170,9 @@ impl ContextState {
     }
 
     pub fn memory_usage(&self) -> Result<MemoryUsage> {
-        let (free, total) = self.memory_info()?;
+        process::check_usable()?;
         self.raw.collect_all_deferred();
+        let (free, total) = self.memory_info()?;
         let idle =
             |pool: &Arc<Pool>| pool.stats().map(|stats| stats.reserved.saturating_sub(stats.used));
         let (ledger, cached) =

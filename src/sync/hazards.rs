@@ -325,6 +325,11 @@ impl<'a> Use<'a> {
         self.conflicts_unless(&SyncPoint::is_known_finished)
     }
 
+    /// Whether any use that it conflicts with is noted, finished or not.
+    pub fn has_conflicts(self) -> bool {
+        !self.conflicts_unless(&|_| false).is_empty()
+    }
+
     pub(super) fn conflicts_unless(self, is_settled: IsSettled<'_>) -> Vec<SyncPoint> {
         let mut points = Vec::new();
         let found = &mut |point: &SyncPoint, _| points.push(point.clone());
@@ -357,7 +362,7 @@ impl<'a> Use<'a> {
         users.claims.add(self.range, (holder, self.kind));
         let is_own = &mut |holder: &Holder| matches!(holder, Holder::RangeLock(thread, _) if *thread == ThreadTag::current());
         if users.claims.any_against(self.range, self.kind, is_own) {
-            bail!(Busy, "an enclosing with_ptrs declares this memory");
+            bail!(Busy, "an enclosing with_ptrs or upload is still using this memory");
         }
         drop(users);
         // A use that was ordered before the guard came may yet take a range lock, hence the second look.

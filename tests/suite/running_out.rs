@@ -193,3 +193,14 @@ fn most_of_a_device_is_dropped_and_asked_for_again_at_once() {
         Ok(())
     });
 }
+
+#[test]
+fn the_query_counts_memory_that_it_has_just_released_as_free() {
+    small_device(|gpu| {
+        let mut gate = Some(gpu.gate(&gpu.a)?);
+        run_once(&gpu.a.capture(|| gpu.a.zeros::<u8>(20 * MIB).map(drop))?, &gpu.a)?;
+        gate.take();
+        while gpu.ctx.memory_usage().inspect(|usage| assert_eq!(usage.outside, 0))?.graphs > 0 {}
+        Ok(())
+    });
+}

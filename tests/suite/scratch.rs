@@ -329,3 +329,63 @@ fn peer_access_covers_scratch_from_before_and_after_it_was_granted() {
         Ok(far.ctx.synchronize().and(near.ctx.synchronize())?)
     });
 }
+
+#[test]
+fn a_request_that_ran_out_of_memory_leaves_the_shared_pages_to_the_next() {
+    emulated_as(Config::new().memory(100 * MIB), |gpu| {
+        let scratch = gpu.ctx.create_scratch()?;
+        let options = CaptureOptions::new().scratch(&scratch);
+        let _first = gpu.a.capture_with(&options, || gpu.a.alloc::<u8>(60 * MIB).map(drop))?;
+        let _live = gpu.a.alloc_plain::<u8>(30 * MIB)?;
+        let _second = gpu.a.capture_with(&options, || {
+            fails(gpu.a.alloc::<u8>(80 * MIB), ErrorKind::OutOfMemory, &[]);
+            gpu.a.alloc::<u8>(64 * MIB).map(drop)
+        })?;
+        assert_eq!(scratch.byte_len(), 64 * MIB);
+        Ok(())
+    });
+}
+
+#[test]
+fn captures_that_overlap_in_a_chain_reuse_the_pages_of_those_that_have_ended() {
+    anywhere(|gpu| {
+        let scratch = gpu.ctx.create_scratch()?;
+        let (options, mut graphs) = (CaptureOptions::new().scratch(&scratch), Vec::new());
+        let mut open = gpu.a.begin_capture(&options)?;
+        for stream in [&gpu.b, &gpu.a].into_iter().cycle().take(10) {
+            let next = stream.begin_capture(&options)?;
+            stream.alloc::<u8>(4 * MIB)?;
+            graphs.push(std::mem::replace(&mut open, next).finish()?);
+        }
+        assert_eq!(scratch.byte_len(), 8 * MIB);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_capture_of_other_code_pays_for_one_wrong_guess_at_its_outputs() {
+    isolated(|gpu| {
+        let options = CaptureOptions::new().scratch(&gpu.ctx.create_scratch()?);
+        let keep_all = || (0..8).map(|_| gpu.a.alloc::<u8>(4)).collect::<Result<Vec<_>>>();
+        let _first = gpu.a.capture_with(&options, keep_all)?;
+        let drop_all = || (0..8).try_for_each(|_| gpu.a.alloc::<u8>(32 * MIB).map(drop));
+        assert_eq!(gpu.a.capture_with(&options, drop_all)?.0.scratch_bytes(), 32 * MIB);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_capture_that_uses_one_output_of_a_graph_leaves_the_others_usable() {
+    anywhere(|gpu| {
+        let outputs = || Ok::<_, Error>([gpu.a.alloc::<u32>(MIB)?, gpu.a.alloc::<u32>(MIB)?]);
+        let (_graph, [mut used, mut sibling]) =
+            gpu.a.capture_with(&CaptureOptions::new(), outputs)?;
+        gpu.a.capture(|| {
+            gpu.a.zero(&mut used.slice_mut(..1))?;
+            fails(gpu.b.zero(&mut used.slice_mut(1..)), ErrorKind::RefusedInCapture, &[]);
+            gpu.b.fill(&mut sibling, 7)
+        })?;
+        assert_eq!(gpu.b.download(&sibling.slice(..1))?, [7]);
+        Ok(())
+    });
+}

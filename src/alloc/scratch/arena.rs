@@ -18,7 +18,8 @@ const FEWEST_ADDRESSES: usize = 16 << 30;
 
 /// Until the capture ends, a buffer may lie in pages that other graphs are using.
 static NOT_SETTLED: Barred = Barred {
-    reason: "the buffer is in a ScratchPool, and has memory of its own only once its capture has ended",
+    reason: "the buffer is in a ScratchPool, and has memory of its own only once its capture has ended \
+             with room for it",
     is_unmapped: false,
 };
 
@@ -111,17 +112,21 @@ impl Arena {
     ) -> Result<(ByteRange, Vec<Arc<Page>>)> {
         let range = self.free.find(bytes.next_multiple_of(ALIGNMENT));
         let (first, end) = (range.start / self.page_bytes, range.end.div_ceil(self.page_bytes));
+        let (devices, next_shared) = (self.pool.devices(), shared.as_ref().map(|it| it.next_page));
         let new_page = || PoolPage::new(&self.pool, self.page_bytes);
-        let (mut added, devices) = (Vec::new(), self.pool.devices());
-        for index in self.pages.len()..end {
+        let map_page = |index| {
             let memory =
-                shared.as_mut().map_or_else(new_page, |shared| shared.next_page(&new_page))?;
+                shared.as_mut().map_or_else(new_page, |shared| shared.take_page(&new_page))?;
             let page = ByteRange::new(index * self.page_bytes, self.page_bytes);
             // SAFETY: no page from there on is mapped, since `added` is either kept or unmapped at once.
-            added.push((page, unsafe { self.map(page, memory, &devices) }?));
+            Ok((page, unsafe { self.map(page, memory, &devices) }?))
+        };
+        let added: Result<Vec<_>> = (self.pages.len()..end).map(map_page).collect();
+        if let (Err(_), Some((shared, next))) = (&added, shared.zip(next_shared)) {
+            shared.next_page = next;
         }
         let known = self.pages.len();
-        for (range, mapping) in added {
+        for (range, mapping) in added? {
             let mapping = Mutex::new(Rank::Page, Some(mapping));
             self.pages.push(Arc::new(Page { region: self.region.clone(), range, mapping }));
         }

@@ -210,6 +210,8 @@ impl State {
             // In shared pages, a buffer that outlives the capture would cost whole pages.
             Some(shared) if shared.is_likely_to_survive(self.is_held.len()) => Fit::NewBlock,
             None if is_tiny() => Fit::AnyBlock,
+            // A wrong guess has left it behind.
+            Some(_) if self.heaps[heap].blocks.has(bytes) => Fit::AnyBlock,
             _ => Fit::Arena,
         }
     }
@@ -237,10 +239,11 @@ impl Drop for ScratchLease {
         let Some(scratch) = self.scratch.upgrade().filter(|_| !process::is_forked()) else {
             return;
         };
-        let State { heaps, is_held, .. } = &mut *scratch.0.lock();
+        let State { heaps, is_held, shared, .. } = &mut *scratch.0.lock();
         // It has none once it is settled.
         let Some(heap) = heaps.get_mut(self.heap) else { return };
         is_held[self.ordinal] = false;
+        shared.iter_mut().for_each(|shared| shared.note_drop(self.ordinal));
         match &self.memory {
             Leased::Block(region) => heap.blocks.put(region.clone()),
             Leased::Arena { arena, range, .. } => heap.arenas[*arena].free.give_back(*range),

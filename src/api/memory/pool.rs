@@ -150,7 +150,8 @@ impl MemoryPool {
         self.pool.trim(keep)
     }
 
-    /// Changes the release threshold. See [`PoolOptions::retention`].
+    /// Changes the release threshold. See [`PoolOptions::retention`]. Blocks in the
+    /// [block cache](Context::set_block_cache_limit) stay reserved until [`trim`](Self::trim).
     pub fn set_retention(&self, bytes: usize) -> Result<()> {
         self.pool.set_retention(bytes)
     }

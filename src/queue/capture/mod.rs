@@ -229,7 +229,13 @@ pub(crate) fn refuse_if_captured(name: &str, access: Access<'_>) -> Result<()> {
 }
 
 fn is_captured_on_this_thread(access: Access<'_>) -> bool {
-    find_on_this_thread(|session| session.state.lock().hazards.contains_key(&access.region_key()))
+    // An arena is one region of many buffers.
+    let has_used = |tracker: &HazardTracker| {
+        let is_used = |range| Use { tracker, range, kind: AccessKind::Write }.has_conflicts();
+        is_used(access.buffer.range()) || is_used(access.range)
+    };
+    let key = access.region_key();
+    find_on_this_thread(|session| session.state.lock().hazards.get(&key).is_some_and(has_used))
         .is_some()
 }
 
