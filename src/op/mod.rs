@@ -9,6 +9,7 @@ mod event;
 mod fill;
 mod hints;
 mod host_fn;
+pub(crate) mod inspect;
 mod launch;
 mod node;
 mod replay;

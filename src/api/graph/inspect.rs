@@ -1,14 +1,12 @@
 //! Reading a graph's nodes and edges.
 
-use std::ptr::null_mut;
 use std::sync::Arc;
 
-use super::outline::NodeAttributes;
 use super::{Graph, GraphGuard, Node, NodeKind};
 use crate::base::bail;
-use crate::driver::{call, out};
+use crate::op::inspect::{NodeAttributes, dependencies, launch_of, raw_nodes, type_of};
 use crate::op::{KernelUse, Signature};
-use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphEdgeData, CUgraphNode, Function};
+use crate::sys::CUgraphNode;
 use crate::{LaunchConfig, Param, Result};
 
 /// What a kernel node launches.
@@ -140,52 +138,6 @@ impl Graph {
     }
 }
 
-// Each of the handles below belongs to the locked graph, or to a graph inside it.
-
 pub(super) fn kind_of(guard: &GraphGuard<'_>, node: CUgraphNode) -> Result<NodeKind> {
-    // SAFETY: the node is live and its graph locked, and the pointer is to a live integer.
-    out(|kind| unsafe { call!(guard, cuGraphNodeGetType(node, kind)) }).map(NodeKind::from_raw)
-}
-
-pub(super) fn raw_nodes(guard: &GraphGuard<'_>, graph: CUgraph) -> Result<Vec<CUgraphNode>> {
-    // SAFETY: the graph is live and locked, and the array is null or has room for `count`.
-    let read =
-        |nodes, count: &mut usize| unsafe { call!(guard, cuGraphGetNodes(graph, nodes, count)) };
-    let mut count = out(|count| read(null_mut(), count))?;
-    let mut nodes = vec![CUgraphNode::default(); count];
-    if count > 0 {
-        read(nodes.as_mut_ptr(), &mut count)?;
-    }
-    Ok(nodes)
-}
-
-/// The nodes that `node` follows, in the driver's order, each with whether its edge has data.
-pub(super) fn dependencies(
-    guard: &GraphGuard<'_>,
-    node: CUgraphNode,
-) -> Result<Vec<(CUgraphNode, bool)>> {
-    // SAFETY: the node is live and its graph locked, and the arrays are null or have room for `count`.
-    let read = |from, data, count: &mut usize| unsafe {
-        // The older function fails on an edge that has data.
-        match guard.has(Function::cuGraphNodeGetDependencies_v2) {
-            true => call!(guard, cuGraphNodeGetDependencies_v2(node, from, data, count)),
-            false => call!(guard, cuGraphNodeGetDependencies(node, from, count)),
-        }
-    };
-    let mut count = out(|count| read(null_mut(), null_mut(), count))?;
-    let mut from = vec![CUgraphNode::default(); count];
-    let mut data = vec![CUgraphEdgeData::default(); count];
-    if count > 0 {
-        read(from.as_mut_ptr(), data.as_mut_ptr(), &mut count)?;
-    }
-    let has_data = |data: CUgraphEdgeData| [data.from_port, data.to_port, data.type_] != [0; 3];
-    Ok(from.into_iter().zip(data.into_iter().map(has_data)).collect())
-}
-
-pub(super) fn launch_of(
-    guard: &GraphGuard<'_>,
-    node: CUgraphNode,
-) -> Result<CUDA_KERNEL_NODE_PARAMS> {
-    // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
-    out(|launch| unsafe { call!(guard, cuGraphKernelNodeGetParams_v2(node, launch)) })
+    type_of(guard, node).map(NodeKind::from_raw)
 }

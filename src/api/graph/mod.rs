@@ -47,8 +47,9 @@ pub use self::kind::NodeKind;
 pub use self::scratch::ScratchPool;
 pub use crate::base::Node;
 use crate::base::{GraphId, Mutex, MutexGuard, Rank, Retained, bail, error};
-use crate::driver::{Current, Owned, Raw, UserValue, call, out, process};
+use crate::driver::{Owned, Raw, UserValue, call, out, process};
 use crate::op::GraphResources;
+use crate::op::inspect::GraphAccess;
 use crate::sys::{CUgraph, CUgraph_st, CUgraphNode, Driver};
 use crate::{Context, Result};
 
@@ -132,13 +133,13 @@ enum Status {
 /// A graph's lock and its current context, which every driver call on the graph needs.
 struct GraphGuard<'a> {
     state: MutexGuard<'a, State>,
-    cu: Current,
+    cu: GraphAccess,
 }
 
 impl Deref for GraphGuard<'_> {
-    type Target = Driver;
+    type Target = GraphAccess;
 
-    fn deref(&self) -> &Driver {
+    fn deref(&self) -> &GraphAccess {
         &self.cu
     }
 }
@@ -148,7 +149,8 @@ impl Root {
         let cu = context.raw_context().enter()?;
         let state = self.state.lock();
         match state.status {
-            Status::Whole => Ok(GraphGuard { state, cu }),
+            // SAFETY: the guard has the lock, under which the graph lies.
+            Status::Whole => Ok(GraphGuard { state, cu: unsafe { GraphAccess::new(cu) } }),
             Status::BeingCapturedInto => {
                 Err(error!(Busy, "a stream is being captured into the graph"))
             }

@@ -6,45 +6,17 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::inspect::{dependencies, kind_of, launch_of, raw_nodes};
+use super::inspect::kind_of;
 use super::{Graph, GraphGuard, NodeKind, Subgraph};
 use crate::driver::{call, out};
+use crate::op::inspect::{
+    NodeAttributes, dependencies, fill_of, launch_of, priority_of, raw_nodes,
+};
 use crate::sys::{
     CUDA_MEMSET_NODE_PARAMS, CUfunction, CUfunction_attribute, CUgraphExecUpdateResult as Why,
-    CUgraphExecUpdateResultInfo, CUgraphNode, CUlaunchAttributeID as Id, CUlaunchAttributeValue,
+    CUgraphExecUpdateResultInfo, CUgraphNode,
 };
-use crate::{Dim3, ErrorKind, Result};
-
-/// The attributes of a kernel node that can change its results.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(super) struct NodeAttributes {
-    pub cluster: Option<Dim3>,
-    pub is_cooperative: bool,
-    preferred_cluster: Option<Dim3>,
-    sync_domain: u32,
-}
-
-impl NodeAttributes {
-    pub fn read(guard: &GraphGuard<'_>, node: CUgraphNode) -> Result<Self> {
-        let size = |id| {
-            // SAFETY: both kinds of cluster are three integers.
-            let size = unsafe { attribute(guard, node, id)?.clusterDim };
-            Result::<_>::Ok((size.x > 0).then(|| Dim3::new(size.x, size.y, size.z)))
-        };
-        let cluster = size(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)?;
-        let preferred = cluster.map(|_| size(Id::CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION));
-        let cooperative = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE)?;
-        let domain = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN)?;
-        Ok(Self {
-            cluster,
-            preferred_cluster: preferred.transpose()?.flatten(),
-            // SAFETY: each is read as its attribute's type.
-            is_cooperative: unsafe { cooperative.cooperative } != 0,
-            // SAFETY: as above.
-            sync_domain: unsafe { domain.memSyncDomain.0 },
-        })
-    }
-}
+use crate::{Dim3, Result};
 
 /// Returns the cluster size that a live function's code requires, if any.
 pub(super) fn fixed_cluster(guard: &GraphGuard<'_>, function: CUfunction) -> Result<Option<Dim3>> {
@@ -60,21 +32,6 @@ pub(super) fn fixed_cluster(guard: &GraphGuard<'_>, function: CUfunction) -> Res
     let y = read(CUfunction_attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT)?;
     let z = read(CUfunction_attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)?;
     Ok(Some([x, y, z].map(i32::unsigned_abs).into()))
-}
-
-/// Reads an attribute of a kernel node. Returns zeros if the driver or device lacks it.
-fn attribute(guard: &GraphGuard<'_>, node: CUgraphNode, id: Id) -> Result<CUlaunchAttributeValue> {
-    // SAFETY: the node is live and its graph locked, and the pointer is to a live value.
-    let value = out(|to| unsafe { call!(guard, cuGraphKernelNodeGetAttribute(node, id, to)) });
-    value.or_else(|error| match error.kind() {
-        ErrorKind::InvalidInput | ErrorKind::Unsupported => Ok(Default::default()),
-        _ => Err(error),
-    })
-}
-
-fn fill_of(guard: &GraphGuard<'_>, node: CUgraphNode) -> Result<CUDA_MEMSET_NODE_PARAMS> {
-    // SAFETY: the node is live and its graph locked, and the pointer is to a live struct.
-    out(|fill| unsafe { call!(guard, cuGraphMemsetNodeGetParams(node, fill)) })
 }
 
 /// The nodes of a graph and of the graphs inside it, each after the node that contains it.
@@ -129,9 +86,7 @@ impl Outline {
                             let function = launch_of(guard, node)?.func;
                             entry.attributes.cluster = fixed_cluster(guard, function)?;
                         }
-                        let value = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_PRIORITY)?;
-                        // SAFETY: the value is read as its attribute's type.
-                        outline.has_priorities |= unsafe { value.priority } != 0;
+                        outline.has_priorities |= priority_of(guard, node)? != 0;
                     }
                     NodeKind::Fill => entry.fill = Some(fill_of(guard, node)?),
                     NodeKind::Child => {
