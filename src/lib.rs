@@ -31,6 +31,7 @@
 //! | Load kernels and read their parameters | [`library`] | [`Library`], [`Kernel`] |
 //! | Inspect PTX, cubins and fatbins with no driver | [`library`] | [`ImageInfo`] |
 //! | Launch kernels | [`launch`] | [`Stream::launch`], [`KernelArg`], [`TypedKernel`] |
+//! | Speed up a step that changes from call to call | [`graph`] | [`GraphCache`] |
 //! | Capture, build and launch graphs | [`graph`] | [`Stream::capture`], [`Context::create_graph`], [`Graph`], [`GraphExec`] |
 //! | Call other libraries | [`interop`] | [`Stream::with_ptrs`], [`Context::enter`] |
 //! | Share memory and handles with other libraries | [`interop`] | [`Stream::import`], [`Stream::export`], and each handle's `borrow_raw`, `from_raw` and `into_raw` |
@@ -80,8 +81,9 @@ pub use crate::context::{
 };
 pub use crate::driver::set_error_handler;
 pub use crate::graph::{
-    Capture, CaptureMode, CaptureOptions, CaptureStatus, Condition, Graph, GraphExec, KernelNode,
-    Node, NodeKind, ScratchPool,
+    Capture, CaptureMode, CaptureOptions, CaptureStatus, ChunkCuts, ChunkMisses, Condition, Graph,
+    GraphCache, GraphCacheOptions, GraphCacheStats, GraphExec, KernelNode, Node, NodeKind,
+    ScratchPool,
 };
 #[cfg(feature = "dlpack")]
 pub use crate::interop::dlpack;

@@ -9,7 +9,10 @@ use std::sync::atomic::{AtomicIsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use cudrive::sys::*;
-use cudrive::{Args, Context, DeviceSlice, Kernel, LaunchConfig, PoolOptions, Result, Stream};
+use cudrive::{
+    Args, Context, DeviceSlice, GraphCache, GraphCacheOptions, Kernel, LaunchConfig, PoolOptions,
+    Result, Stream,
+};
 use test_harness::Backend;
 
 const ROUNDS: u32 = 100_000;
@@ -198,6 +201,37 @@ fn long_run_of_a_million_updates() {
         }
         // SAFETY: the kernel is right for any data.
         unsafe { exec.launch(&rig.stream) }
+    });
+}
+
+#[test]
+#[ignore = "takes half a minute on the emulator"]
+fn long_run_of_steps_of_ever_new_shapes() {
+    let options = GraphCacheOptions::new().limit(2 << 20);
+    let prepare = |rig: &Rig| {
+        let narrow = rig.kernel.library().unwrap().kernel("narrow")?;
+        Ok((GraphCache::with_options(&options), narrow, 0u32))
+    };
+    stays_flat_with(prepare, |rig, (cache, narrow, round)| {
+        *round += 1;
+        // Each shape comes four times, so that it gets a graph and evicts another.
+        let (shape, len) = (*round / 4, 1 + *round as usize % 1000);
+        let step = || {
+            let mut input = rig.stream.alloc::<u32>(len)?;
+            for bit in 0..15 {
+                match shape >> bit & 1 {
+                    // SAFETY: the kernel does nothing.
+                    0 => unsafe { rig.stream.launch(narrow, LaunchConfig::new(1, 1), ()) },
+                    _ => rig.stream.copy(&rig.weights, &mut input.slice_mut(..1)),
+                }?;
+            }
+            rig.stream.upload_into(&[1], &mut input.slice_mut(..1))?;
+            rig.mix(&rig.stream, &rig.total, &input)
+        };
+        // SAFETY: no other code uses the stream.
+        unsafe { cache.run(&rig.stream, step) }?;
+        assert!(*round < ROUNDS || cache.stats().evicted > u64::from(ROUNDS) / 5, "{cache:?}");
+        Ok(())
     });
 }
 

@@ -12,6 +12,7 @@ mod ordering;
 mod overhead;
 mod pipeline;
 mod plot;
+mod steps;
 mod weights;
 
 use std::num::NonZeroUsize;
@@ -100,6 +101,27 @@ impl Table {
         [1000, 10_000, 100_000].into_iter().try_for_each(|nodes| {
             let round = || Ok(vec![("cudrive", Some(graphs::parallelize(&apis.cudrive, nodes)?))]);
             self.add(&format!("parallelize_{nodes}"), 3, round)
+        })
+    }
+
+    fn add_steps(&mut self, apis: &Apis) -> Result<()> {
+        steps::ROWS.into_iter().try_for_each(|(name, kind, operations)| {
+            self.add(name, if operations > 1000 { 41 } else { 301 }, || {
+                let has_products = kind == steps::Kind::Cublas;
+                let cached = |captures| steps::cached(&apis.cudrive, kind, operations, captures);
+                let mut all = vec![
+                    ("raw", steps::direct(&apis.raw, kind, operations)?),
+                    ("cudarc", steps::direct(&apis.cudarc, kind, operations)?),
+                    ("cudarc_untracked", steps::direct(&apis.untracked, kind, operations)?),
+                    ("cudrive", cached(has_products)?),
+                    ("cudrive_direct", steps::direct(&apis.cudrive, kind, operations)?),
+                    ("replay", steps::replayed(&apis.cudrive, kind, operations)?),
+                ];
+                if has_products {
+                    all.push(("cudrive_uncaptured", cached(false)?));
+                }
+                Ok(all)
+            })
         })
     }
 
@@ -203,6 +225,7 @@ fn main() -> Result<()> {
     let mut table = Table { prefixes, rows: Vec::new() };
     let own = if table.wants("own") { own_rows()? } else { json!([]) };
     table.add_calls(&apis)?;
+    table.add_steps(&apis)?;
     ordering::add_rows(&mut table, &apis.raw, &apis.cudrive, ordering::Size::FULL)?;
     weights::add_rows(&mut table, &apis.raw, &apis.cudrive, 2 * GIB)?;
     table.add_copies(&apis)?;
@@ -232,6 +255,15 @@ mod tests {
                 ("cudrive", launches::allocate_and_launch_lists(&cudrive)?),
             ])
         })?;
+        for kind in [steps::Kind::Changing, steps::Kind::Shapes, steps::Kind::Unique] {
+            table.add("step", 1, || {
+                Ok(vec![
+                    ("raw", steps::direct(&raw, kind, 6)?),
+                    ("cudrive", steps::cached(&cudrive, kind, 6, false)?),
+                    ("replay", steps::replayed(&cudrive, kind, 6)?),
+                ])
+            })?;
+        }
         assert!(table.rows.len() > 40 && cudrive_emulator::take_reports().is_empty());
         Ok(())
     }

@@ -10,7 +10,8 @@ use cudrive::sys::*;
 
 use crate::api::{Api, Cudrive};
 use crate::measure::{Round, Row, time_each};
-use crate::{launches, ordering};
+use crate::steps::Kind;
+use crate::{launches, ordering, steps};
 
 const ROUNDS: usize = 201;
 const FEW_ROUNDS: usize = 21;
@@ -83,6 +84,9 @@ pub fn rows(wants: &dyn Fn(&str) -> bool) -> Result<Vec<Row>> {
             ("own_launch", launches::launch(&api)?),
             ("own_tensor_op", launches::allocate_and_launch(&api, 1, false)?),
             ("own_tensor_op_args", launches::allocate_and_launch_lists(&api)?),
+            ("own_step_changing", steps::cached(&api, Kind::Changing, 640, false)?),
+            ("own_step_shapes", steps::cached(&api, Kind::Shapes, 640, false)?),
+            ("own_step_unique", steps::cached(&api, Kind::Unique, 640, false)?),
             ("own_replay_200", replay(&api, 200, false)?),
             ("own_replay_20000", replay(&api, 20_000, false)?),
             ("own_replay_wait_200", replay(&api, 200, true)?),

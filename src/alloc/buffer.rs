@@ -1,6 +1,7 @@
 //! Ranges of regions: owned by a slice or a graph, or borrowed by an operation.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::Region;
 use super::scratch::{Scratch, ScratchLease};
@@ -34,7 +35,14 @@ impl From<Region> for Buffer {
 impl Buffer {
     #[inline]
     pub fn whole(region: Arc<Region>) -> Self {
-        Self { range: ByteRange::new(0, region.bytes()), region, lease: None }
+        let bytes = region.bytes();
+        Self::front(region, bytes)
+    }
+
+    /// The first `bytes` of `region`.
+    #[inline]
+    pub fn front(region: Arc<Region>, bytes: usize) -> Self {
+        Self { range: ByteRange::new(0, bytes), region, lease: None }
     }
 
     pub(super) fn leased(region: Arc<Region>, range: ByteRange, lease: ScratchLease) -> Self {
@@ -133,6 +141,13 @@ impl<'a> Access<'a> {
             bail!(ReadOnly, "the buffer is read-only: duplicate it to change it");
         }
         Ok(())
+    }
+
+    /// Whether other code may have enqueued conflicting work on the region without telling.
+    #[inline]
+    pub fn conflicts_with_an_export(self) -> bool {
+        let is_exported = |&kind| self.region().exports(kind).load(Ordering::Relaxed) > 0;
+        self.kind.conflicting().iter().any(is_exported)
     }
 
     /// Only a token, and a region that has one, can be unmapped.

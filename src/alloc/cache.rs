@@ -1,8 +1,8 @@
 //! The block cache: small blocks of the context's pool that were dropped, kept for their stream's next allocations.
 //!
 //! A block is cached only where it could have been freed in stream order, and the same stream gets it back. So its
-//! next buffer needs no more ordering than one from the driver. Blocks are never split or rounded, so each is still
-//! something that `cuMemFreeAsync` takes, and the emulator still sees an overrun by one byte.
+//! next buffer needs no more ordering than one from the driver. Blocks are never split, so each is still something
+//! that `cuMemFreeAsync` takes. Only a step rounds them, so elsewhere the emulator still sees an overrun by one byte.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -11,7 +11,7 @@ use super::deferred_free::{Source, free_on};
 use super::{DeferredFree, Kind, RawMemory};
 use crate::base::{Block, Result, bail};
 use crate::driver::{Owned, PendingWork, RawContext};
-use crate::sync::{LockedClock, Status, StreamClock, SyncPoint};
+use crate::sync::{Cut, LockedClock, Status, StreamClock, SyncPoint};
 
 /// A larger block goes back to the driver, whose time is small beside the work on such a buffer.
 pub(crate) const LARGEST_CACHED: usize = 4 << 20;
@@ -28,6 +28,14 @@ pub(crate) fn set_cache_limit(context: &RawContext, bytes: Option<usize>) -> Res
     };
     context.ledger.cache_limit.store(limit, Ordering::Relaxed);
     Ok(())
+}
+
+/// Rounds up by at most a sixteenth, so that a length which changes from step to step still finds its block.
+pub(crate) fn size_class(context: &RawContext, bytes: usize) -> usize {
+    match bytes <= LARGEST_CACHED.min(context.ledger.cache_limit.load(Ordering::Relaxed)) {
+        true => bytes.next_multiple_of(1 << bytes.ilog2().saturating_sub(4)),
+        false => bytes,
+    }
 }
 
 /// Takes over a buffer's block if there is room. `stream` allocated it, and follows all of its uses.
@@ -48,8 +56,13 @@ pub(super) fn try_keep(stream: &mut LockedClock<'_>, block: Block, bytes: usize)
 /// Frees all of a stream's cached blocks, or only those of sizes that have gone out of use. It skips a stream on
 /// which the driver has blocked another thread.
 pub(crate) fn release_cached(clock: &Arc<StreamClock>, takes_all: bool) -> Result<()> {
-    let taken = clock.lock_unless_blocked().map(|mut stream| take_cached(&mut stream, takes_all));
-    taken.map_or(Ok(()), Uncached::release)
+    let Some(mut stream) = clock.lock_unless_blocked() else { return Ok(()) };
+    if takes_all && stream.held.bytes > 0 {
+        stream.flush(Cut::Free);
+    }
+    let taken = take_cached(&mut stream, takes_all);
+    drop(stream);
+    taken.release()
 }
 
 /// Blocks that have left the cache, each with its size.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use super::{Pool, RawMemory};
 use crate::base::{Mutex, Rank, Result};
 use crate::driver::{Holds, Owned, RawContext, call};
-use crate::sync::{LockedClock, StreamClock, SyncPoint};
+use crate::sync::{Cut, LockedClock, StreamClock, SyncPoint};
 
 /// A deferred drop. If memory gets short first, the stream waits for the uses after all, and frees it.
 pub(crate) struct DeferredFree {
@@ -92,7 +92,8 @@ pub(super) unsafe fn free_on(
     address: u64,
     pool: Option<&Pool>,
 ) -> Result<()> {
-    stream.begin_work();
+    stream.flush(Cut::Free);
+    stream.note_work();
     stream.last_free = stream.clock.epoch();
     if let Some(pool) = pool {
         stream.note_need_of(&pool.frees);

@@ -3,6 +3,7 @@
 mod buffer;
 mod cache;
 mod deferred_free;
+mod held;
 mod pages;
 mod pool;
 mod raw;
@@ -12,8 +13,11 @@ mod staging;
 mod visibility;
 
 pub(crate) use self::buffer::{Access, Buffer};
-pub(crate) use self::cache::{LARGEST_CACHED, release_cached, set_cache_limit, take_cached};
+pub(crate) use self::cache::{
+    LARGEST_CACHED, release_cached, set_cache_limit, size_class, take_cached,
+};
 pub(crate) use self::deferred_free::DeferredFree;
+pub(crate) use self::held::{free_held, free_held_unless_negligible};
 pub(crate) use self::pages::{Addresses, Mapped, Physical, page_bytes};
 pub use self::pool::PoolStats;
 pub(crate) use self::pool::{Pool, PoolPage, handle_type};

@@ -220,7 +220,7 @@ impl Pool {
             deferred.iter().filter(|free| free.is_from(self)).map(|free| free.bytes).sum();
         // The driver counts cached blocks as used.
         let (cached, peak_used) = match self.is_own() {
-            true => (context.ledger.cached(), context.ledger.pool_peak()),
+            true => (context.ledger.unfreed(), context.ledger.pool_peak()),
             false => (0, read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?),
         };
         let used = read(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?

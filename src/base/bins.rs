@@ -81,3 +81,12 @@ impl Bins {
         self.by_size.retain(|_, bin| !bin.free.is_empty());
     }
 }
+
+/// Dropped blocks that can't be freed yet, and can be reused meanwhile.
+#[derive(Default)]
+pub(crate) struct HeldBlocks {
+    pub bins: Bins,
+    pub bytes: usize,
+    /// What the driver has had to allocate while blocks were held.
+    pub excess_bytes: usize,
+}

@@ -14,7 +14,7 @@ mod version;
 mod weak_list;
 mod word_map;
 
-pub(crate) use self::bins::{Bins, Block};
+pub(crate) use self::bins::{Bins, Block, HeldBlocks};
 pub use self::error::{Error, ErrorKind, Result};
 pub(crate) use self::error::{bail, error, not_owned};
 pub(crate) use self::inline_vec::InlineVec;
@@ -25,7 +25,7 @@ pub(crate) use self::range::{AccessKind, ByteRange};
 pub(crate) use self::range_map::RangeMap;
 pub use self::version::Version;
 pub(crate) use self::weak_list::WeakList;
-pub(crate) use self::word_map::WordMap;
+pub(crate) use self::word_map::{WordHasher, WordMap};
 
 /// Anything that is held only so that it stays alive.
 pub(crate) type Retained = std::sync::Arc<dyn std::any::Any + Send + Sync>;

@@ -10,13 +10,21 @@ pub(crate) type WordMap<V> = HashMap<usize, V, BuildHasherDefault<WordHasher>>;
 pub(crate) struct WordHasher(u64);
 
 impl Hasher for WordHasher {
-    fn write(&mut self, _: &[u8]) {
-        unreachable!("the keys are words");
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        for part in bytes.chunks(8) {
+            self.write_u64(part.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+        }
+    }
+
+    #[inline]
+    fn write_u64(&mut self, word: u64) {
+        self.0 = (self.0 ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26);
     }
 
     #[inline]
     fn write_usize(&mut self, word: usize) {
-        self.0 = (word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26);
+        self.write_u64(word as u64);
     }
 
     #[inline]

@@ -25,6 +25,8 @@ pub(crate) struct Ledger {
     taken_from_pool: AtomicUsize,
     peak: AtomicUsize,
     pool_peak: AtomicUsize,
+    /// Dropped in a step, and not yet freed.
+    pub held: AtomicUsize,
     pub cache_limit: AtomicUsize,
     /// The blocks that found the cache full since it was last swept.
     pub cache_overflows: AtomicUsize,
@@ -110,6 +112,11 @@ impl Ledger {
     pub fn cached(&self) -> usize {
         let in_use = self.in_use[Account::Pool as usize].load(Relaxed);
         self.taken_from_pool.load(Relaxed).saturating_sub(in_use)
+    }
+
+    /// The dropped blocks that the driver counts as used: cached and held ones.
+    pub fn unfreed(&self) -> usize {
+        self.cached() + self.held.load(Relaxed)
     }
 
     /// The most of `live` and `scratch` together, since the last reset.

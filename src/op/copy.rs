@@ -2,10 +2,14 @@
 
 use std::collections::HashMap;
 
-use super::{CaptureSupport, Mode, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources, Target};
+use super::{
+    CaptureSupport, Listable, Mode, Move, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources, Source,
+    Target,
+};
 use crate::alloc::Access;
 use crate::base::{AccessKind, ErrorKind, RangeMap, Result, bail};
 use crate::driver::{RawContext, call};
+use crate::sync::Cut;
 use crate::sys::{CUDA_MEMCPY3D, CUcontext, CUmemcpyAttributes, CUmemcpySrcAccessOrder};
 
 const COPY: OpInfo = OpInfo::new("copy", CaptureSupport::AnyCapture, Nodes::One);
@@ -40,6 +44,8 @@ impl<'a> LinearCopy<'a> {
 }
 
 impl Op for LinearCopy<'_> {
+    const CUT: Option<Cut> = Some(Cut::Transfer);
+
     fn info(&self) -> OpInfo {
         match self.between {
             None => COPY,
@@ -75,6 +81,10 @@ impl Op for LinearCopy<'_> {
             }
         }
     }
+
+    fn as_listable(&self) -> Option<Listable<'_>> {
+        Some(Listable::Move(Move { from: Source::Buffer(self.from), to: self.to }))
+    }
 }
 
 impl NodeOp for LinearCopy<'_> {
@@ -103,6 +113,8 @@ impl<'a> BoxCopy<'a> {
 }
 
 impl Op for BoxCopy<'_> {
+    const CUT: Option<Cut> = Some(Cut::Transfer);
+
     fn info(&self) -> OpInfo {
         COPY
     }
@@ -153,6 +165,8 @@ pub(crate) fn have_overlap<'a>(mut accesses: impl Iterator<Item = Access<'a>>) -
 }
 
 impl Op for CopyBatch<'_> {
+    const CUT: Option<Cut> = Some(Cut::Transfer);
+
     fn info(&self) -> OpInfo {
         OpInfo { nodes: Nodes::Several, ..COPY }
     }

@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::{Op, OpInfo, Target};
-use crate::alloc::{Access, Pool, RawMemory, Region};
+use crate::alloc::{Access, Pool, RawMemory, Region, free_held_unless_negligible};
 use crate::base::Result;
 use crate::driver::{Account, RawContext};
-use crate::sync::StreamClock;
+use crate::sync::{Cut, StreamClock};
 
 /// Orders the stream for some accesses, and does nothing else. Other code does the work, and may have its
 /// own way to reach another context's memory.
@@ -20,6 +20,7 @@ impl<'a, A: Iterator<Item = Access<'a>> + Clone> Declare<'a, A> {
 }
 
 impl<'a, A: Iterator<Item = Access<'a>> + Clone> Op for Declare<'a, A> {
+    const CUT: Option<Cut> = Some(Cut::OtherCode);
     const IS_WORK: bool = false;
 
     fn info(&self) -> OpInfo {
@@ -56,6 +57,7 @@ impl Allocate<'_> {
 }
 
 impl Op for Allocate<'_> {
+    const CUT: Option<Cut> = None;
     const IS_WORK: bool = false;
 
     fn info(&self) -> OpInfo {
@@ -64,10 +66,12 @@ impl Op for Allocate<'_> {
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()> {
         let Self { bytes, account, free_stream, .. } = *self;
-        *self.region = (account == Account::Pool)
-            .then(|| Region::reuse_cached(&mut target.stream, bytes))
-            .flatten();
+        let reuse = |stream: &mut _| {
+            Region::reuse_cached(stream, bytes).or_else(|| Region::reuse_held(stream, bytes))
+        };
+        *self.region = (account == Account::Pool).then(|| reuse(&mut target.stream)).flatten();
         if self.region.is_none() {
+            free_held_unless_negligible(&mut target.stream, bytes);
             target.cu.relax()?;
             *self.region = Some(match self.pool {
                 Some(pool) => {

@@ -1,9 +1,13 @@
 //! Setting every element of a buffer.
 
-use super::{CaptureSupport, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources, Target};
+use super::{
+    CaptureSupport, Listable, Move, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources, Source,
+    Target,
+};
 use crate::alloc::Access;
 use crate::base::{Result, error};
 use crate::driver::call;
+use crate::sync::Cut;
 use crate::sys::CUDA_MEMSET_NODE_PARAMS;
 
 pub(crate) struct Fill<'a> {
@@ -42,6 +46,8 @@ fn word_widths(start: u64, element: &[u8]) -> impl Iterator<Item = usize> {
 }
 
 impl Op for Fill<'_> {
+    const CUT: Option<Cut> = Some(Cut::Transfer);
+
     fn info(&self) -> OpInfo {
         let nodes = if self.memset.is_some() { Nodes::One } else { Nodes::Several };
         OpInfo::new("fill", CaptureSupport::AnyCapture, nodes)
@@ -78,6 +84,10 @@ impl Op for Fill<'_> {
             filled += more;
         }
         Ok(())
+    }
+
+    fn as_listable(&self) -> Option<Listable<'_>> {
+        Some(Listable::Move(Move { from: Source::Element(self.element), to: self.destination }))
     }
 }
 

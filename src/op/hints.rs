@@ -50,6 +50,8 @@ impl Op for SetCachePolicy {
         value.accessPolicyWindow = self.0;
         let key = crate::sys::CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW;
         // SAFETY: the value is of this attribute's type. The addresses are only compared.
-        unsafe { call!(target.cu, cuStreamSetAttribute(target.raw(), key, &value)) }
+        unsafe { call!(target.cu, cuStreamSetAttribute(target.raw(), key, &value)) }?;
+        target.stream.has_cache_policy = self.0.num_bytes > 0;
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use super::{CaptureSupport, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources, Target};
 use crate::base::{Error, Mutex, Rank, Result};
 use crate::driver::{UserValue, call, process, report};
-use crate::sync::{StreamClock, SyncPoint};
+use crate::sync::{Cut, StreamClock, SyncPoint};
 use crate::sys::{CUresult, CUstream};
 
 /// A closure, and the stream and the epoch that have finished when it runs.
@@ -42,6 +42,8 @@ impl Callback {
 }
 
 impl Op for Callback {
+    const CUT: Option<Cut> = Some(Cut::Synchronization);
+
     fn info(&self) -> OpInfo {
         OpInfo::not_capturable(self.name, "a callback can run only once, so use launch_host_fn")
     }
@@ -98,6 +100,8 @@ impl HostFn {
 }
 
 impl Op for HostFn {
+    const CUT: Option<Cut> = Some(Cut::Synchronization);
+
     fn info(&self) -> OpInfo {
         OpInfo::new(Self::NAME, CaptureSupport::OwnCapture, Nodes::One)
     }

@@ -15,6 +15,7 @@ mod node;
 mod replay;
 mod resources;
 mod staged;
+mod step;
 mod summary;
 mod value;
 
@@ -30,18 +31,22 @@ pub(crate) use self::host_fn::{Callback, HostFn};
 pub use self::launch::{Arg, Dim3, LaunchConfig};
 pub(crate) use self::launch::{Function, Launch, Shape, Signature, describe, probe_params};
 pub(crate) use self::node::{NodeOp, NodeParams, OwnedOp};
-pub(crate) use self::replay::{Preload, Replay};
+pub(crate) use self::replay::{OwnedExec, Preload, Replay, instantiate};
 pub(crate) use self::resources::{GraphResources, KernelUse, Resources};
 pub(crate) use self::staged::{
     DOWNLOAD, FileRange, Piece, Slot, StagedDownload, StagedUpload, UPLOAD, known_length,
     move_pieces, piece_bytes, prefer_huge_pages,
 };
+pub(crate) use self::step::{
+    CapturedWork, ChunkGraph, Explain, Listable, ListedUpload, Movers, OpList,
+};
+use self::step::{Move, Source};
 pub(crate) use self::summary::ReplaySummary;
 pub(crate) use self::value::{WaitValue, WriteValue};
 use crate::alloc::Access;
 use crate::base::Result;
 use crate::driver::{Current, RawContext, call};
-use crate::sync::{LockedClock, StreamClock};
+use crate::sync::{Cut, LockedClock, StreamClock};
 use crate::sys::CUstream;
 
 /// Work for a stream. Making a value whose work safe code can't vouch for, such as a launch, is `unsafe`.
@@ -50,6 +55,8 @@ pub(crate) trait Op {
     const IS_WORK: bool = true;
     /// False skips `check`, and the check that no write is to read-only memory.
     const NEEDS_CHECKS: bool = true;
+    /// Why a step's backlog is flushed before it, if it is not listed. None if it may overtake the backlog.
+    const CUT: Option<Cut> = Some(Cut::Other);
 
     fn info(&self) -> OpInfo;
 
@@ -72,6 +79,11 @@ pub(crate) trait Op {
     fn add_resources(&self, _resources: &mut Resources) {}
 
     fn enqueue(&mut self, target: &mut Target<'_>) -> Result<()>;
+
+    /// The form in which a step can list it, in place of `enqueue`.
+    fn as_listable(&self) -> Option<Listable<'_>> {
+        None
+    }
 }
 
 #[derive(Clone, Copy)]

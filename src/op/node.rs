@@ -74,7 +74,7 @@ impl NodeParams {
                     kernel.with_raw(|raw| {
                         call!(cu, cuGraphAddKernelNode_v2(node, graph, after, count, raw))
                     })?;
-                    kernel.finish_node(cu, *node)
+                    kernel.config.attributes.set_on(cu, *node)
                 }
                 Self::Copy { to, from, bytes } => {
                     let raw = raw_copy(to, from, bytes);

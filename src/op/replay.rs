@@ -1,14 +1,36 @@
 //! Launching an executable graph.
 
+use std::sync::Arc;
+
 use super::event::Verb;
 use super::{Op, OpInfo, ReplaySummary, Target};
 use crate::alloc::Access;
 use crate::base::{Result, bail};
-use crate::driver::call;
+use crate::driver::{Current, Owned, Raw, RawContext, call};
 use crate::sync::SyncPoint;
-use crate::sys::CUgraphExec;
+use crate::sys::{CUgraph, CUgraphExec, CUgraphExec_st, CUgraphInstantiate_flags};
 
 const REMEDY: &str = "capture the work itself";
+
+pub(crate) type OwnedExec = Owned<Raw<CUgraphExec_st>>;
+
+/// If it `has_priorities`, its nodes' priorities count, and no longer that of the replay's stream.
+///
+/// # Safety
+/// `graph` is live, and used by no other call. `cu` has its context.
+pub(crate) unsafe fn instantiate(
+    cu: &Current,
+    context: &Arc<RawContext>,
+    graph: CUgraph,
+    has_priorities: bool,
+) -> Result<OwnedExec> {
+    let flag = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0;
+    let flags = if has_priorities { flag.into() } else { 0 };
+    // SAFETY: as the caller promises, and the call stores a new executable.
+    unsafe {
+        Owned::create(context, |raw| call!(cu, cuGraphInstantiateWithFlags(raw, graph, flags)))
+    }
+}
 
 /// It enqueues nothing if another thread has made the summary stale. Refresh that, and submit again.
 pub(crate) struct Replay<'a> {

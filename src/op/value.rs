@@ -6,7 +6,7 @@ use super::{CaptureSupport, Mode, Nodes, Op, OpInfo, Resources, Target};
 use crate::alloc::Access;
 use crate::base::{AccessKind, Error, ErrorKind, Result};
 use crate::driver::call;
-use crate::sync::SyncPoint;
+use crate::sync::{Cut, SyncPoint};
 
 pub(crate) struct WriteValue<'a> {
     pub word: Access<'a>,
@@ -14,6 +14,8 @@ pub(crate) struct WriteValue<'a> {
 }
 
 impl Op for WriteValue<'_> {
+    const CUT: Option<Cut> = Some(Cut::Synchronization);
+
     fn info(&self) -> OpInfo {
         OpInfo::new("write a value", CaptureSupport::AnyCapture, Nodes::One)
     }
@@ -51,6 +53,8 @@ impl WaitValue<'_> {
 }
 
 impl Op for WaitValue<'_> {
+    const CUT: Option<Cut> = Some(Cut::Synchronization);
+
     fn info(&self) -> OpInfo {
         Self::INFO
     }

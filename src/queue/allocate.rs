@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::{CaptureSession, ContextState, Need, Queue};
-use crate::alloc::{Buffer, DeferredFree, LARGEST_CACHED, Pool, Region, Request};
+use crate::alloc::{Buffer, DeferredFree, LARGEST_CACHED, Pool, Region, Request, size_class};
 use crate::base::{AccessKind, ErrorKind, Result};
 use crate::driver::{Account, process};
 use crate::op::{Allocate, CaptureSupport, Declare, Nodes, OpInfo};
@@ -26,9 +26,11 @@ impl Queue {
         }
         process::check_usable()?;
         self.context.raw.collect_deferred();
-        match self.reuse_cached(pool, bytes) {
-            Some(region) => Ok(Buffer::whole(region)),
-            None => self.allocate_anew(pool, bytes),
+        let is_rounded = self.clock.is_in_step() && pool.is_some_and(|pool| pool.is_own());
+        let block_bytes = if is_rounded { size_class(&self.context.raw, bytes) } else { bytes };
+        match self.reuse_cached(pool, block_bytes) {
+            Some(region) => Ok(Buffer::front(region, bytes)),
+            None => self.allocate_anew(pool, bytes, block_bytes),
         }
     }
 
@@ -43,7 +45,7 @@ impl Queue {
     }
 
     #[inline(never)]
-    fn allocate_anew(&self, pool: Source<'_>, bytes: usize) -> Result<Buffer> {
+    fn allocate_anew(&self, pool: Source<'_>, bytes: usize, block_bytes: usize) -> Result<Buffer> {
         if let Some(capture) = self.capture_on_this_thread() {
             return self.allocate_scratch(&capture, pool, bytes);
         }
@@ -53,17 +55,18 @@ impl Queue {
             if self.clock.deferred_bytes.load(Ordering::Relaxed) > MOST_DEFERRED_BYTES {
                 self.free_oldest_deferred()?;
             }
-            match (self.allocate_on(self, pool, bytes, account), pool) {
+            match (self.allocate_on(self, pool, block_bytes, account), pool) {
                 (Err(error), Some(pool))
                     if error.kind() == ErrorKind::OutOfMemory
                         && self.free_deferred_of(pool, bytes)? =>
                 {
-                    self.allocate_on(self, Some(pool), bytes, account)
+                    self.allocate_on(self, Some(pool), block_bytes, account)
                 }
                 (outcome, _) => outcome,
             }
         };
-        self.context.retry_if_short(bytes, Need::Device(pool), allocate).map(Buffer::whole)
+        let region = self.context.retry_if_short(bytes, Need::Device(pool), allocate)?;
+        Ok(Buffer::front(region, bytes))
     }
 
     /// Halves the memory that was dropped here and waits for other streams.

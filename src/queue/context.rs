@@ -1,7 +1,7 @@
 //! What all handles to one context share, and its streams.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::Queue;
 use crate::alloc::{Pool, Staging, set_cache_limit};
@@ -9,7 +9,8 @@ use crate::base::{Mutex, Rank, Result, Retained, WeakList, bail, error};
 use crate::driver::{
     Owned, PendingWork, RawContext, call, out, process, run_deferred_destructors, run_or_defer,
 };
-use crate::sync::{HazardTracker, StreamClock, SyncPoint};
+use crate::op::Movers;
+use crate::sync::{Cut, HazardTracker, StreamClock, SyncPoint};
 use crate::sys::{CUstream, CUstream_flags, Driver};
 
 pub(crate) struct ContextState {
@@ -17,6 +18,8 @@ pub(crate) struct ContextState {
     pub pool: Option<Arc<Pool>>,
     pub created_pools: WeakList<Pool>,
     pub staging: Staging,
+    /// Loaded when a step first needs them. None if that failed.
+    pub(super) movers: OnceLock<Option<Movers>>,
     /// The launches here of other contexts' libraries. A library that held them itself would keep this context alive.
     pub foreign_launches: Arc<HazardTracker>,
     /// By raw handle, so that two handles to one stream share their state.
@@ -47,6 +50,7 @@ impl ContextState {
             raw,
             created_pools: WeakList::default(),
             staging: Staging::default(),
+            movers: OnceLock::new(),
             foreign_launches: Arc::new(HazardTracker::new(1, None)),
             streams: Mutex::default(),
             dropped_streams: WeakList::default(),
@@ -131,6 +135,7 @@ impl ContextState {
     /// Runs a call that may wait for the whole context, which would kill any capture in it.
     pub fn while_none_captured(&self, wait: &dyn Fn(&Driver) -> Result<()>) -> Result<()> {
         let cu = self.raw.enter()?;
+        self.flush_steps(Cut::Synchronization);
         let outcome = self.raw.captures.while_none(|| {
             for queue in self.queues().iter().filter(|queue| queue.clock.is_raw_handle_shared()) {
                 // SAFETY: the queue keeps the stream live.

@@ -1,9 +1,11 @@
-//! The one way in which work gets onto a stream. Only this layer knows whether a stream's work runs or is captured.
+//! The one way in which work gets onto a stream. Only this layer knows whether a stream's work runs, is
+//! captured, or is listed in a step.
 
 mod allocate;
 mod capture;
 mod context;
 mod shortage;
+mod step;
 mod submit;
 mod transfer;
 
@@ -13,6 +15,8 @@ pub(crate) use self::capture::{CaptureSession, Captured, refuse_if_captured};
 pub(crate) use self::context::ContextState;
 pub use self::shortage::MemoryUsage;
 pub(crate) use self::shortage::Need;
+pub(crate) use self::step::{CallSite, Step};
+pub use self::step::{ChunkCuts, ChunkMisses, GraphCacheStats};
 use crate::alloc::{release_cached, take_cached};
 use crate::base::{Mutex, Retained};
 use crate::driver::{Holds, process, run_or_defer};

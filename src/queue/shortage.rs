@@ -186,7 +186,7 @@ impl ContextState {
     pub fn release_caches(&self, takes_all: bool) -> Result<()> {
         process::check_usable()?;
         self.raw.ledger.cache_overflows.store(0, Ordering::Relaxed);
-        let queues = if self.raw.ledger.cached() > 0 { self.queues() } else { Vec::new() };
+        let queues = if self.raw.ledger.unfreed() > 0 { self.queues() } else { Vec::new() };
         queues.iter().try_for_each(|queue| release_cached(&queue.clock, takes_all))
     }
 

@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 
-use super::{Queue, refuse_if_captured};
+use super::step::Candidate;
+use super::{CallSite, Queue, refuse_if_captured};
 use crate::alloc::Access;
 use crate::base::{Result, Retained, error};
 use crate::driver::{Current, Holds, process};
-use crate::op::{CaptureSupport, Declare, Mode, Nodes, Op, OpInfo, Resources, Target};
+use crate::op::{CaptureSupport, Declare, Listable, Mode, Nodes, Op, OpInfo, Resources, Target};
 use crate::sync::{LockedClock, Status, SyncPoint, Use, Visit, Watcher};
 
 thread_local! {
@@ -45,6 +46,12 @@ impl Queue {
             return self.skip();
         }
         let cu = self.admit(&op)?;
+        if let Some(listable @ Listable::Move(_)) = &op.as_listable()
+            && self.clock.is_in_step()
+            && self.context.movers.get().is_none()
+        {
+            self.load_movers_for(listable);
+        }
         let mut target =
             Target { stream: self.clock.lock(), cu, mode: Mode::Direct, capture: None };
         let is_ready = !process::is_capturing() && target.stream.is_ready();
@@ -59,12 +66,26 @@ impl Queue {
                 return self.capture_op(nodes, resources, target, &mut |target| op.enqueue(target));
             }
         }
-        target.stream.begin_work();
-        op.enqueue(&mut target)?;
+        if !(self.clock.is_in_step() && self.offer_to_step(&op, &mut target)?) {
+            target.stream.note_work();
+            op.enqueue(&mut target)?;
+        }
         if O::IS_WORK {
             target.stream.end_work(uses(&op));
         }
         Ok(())
+    }
+
+    /// Tells whether the step has listed `op`. If not, `op` can be enqueued.
+    #[inline(never)]
+    fn offer_to_step<O: Op>(&self, op: &O, target: &mut Target<'_>) -> Result<bool> {
+        let Some(cut) = O::CUT else { return Ok(false) };
+        let conflicts_with_an_export = accesses(op).any(Access::conflicts_with_an_export);
+        let listable = op.as_listable();
+        self.list(
+            Candidate { listable, conflicts_with_an_export, is_work: O::IS_WORK, cut },
+            target,
+        )
     }
 
     /// All that `submit` does before it enqueues or captures.
@@ -162,8 +183,13 @@ impl Queue {
     /// Orders the stream for `op`'s accesses, and runs `work`, which enqueues by several calls or by user code.
     ///
     /// The context is current and the stream is unlocked meanwhile. Other threads' conflicting uses wait, and
-    /// so does a capture of the stream.
-    pub fn submit_while<R>(&self, op: impl Op, work: impl FnOnce() -> R) -> Result<R> {
+    /// so does a capture of the stream. A step may capture work that has a `site`.
+    pub fn submit_while<R>(
+        &self,
+        op: impl Op,
+        site: Option<CallSite>,
+        work: impl FnOnce() -> R,
+    ) -> Result<R> {
         struct AtEnd<F: FnMut()>(F);
 
         impl<F: FnMut()> Drop for AtEnd<F> {
@@ -190,18 +216,22 @@ impl Queue {
                 }
                 None => {}
             };
+        if self.clock.is_in_step() {
+            let is_exported = accesses(&op).any(Access::conflicts_with_an_export);
+            self.make_way_for(site.filter(|_| !is_exported), &mut target);
+        }
         for_each_use(&target.stream, |one, stream| one.lock_range(stream));
         target.stream.range_locks += 1;
         OPEN_SUBMISSIONS.set(OPEN_SUBMISSIONS.get() + 1);
         let Target { stream, cu: _current, .. } = target;
         drop(stream);
         let even_after_a_panic = AtEnd(|| {
-            let mut stream = self.clock.lock();
+            let mut stream = self.clock.lock_after_other_code();
             for_each_use(&stream, |one, stream| one.unlock_range(stream));
             OPEN_SUBMISSIONS.set(OPEN_SUBMISSIONS.get() - 1);
             stream.range_locks -= 1;
             stream.wake_sleepers();
-            stream.begin_work();
+            stream.note_work();
             if mode == Mode::Direct {
                 stream.end_work(uses(&op));
             }

@@ -1,5 +1,6 @@
 //! Uploads and downloads of ordinary slices and files: one staged copy, or a pipeline on several threads.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,10 +11,10 @@ use crate::alloc::{Access, Buffer, CHUNK_BYTES, ChunkLease, SMALL_BYTES};
 use crate::base::{AccessKind, Mutex, Rank, Result, bail};
 use crate::driver::process;
 use crate::op::{
-    DOWNLOAD, Declare, FileRange, LinearCopy, OpInfo, Piece, Slot, StagedDownload, StagedUpload,
-    UPLOAD, have_overlap, move_pieces, piece_bytes,
+    DOWNLOAD, Declare, FileRange, LinearCopy, ListedUpload, OpInfo, Piece, Slot, StagedDownload,
+    StagedUpload, UPLOAD, have_overlap, move_pieces, piece_bytes,
 };
-use crate::sync::StreamClock;
+use crate::sync::{Cut, StreamClock};
 
 /// One thread more is worth starting for this many bytes.
 const BYTES_PER_THREAD: usize = 4 << 20;
@@ -31,6 +32,13 @@ impl Queue {
             let snapshot = self.allocate_snapshot(&capture, &side, source.len())?;
             side.upload(source, snapshot.access(AccessKind::Write))?;
             return self.submit(LinearCopy::new(snapshot.access(AccessKind::Read), destination)?);
+        }
+        if self.clock.is_in_step() {
+            let is_declined = &Cell::new(false);
+            self.submit(ListedUpload { source, destination, is_declined })?;
+            if !is_declined.get() {
+                return Ok(());
+            }
         }
         match self.lease_one_chunk(source.len())? {
             Some(mut lease) => {
@@ -147,8 +155,10 @@ impl Queue {
     ) -> Result<()> {
         // Other threads are kept off these bytes below, so let nothing slow happen there.
         let declare = || Declare::new(info, device.iter().copied());
+        self.clock.flush(Cut::Transfer);
         self.submit(declare())?;
         self.clock.sync_point().wait()?;
+        self.check_step()?;
 
         let total: usize = device.iter().map(|access| access.bytes()).sum();
         let most_pieces = device.iter().map(|access| access.bytes().div_ceil(piece_bytes)).sum();
@@ -179,7 +189,7 @@ impl Queue {
             result.inspect_err(|_| pieces.lock().by_ref().for_each(drop))
         };
         let threads = self.context.staging.threads();
-        self.submit_while(declare(), || {
+        self.submit_while(declare(), None, || {
             thread::scope(|scope| {
                 let per_thread = slots.len().div_ceil(threads).max(2);
                 let mut shares = slots.chunks_mut(per_thread);

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar};
 use std::time::{Duration, Instant};
 
+use super::backlog::{Cut, StepState};
 use super::caches::{Now, RecentUses};
 use super::demand::Demand;
 use super::markers::Markers;
 use super::wait_log::WaitLog;
-use crate::base::{Bins, ErrorKind, Mutex, MutexGuard, Rank, Result, bail};
+use crate::base::{Bins, ErrorKind, HeldBlocks, Mutex, MutexGuard, Rank, Result, bail};
 use crate::driver::{CaptureGate, Owned, Raw, RawContext, call, out};
 use crate::sys::{CU_STREAM_LEGACY, CUstream, CUstream_st, CUstreamCaptureStatus};
 
@@ -34,6 +35,7 @@ pub(crate) struct StreamClock {
     finished: AtomicU64,
     /// Other code has the handle, and may be capturing the stream.
     is_raw_handle_shared: AtomicBool,
+    pub(super) is_in_step: AtomicBool,
     /// The clock orders only the work within one capture.
     pub(super) is_for_capture: bool,
     state: Mutex<StreamState>,
@@ -75,6 +77,11 @@ pub(crate) struct StreamState {
     pub last_free: u64,
     /// This stream's part of the block cache.
     pub cached: Bins,
+    /// The blocks whose frees must follow the backlog.
+    pub held: HeldBlocks,
+    /// Its kernels get an access policy window, which a graph's would not.
+    pub has_cache_policy: bool,
+    pub(super) step: StepState,
     pub(super) recent_uses: RecentUses,
     /// The stream, if destroying it is this clock's duty.
     owned: Option<OwnedStream>,
@@ -129,6 +136,7 @@ impl StreamClock {
             epoch: AtomicU64::new(fresh_epoch()),
             finished: AtomicU64::new(0),
             is_raw_handle_shared: AtomicBool::new(false),
+            is_in_step: AtomicBool::new(false),
             state: Mutex::new(rank, StreamState { owned, ..Default::default() }),
             is_for_capture: rank == Rank::CaptureClock,
             state_changed: Condvar::new(),
@@ -188,12 +196,21 @@ impl StreamClock {
 
     #[inline]
     pub fn lock(self: &Arc<Self>) -> LockedClock<'_> {
-        LockedClock { clock: self, state: self.state.lock() }
+        let locked = LockedClock { clock: self, state: self.state.lock() };
+        if locked.is_in_brief_capture() { locked.see_out_brief_capture() } else { locked }
+    }
+
+    /// For the end of other code's work. If this thread was capturing it, then it joins the backlog.
+    pub fn lock_after_other_code(self: &Arc<Self>) -> LockedClock<'_> {
+        let mut locked = LockedClock { clock: self, state: self.state.lock() };
+        locked.end_own_brief_capture();
+        if locked.is_in_brief_capture() { locked.see_out_brief_capture() } else { locked }
     }
 
     #[inline]
     pub fn try_lock(self: &Arc<Self>) -> Option<LockedClock<'_>> {
-        Some(LockedClock { clock: self, state: self.state.try_lock()? })
+        let mut locked = LockedClock { clock: self, state: self.state.try_lock()? };
+        (!locked.is_in_brief_capture() || locked.interrupt_own_brief_capture()).then_some(locked)
     }
 
     /// For a query or a drop, which must not wait for a thread that the driver has blocked.
@@ -273,11 +290,19 @@ impl LockedClock<'_> {
     /// Call before enqueueing anything.
     #[inline]
     pub fn begin_work(&mut self) {
+        self.flush(Cut::Synchronization);
+        self.note_work();
+    }
+
+    /// As [`begin_work`](Self::begin_work), for what goes into the backlog or may overtake it.
+    #[inline]
+    pub fn note_work(&mut self) {
         self.last_work = self.clock.epoch();
     }
 
     /// Ends the epoch and returns it. An event that is recorded next, under this lock, covers it.
     pub fn end_epoch(&mut self) -> u64 {
+        self.flush(Cut::Synchronization);
         let ended = self.clock.epoch();
         self.clock.epoch.store(fresh_epoch(), Ordering::Release);
         ended
@@ -300,7 +325,8 @@ impl LockedClock<'_> {
     /// Every use of a stream that is not frozen asks this first, so an abandoned one is never touched.
     #[inline]
     pub fn is_captured_by_others(&self) -> Result<bool> {
-        if !self.clock.is_raw_handle_shared() || self.is_frozen() {
+        // Other code gets its turn in a step only after a flush.
+        if !self.clock.is_raw_handle_shared() || self.is_frozen() || self.has_backlog() {
             return Ok(false);
         }
         self.ask_if_captured()

@@ -114,8 +114,16 @@ impl LockedClock<'_> {
         let written = uses.clone().find(|one| one.kind == AccessKind::Write);
         let written = written.map_or(0, |one| std::ptr::from_ref(one.tracker).addr());
         demand.last_written.store(written, Ordering::Relaxed);
-        if demand.is_active.load(Ordering::Relaxed) {
+        // A marker after each operation of a step would leave nothing for a graph.
+        if demand.is_active.load(Ordering::Relaxed) && !self.has_backlog() {
             self.spend_credit(uses.any(Use::has_been_awaited));
+        }
+    }
+
+    /// Call after the last flush of a step, whose operations got no markers of their own.
+    pub fn end_step(&mut self) {
+        if self.clock.demand.is_active.load(Ordering::Relaxed) && !self.is_frozen() {
+            self.spend_credit(true);
         }
     }
 

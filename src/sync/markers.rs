@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{LockedClock, Status, StreamClock, SyncPoint};
+use super::{Cut, LockedClock, Status, StreamClock, SyncPoint};
 use crate::base::{ErrorKind, Result, bail};
 use crate::driver::{OwnedEvent, call};
 use crate::sys::CUevent_flags;
@@ -137,6 +137,7 @@ impl LockedClock<'_> {
     /// A marker that covers all of the stream's work, other code's too, for a future. Gives None if the future must
     /// do with a later one, since more events would fill the driver's queue.
     pub fn marker_for_future(&mut self) -> Result<Option<Marker>> {
+        self.flush(Cut::Synchronization);
         if !self.clock.is_raw_handle_shared() && self.range_locks == 0 {
             return self.marker_after(self.last_work).map(Some);
         }

@@ -10,10 +10,12 @@
 //!   stream's later work too. So a stream that others wait for records markers right after its work: see `demand`.
 //! - Work that takes user code or many calls to enqueue can't hold the stream's lock. It takes a *range lock*,
 //!   which keeps other threads off its bytes. The use is noted when the range lock ends.
+//! - In a step of a `GraphCache`, work is noted at once and reaches the driver later: see `backlog`.
 //!
 //! The driver may block while a stream's lock is held. So markers, the log of waits and the trackers have locks
 //! of their own, and a query or a drop does without the stream's lock if it can't get it soon.
 
+mod backlog;
 mod caches;
 mod claims;
 mod clock;
@@ -29,6 +31,7 @@ mod watch;
 // `tests/loom.rs` gives `caches.rs` other atomics by this name.
 use std::sync::atomic;
 
+pub(crate) use self::backlog::{Backlog, Cut};
 pub(crate) use self::claims::Barred;
 pub(crate) use self::clock::{LockedClock, Status, StreamClock, SyncPoint};
 pub(crate) use self::hazards::{HazardTracker, Use};

@@ -82,7 +82,7 @@ impl LockedClock<'_> {
     /// Whether work whose uses are all cached can be enqueued at once, with no need to [`order`](Self::order) it.
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
-        self.status == Status::Live && !self.clock.is_raw_handle_shared()
+        self.status == Status::Live && (!self.clock.is_raw_handle_shared() || self.has_backlog())
     }
 
     /// If the work `is_direct`, and so runs now, orders the stream after all that `uses` conflict with. The

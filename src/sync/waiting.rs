@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{LockedClock, Marker, Status, StreamClock, SyncPoint};
+use super::{Cut, LockedClock, Marker, Status, StreamClock, SyncPoint};
 use crate::base::{Error, ErrorKind, Result, error};
-use crate::driver::{PendingWork, call, is_ready, report};
+use crate::driver::{PendingWork, call, is_ready, process, report};
 use crate::sys::{CUevent, CUresult, Driver, Function};
 
 impl StreamClock {
@@ -14,6 +14,8 @@ impl StreamClock {
         // SAFETY: the stream is live and in no capture.
         let wait =
             |cu: &Driver| unsafe { call!(cu, cuStreamSynchronize(self.raw())) }.map(|()| true);
+        process::check_usable()?;
+        self.flush(Cut::Synchronization);
         self.query_or_sync("wait for", &wait).map(drop)
     }
 
@@ -23,6 +25,11 @@ impl StreamClock {
             // SAFETY: the stream is live and in no capture.
             is_ready(unsafe { cu.cuStreamQuery(self.raw()) }, Function::cuStreamQuery)
         };
+        process::check_usable()?;
+        if self.is_in_step() {
+            let Some(mut stream) = self.lock_unless_blocked() else { return Ok(false) };
+            stream.flush(Cut::Synchronization);
+        }
         self.query_or_sync("query", &query)
     }
 
@@ -79,6 +86,7 @@ impl LockedClock<'_> {
         if self.is_captured_by_others()? {
             return Ok(());
         }
+        self.flush(Cut::Synchronization);
         // SAFETY: the stream is live and in no capture, as was checked under this lock.
         if is_ready(unsafe { cu.cuStreamQuery(self.clock.raw()) }, Function::cuStreamQuery)? {
             SyncPoint { clock: self.clock.clone(), epoch: self.end_epoch() }.note_finished();

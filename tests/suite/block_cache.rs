@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Runs on the emulator with the cache on, whatever the environment says.
-fn cached(test: impl FnOnce(&Gpu) -> Outcome) {
+pub fn cached(test: impl FnOnce(&Gpu) -> Outcome) {
     test_harness::in_child("", &[("CUDRIVE_CHECK", "")], || {
         cudrive_emulator::install()?;
         test(&Gpu::open(0)?)?;

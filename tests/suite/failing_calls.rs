@@ -239,3 +239,25 @@ fn loading_a_file_and_sleeping() {
         slept
     });
 }
+
+#[test]
+fn stepping_through_a_graph_cache() {
+    fail_each_call(Config::new(), || {
+        let (gpu, mut cache) = (Gpu::open(0)?, crate::step_neighbours::capturing_cache());
+        let (total, mut expected) = (gpu.a.zeros::<u32>(1)?, 0);
+        for k in 0..3 {
+            step(&mut cache, &gpu.a, || {
+                let (input, large) = (gpu.a.upload(&[k])?, gpu.a.alloc::<u32>(2 << 20)?);
+                gpu.a.copy(&input, &mut large.slice(..1).shared_mut())?;
+                gpu.mix(&gpu.a, &mut total.shared_mut(), &large.slice(..1), 1)?;
+                drop(large);
+                gpu.foreign_mix(&gpu.a, &total, &input, 2)?;
+                gpu.bump(&gpu.a, &total, k)?;
+                expected = 3 * (3 * expected + k + 1) + k + 2 + k;
+                gpu.b.download(&total).map(drop)
+            })?;
+            assert_eq!(gpu.b.download(&total)?, [expected]);
+        }
+        Ok(())
+    });
+}

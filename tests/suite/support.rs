@@ -117,6 +117,46 @@ impl Gpu {
         )
     }
 
+    /// As [`mix`](Self::mix), the way another library would: by a raw launch inside `with_ptrs`.
+    #[track_caller]
+    pub fn foreign_mix(
+        &self,
+        stream: &Stream,
+        out: &impl AsView<u32>,
+        input: &impl AsView<u32>,
+        k: u32,
+    ) -> Result<()> {
+        let (out, mix) = (out.as_view(), self.library.kernel("mix")?);
+        let len = out.len() as u32;
+        stream.with_ptrs((out.shared_mut(), input.as_view()), |(out, input)| {
+            let (out, input) = (out.as_raw(), input.as_raw());
+            let args: [*const std::ffi::c_void; 4] = [
+                (&raw const out).cast(),
+                (&raw const input).cast(),
+                (&raw const k).cast(),
+                (&raw const len).cast(),
+            ];
+            let (driver, function, none) =
+                (sys::driver().unwrap(), mix.as_raw_function(), std::ptr::null_mut());
+            // SAFETY: the tests give buffers of one length.
+            Error::check(unsafe {
+                driver.cuLaunchKernel(
+                    function,
+                    len.div_ceil(64),
+                    1,
+                    1,
+                    64,
+                    1,
+                    1,
+                    0,
+                    stream.as_raw(),
+                    args.as_ptr() as _,
+                    none,
+                )
+            })
+        })?
+    }
+
     /// A node for `out = 3 * out + input + k`.
     pub fn add_mix(
         &self,
@@ -154,6 +194,15 @@ pub fn threads(count: u32) -> LaunchConfig {
 pub fn replay(exec: &mut GraphExec, stream: &Stream) -> Result<()> {
     // SAFETY: the test kernels are right for any data.
     unsafe { exec.launch(stream) }
+}
+
+pub fn step<R>(
+    cache: &mut GraphCache,
+    stream: &Stream,
+    work: impl FnOnce() -> Result<R>,
+) -> Result<R> {
+    // SAFETY: the tests declare other code's work, and their kernels are right for any data.
+    unsafe { cache.run(stream, work) }
 }
 
 pub fn run_once(graph: &Graph, stream: &Stream) -> Result<()> {

@@ -1,12 +1,13 @@
 //! cudarc, with its default settings or with its event tracking off.
 
+use std::ffi::c_void;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{
-    CudaContext, CudaEvent, CudaFunction, CudaGraph, CudaSlice, CudaStream, LaunchConfig,
-    PinnedHostSlice, PushKernelArg,
+    CudaContext, CudaEvent, CudaFunction, CudaGraph, CudaSlice, CudaStream, DevicePtr,
+    DevicePtrMut, LaunchConfig, PinnedHostSlice, PushKernelArg,
 };
 
 use super::{Api, BLOCK, KERNELS};
@@ -150,6 +151,18 @@ impl Api for Cudarc {
             stream.launch_builder(&self.churn).arg(state).arg(&steps).arg(&len).launch(config(len))
         }?;
         Ok(())
+    }
+
+    fn lend(
+        &self,
+        stream: &Self::Stream,
+        [a, b]: [&Self::Buffer; 2],
+        output: &mut Self::Buffer,
+        work: impl FnOnce([u64; 3], *mut c_void) -> Result<()>,
+    ) -> Result<()> {
+        let ((a, _a), (b, _b)) = (a.device_ptr(stream), b.device_ptr(stream));
+        let (output, _output) = output.device_ptr_mut(stream);
+        work([a, b, output], stream.cu_stream().cast())
     }
 
     fn capture(

@@ -1,5 +1,7 @@
 //! cudrive, with every check on.
 
+use std::ffi::c_void;
+
 use anyhow::Result;
 use cudrive::{
     Args, Context, DeviceSlice, Event, GraphExec, Kernel, LaunchConfig, PinnedSlice, Stream,
@@ -126,6 +128,18 @@ impl Api for Cudrive {
                 (state, steps, len),
             )
         }?)
+    }
+
+    fn lend(
+        &self,
+        stream: &Self::Stream,
+        [a, b]: [&Self::Buffer; 2],
+        output: &mut Self::Buffer,
+        work: impl FnOnce([u64; 3], *mut c_void) -> Result<()>,
+    ) -> Result<()> {
+        stream.with_ptrs((a, b, output), |(a, b, output)| {
+            work([a, b, output].map(|ptr| ptr.as_raw()), stream.as_raw().cast())
+        })?
     }
 
     fn capture(

@@ -4,6 +4,7 @@ mod cudarc;
 mod cudrive;
 mod raw;
 
+use std::ffi::c_void;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -95,6 +96,15 @@ pub trait Api: Sync {
         state: &mut Self::Buffer,
         steps: u32,
         len: u32,
+    ) -> Result<()>;
+
+    /// Lets another library read `inputs` and write `output` on the stream, by their addresses and its handle.
+    fn lend(
+        &self,
+        stream: &Self::Stream,
+        inputs: [&Self::Buffer; 2],
+        output: &mut Self::Buffer,
+        work: impl FnOnce([u64; 3], *mut c_void) -> Result<()>,
     ) -> Result<()>;
 
     /// If `parallel`, independent work may run side by side, should the API offer that.

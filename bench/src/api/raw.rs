@@ -248,6 +248,16 @@ impl Api for Raw {
         )
     }
 
+    fn lend(
+        &self,
+        stream: &Self::Stream,
+        [a, b]: [&Self::Buffer; 2],
+        output: &mut Self::Buffer,
+        work: impl FnOnce([u64; 3], *mut c_void) -> Result<()>,
+    ) -> Result<()> {
+        work([a.address, b.address, output.address], stream.0.cast())
+    }
+
     fn capture(
         &self,
         stream: &Self::Stream,

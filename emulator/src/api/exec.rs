@@ -15,6 +15,13 @@ const USE_NODE_PRIORITY: u64 =
 const AUTO_FREE: u64 =
     CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH.0 as u64;
 
+impl Exec {
+    fn update_rules(&self) -> UpdateRules {
+        let uses_priorities = self.flags & USE_NODE_PRIORITY != 0;
+        UpdateRules { uses_priorities, was_launched: self.last_launch.is_some() }
+    }
+}
+
 impl Call {
     pub(super) fn cuGraphInstantiateWithFlags(
         &mut self,
@@ -76,11 +83,7 @@ impl Call {
         info: Out<CUgraphExecUpdateResultInfo>,
     ) -> Status {
         let (mut new, exec) = (self.compile(graph)?, self.get::<Exec>(id)?);
-        let rules = UpdateRules {
-            uses_priorities: exec.flags & USE_NODE_PRIORITY != 0,
-            was_launched: exec.last_launch.is_some(),
-        };
-        if let Err((result, node)) = new.succeed(&exec.program, rules) {
+        if let Err((result, node)) = new.succeed(&exec.program, exec.update_rules()) {
             let errorNode = std::ptr::without_provenance_mut(node);
             info.set(CUgraphExecUpdateResultInfo { result, errorNode, ..Default::default() })?;
             return Err(fail!(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE));
@@ -121,6 +124,23 @@ impl Call {
     ) -> Status {
         let work = self.fill_work(required(params)?, context)?;
         self.replace_work(exec, node, work)
+    }
+
+    pub(super) fn cuGraphExecChildGraphNodeSetParams(
+        &mut self,
+        Handle(id): Handle,
+        Handle(node): Handle,
+        Handle(graph): Handle,
+    ) -> Status {
+        self.get::<Node>(node)?;
+        let (mut new, exec) = (self.compile(graph)?, self.get::<Exec>(id)?);
+        let rules = exec.update_rules();
+        let child = Arc::make_mut(&mut exec.program).child_mut(node).ok_or_else(|| {
+            fail!(CUDA_ERROR_INVALID_VALUE, "the executable has no such child graph node")
+        })?;
+        new.succeed(child, rules).map_err(|(why, _)| fail!(CUDA_ERROR_INVALID_VALUE, "{why:?}"))?;
+        *child = Arc::new(new);
+        Ok(())
     }
 
     pub(super) fn cuGraphNodeSetEnabled(

@@ -171,6 +171,14 @@ impl Program {
         })
     }
 
+    /// What the child graph node `node` runs.
+    pub fn child_mut(&mut self, node: Id) -> Option<&mut Arc<Self>> {
+        self.steps.iter_mut().find_map(|step| match &mut step.work {
+            Work::Child(child) if step.node == node => Some(child),
+            _ => None,
+        })
+    }
+
     /// For each step, the one of `old` that it replaces. The driver pairs the exits first, and then the
     /// dependencies of each pair in their order.
     fn pair_with(&self, old: &Self) -> Result<Vec<usize>, Id> {

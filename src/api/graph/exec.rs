@@ -8,13 +8,11 @@ use super::outline::Outline;
 use super::{Graph, GraphGuard, Root};
 use crate::alloc::Buffer;
 use crate::base::{GraphId, Mutex, Rank, Retained};
-use crate::driver::{Holds, Owned, Raw, call, process};
-use crate::op::{GraphResources, Preload, Replay, ReplaySummary};
+use crate::driver::{Holds, process};
+use crate::op::{GraphResources, OwnedExec, Preload, Replay, ReplaySummary, instantiate};
 use crate::sync::SyncPoint;
-use crate::sys::{CUgraphExec, CUgraphExec_st, CUgraphInstantiate_flags};
+use crate::sys::CUgraphExec;
 use crate::{Context, ErrorKind, Result, Stream};
-
-pub(super) type OwnedExec = Owned<Raw<CUgraphExec_st>>;
 
 /// An executable graph, made by [`Graph::instantiate`].
 ///
@@ -82,17 +80,9 @@ impl Graph {
     }
 
     pub(super) fn make_exec(&self, guard: &GraphGuard<'_>, outline: &Outline) -> Result<OwnedExec> {
-        // With this flag, the priority of the replay's stream no longer counts.
-        let flags = match outline.has_priorities {
-            true => CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0,
-            false => 0,
-        };
-        // SAFETY: the graph is live and locked, and the call stores a new executable.
-        let raw = unsafe {
-            Owned::create(self.context.raw_context(), |raw| {
-                call!(guard, cuGraphInstantiateWithFlags(raw, self.as_raw(), flags.into()))
-            })
-        };
+        let context = self.context.raw_context();
+        // SAFETY: the graph is live and locked.
+        let raw = unsafe { instantiate(guard, context, self.as_raw(), outline.has_priorities) };
         raw.map_err(|error| match error.kind() {
             ErrorKind::InvalidInput | ErrorKind::Unsupported => error.prefix(
                 "cannot instantiate the graph: look for a cycle, a condition that no node uses, a host or \

@@ -1,5 +1,8 @@
 //! CUDA graphs: work that is captured or built once, and replayed with one call.
 //!
+//! For a step whose arguments, lengths or kernels change, use a [`GraphCache`]. It makes and patches
+//! graphs by itself, and the step's code stays as it is. The rest of this module is for fixed work.
+//!
 //! A [`Graph`] holds [`Node`]s and the edges between them, and keeps alive the buffers that its
 //! nodes use. There are two ways to make one:
 //!
@@ -22,6 +25,7 @@
 //! The manual's [graphs page](crate::manual::graphs) has examples.
 
 mod build;
+mod cache;
 mod capture;
 mod conditional;
 mod dot;
@@ -39,6 +43,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 use std::sync::Arc;
 
+pub use self::cache::{GraphCache, GraphCacheOptions};
 pub use self::capture::{Capture, CaptureMode, CaptureOptions, CaptureStatus};
 pub use self::conditional::Condition;
 pub use self::exec::GraphExec;
@@ -50,6 +55,7 @@ use crate::base::{GraphId, Mutex, MutexGuard, Rank, Retained, bail, error};
 use crate::driver::{Owned, Raw, UserValue, call, out, process};
 use crate::op::GraphResources;
 use crate::op::inspect::GraphAccess;
+pub use crate::queue::{ChunkCuts, ChunkMisses, GraphCacheStats};
 use crate::sys::{CUgraph, CUgraph_st, CUgraphNode, Driver};
 use crate::{Context, Result};
 

@@ -1,6 +1,7 @@
 //! Letting other code use what cudrive owns.
 
 use std::fmt;
+use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 
@@ -53,7 +54,11 @@ impl Stream {
     ) -> Result<Exported<T>> {
         let access = view.access(kind);
         let info = OpInfo::new("export a buffer", CaptureSupport::AnyCapture, Nodes::None);
-        self.0.submit(Declare::new(info, [access]))?;
+        // It is counted first, so that no step lists work on the buffer after the flush below.
+        let exports = access.region().exports(kind);
+        exports.fetch_add(1, Ordering::Relaxed);
+        let declared = self.0.submit(Declare::new(info, [access]));
+        declared.inspect_err(|_| _ = exports.fetch_sub(1, Ordering::Relaxed))?;
         let buffer = access.to_buffer();
         Ok(Exported { span: view.as_span(), buffer, kind, stream: self.clone() })
     }
@@ -76,6 +81,7 @@ impl<T> Drop for Exported<T> {
         let (buffer, kind, stream) = (self.buffer.clone(), self.kind, self.stream.clone());
         run_or_defer(move || {
             stream.0.note_foreign_work(buffer.access(kind));
+            buffer.region().exports(kind).fetch_sub(1, Ordering::Relaxed);
             Ok(())
         });
     }

@@ -2,7 +2,7 @@
 
 use super::{Arg, Dim3, LaunchConfig};
 use crate::base::{bail, error};
-use crate::driver::{call, out};
+use crate::driver::{RawContext, call, out};
 use crate::image::{LaunchBounds, Param, ParamKind};
 use crate::op::{Shape, describe};
 use crate::sys::{CUfunction, CUfunction_attribute};
@@ -51,12 +51,30 @@ pub(super) fn explain(
     kernel: &Kernel,
     config: LaunchConfig,
 ) -> Error {
+    explain_with(error, || {
+        let (function, bounds) = (kernel.function_in(context)?, kernel.launch_bounds(context)?);
+        Ok(RefusedLaunch { context: context.raw_context(), function, config, bounds })
+    })
+}
+
+/// As [`explain`], for a launch in a step. Its image is not at hand, so the rules that need that are left out.
+pub(crate) fn explain_listed(
+    error: Error,
+    context: &RawContext,
+    function: CUfunction,
+    config: LaunchConfig,
+) -> Error {
+    let bounds = Some(LaunchBounds::default());
+    explain_with(error, || Ok(RefusedLaunch { context, function, config, bounds }))
+}
+
+fn explain_with<'a>(error: Error, launch: impl FnOnce() -> Result<RefusedLaunch<'a>>) -> Error {
     let is_invalid = matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidLaunch);
     if error.code().is_none() || !is_invalid {
         return error;
     }
     let error = error.with_kind(ErrorKind::InvalidLaunch);
-    match RefusedLaunch::new(context, kernel, config).ok().and_then(|launch| launch.broken_rule()) {
+    match launch().ok().and_then(|launch| launch.broken_rule()) {
         Some(rule) => error.prefix(rule),
         None => error,
     }
@@ -66,19 +84,14 @@ pub(super) fn explain(
 type Verdict = Result<Option<String>>;
 
 struct RefusedLaunch<'a> {
-    context: &'a Context,
+    context: &'a RawContext,
     function: CUfunction,
     config: LaunchConfig,
     /// None if the kernel's image could not be read.
     bounds: Option<LaunchBounds>,
 }
 
-impl<'a> RefusedLaunch<'a> {
-    fn new(context: &'a Context, kernel: &'a Kernel, config: LaunchConfig) -> Result<Self> {
-        let bounds = kernel.launch_bounds(context)?;
-        Ok(Self { context, function: kernel.function_in(context)?, config, bounds })
-    }
-
+impl RefusedLaunch<'_> {
     /// Returns the first broken rule. If a driver query fails, only the check that made the query
     /// is skipped.
     fn broken_rule(&self) -> Option<String> {
@@ -202,7 +215,7 @@ impl<'a> RefusedLaunch<'a> {
                  KernelAttribute::NON_PORTABLE_CLUSTER_SIZE_ALLOWED raises that as far as the device can"
             )));
         }
-        let cu = self.context.raw_context().enter()?;
+        let cu = self.context.enter()?;
         let limit: i32 = self.shape_alone().with_raw(std::ptr::null_mut(), |config| {
             // SAFETY: the function is live, and the pointers are to live values.
             out(|size| unsafe {
@@ -218,7 +231,7 @@ impl<'a> RefusedLaunch<'a> {
         if !self.config.attributes.is_cooperative {
             return Ok(None);
         }
-        let cu = self.context.raw_context().enter()?;
+        let cu = self.context.enter()?;
         let raw = self.function;
         let (count, factor, note): (i32, u128, _) = match self.cluster()? {
             // A cluster must fit in one group of multiprocessors, which leaves some of them idle.
@@ -280,11 +293,11 @@ impl<'a> RefusedLaunch<'a> {
     }
 
     fn of_device(&self, attribute: DeviceAttribute) -> Result<u32> {
-        self.context.device().attribute(attribute).map(i32::unsigned_abs)
+        self.context.device.attribute(attribute).map(i32::unsigned_abs)
     }
 
     fn of_kernel(&self, attribute: KernelAttribute) -> Result<u32> {
-        let cu = self.context.raw_context().enter()?;
+        let cu = self.context.enter()?;
         let attribute = CUfunction_attribute(attribute.as_raw());
         // SAFETY: the function is live, and the pointer is to a live integer.
         out(|value| unsafe { call!(cu, cuFuncGetAttribute(value, attribute, self.function)) })

@@ -30,6 +30,7 @@ use std::ffi::c_void;
 
 pub use self::arg::KernelArg;
 pub use self::args::{Args, LaunchArgs};
+pub(crate) use self::check::explain_listed;
 pub use self::tensor_map::{TensorElement, TensorMap, TensorMapOptions};
 pub use self::typed::{ArgFor, ArgsFor, In, KernelSignature, Out, TypedKernel};
 pub use crate::op::{Arg, Dim3, LaunchConfig};

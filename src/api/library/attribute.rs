@@ -1,8 +1,10 @@
 //! A kernel's properties and settings.
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering;
 
 use crate::driver::{call, out};
+use crate::sync::Cut;
 use crate::sys::{CUfunc_cache, CUfunction_attribute};
 use crate::{DeviceAttribute, Kernel, Result};
 
@@ -98,6 +100,11 @@ impl Kernel {
     pub fn set_attribute(&self, attribute: KernelAttribute, value: i32) -> Result<()> {
         let cu = self.context().raw_context().enter()?;
         let (function, name) = (self.as_raw_function(), self.name());
+        if self.attribute(attribute).ok() != Some(value) {
+            // A step's earlier launches get the old value, and its later ones get new graphs.
+            self.context().0.flush_steps(Cut::Other);
+            self.signature.generation.fetch_add(1, Ordering::Relaxed);
+        }
         // SAFETY: the function is live.
         unsafe { call!(cu, cuFuncSetAttribute(function, attribute.0, value)) }.map_err(|error| {
             error.prefix(format_args!("cannot set {attribute:?} of {name:?} to {value}"))

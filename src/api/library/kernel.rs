@@ -1,9 +1,9 @@
 //! One entry point of a library.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::{Library, Param, suggest};
-use crate::driver::{Raw, call, out, process};
+use crate::driver::{call, out, process};
 use crate::image::LaunchBounds;
 use crate::op::{self, Signature, probe_params};
 use crate::sys::{CUfunction, CUkernel, Function};
@@ -14,7 +14,7 @@ use crate::{Context, ErrorKind, Result};
 #[derive(Clone)]
 #[doc(alias = "CUkernel", alias = "CUfunction", alias = "CudaFunction")]
 pub struct Kernel {
-    signature: Arc<Signature>,
+    pub(super) signature: Arc<Signature>,
     owner: Owner,
 }
 
@@ -88,9 +88,7 @@ impl Library {
                 "the parameters of {name:?} cannot be read from its image, so its launches are unchecked"
             ))),
         };
-        let name = name.to_owned();
-        let required_block = OnceLock::new();
-        Ok(Signature { name, raw: Raw(raw), function: Raw(function), params, required_block })
+        Ok(Signature::new(name.to_owned(), raw, function, params))
     }
 }
 

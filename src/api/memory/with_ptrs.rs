@@ -32,6 +32,7 @@ impl Stream {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[doc(alias = "device_ptr", alias = "device_ptr_mut")]
+    #[track_caller]
     pub fn with_ptrs<B: Buffers, R>(
         &self,
         buffers: B,
@@ -39,7 +40,8 @@ impl Stream {
     ) -> Result<R> {
         let accesses = buffers.declare().map(|declared| declared.0);
         let info = OpInfo::new("declare buffers", CaptureSupport::AnyCapture, Nodes::Several);
-        self.0.submit_while(op::Declare::new(info, accesses), || work(buffers.ptrs()))
+        let site = Some(std::panic::Location::caller());
+        self.0.submit_while(op::Declare::new(info, accesses), site, || work(buffers.ptrs()))
     }
 }
 

@@ -101,7 +101,7 @@ impl Stream {
     pub fn is_done(&self) -> Result<bool> {
         let idle = self.clock().is_idle()?;
         self.raw_context().collect_deferred_after_wait();
-        Ok(idle)
+        self.0.check_step().map(|()| idle)
     }
 
     /// Blocks until all work on the stream has finished.
@@ -115,7 +115,7 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         self.clock().synchronize()?;
         self.raw_context().collect_deferred_after_wait();
-        Ok(())
+        self.0.check_step()
     }
 
     /// Keeps `value` alive until the work enqueued so far has finished. A later allocation, graph

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::base::{Result, bail};
 use crate::driver::{RawContext, call};
-use crate::sync::SyncPoint;
+use crate::sync::{Cut, SyncPoint};
 use crate::sys::CUevent_record_flags;
 
 /// An event that a graph records or waits for.
@@ -25,6 +25,7 @@ pub(super) struct EventUse {
 pub(crate) struct Record<'a>(pub &'a Arc<EventState>);
 
 impl Op for Record<'_> {
+    const CUT: Option<Cut> = Some(Cut::Synchronization);
     const IS_WORK: bool = false;
 
     fn info(&self) -> OpInfo {
@@ -70,6 +71,8 @@ impl Op for Record<'_> {
 pub(crate) struct Wait<'a>(pub &'a EventState);
 
 impl Op for Wait<'_> {
+    const CUT: Option<Cut> = Some(Cut::Synchronization);
+
     fn info(&self) -> OpInfo {
         OpInfo::new("wait on an event", CaptureSupport::OwnCapture, Nodes::None)
     }
@@ -113,6 +116,8 @@ impl Op for Wait<'_> {
 pub(crate) struct RecordNode<'a>(pub &'a Arc<EventState>);
 
 impl Op for RecordNode<'_> {
+    const CUT: Option<Cut> = Some(Cut::Synchronization);
+
     fn info(&self) -> OpInfo {
         OpInfo { nodes: Nodes::One, ..Record(self.0).info() }
     }

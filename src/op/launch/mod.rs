@@ -2,6 +2,7 @@
 
 mod arg;
 mod attributes;
+mod calls;
 mod config;
 mod signature;
 
@@ -11,16 +12,18 @@ use std::sync::Arc;
 
 pub use self::arg::Arg;
 pub(crate) use self::arg::{Shape, describe};
-use self::attributes::Attributes;
+pub(super) use self::attributes::Attributes;
 pub use self::config::{Dim3, LaunchConfig};
 pub(crate) use self::signature::{Signature, probe_params};
 use super::resources::KernelUse;
-use super::{CaptureSupport, Mode, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources, Target};
+use super::{
+    CaptureSupport, Listable, Mode, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources, Target,
+};
 use crate::alloc::Access;
 use crate::base::{Result, Retained};
-use crate::driver::{Current, RawContext, call, report, retry_once};
+use crate::driver::RawContext;
 use crate::sync::HazardTracker;
-use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUfunction, CUgraphNode, CUlaunchAttribute};
+use crate::sys::{CUDA_KERNEL_NODE_PARAMS, CUfunction};
 
 /// A kernel's form in one context.
 pub(crate) struct Function<'a> {
@@ -31,8 +34,8 @@ pub(crate) struct Function<'a> {
 }
 
 pub(crate) struct Launch<'a> {
-    function: Function<'a>,
-    config: LaunchConfig,
+    pub(super) function: Function<'a>,
+    pub(super) config: LaunchConfig,
     args: &'a [Arg<'a>],
     pointers: &'a [*mut c_void],
 }
@@ -48,6 +51,18 @@ impl<'a> Launch<'a> {
         pointers: &'a [*mut c_void],
     ) -> Self {
         Self { function, config, args, pointers }
+    }
+
+    /// The bytes of each argument.
+    pub(super) fn values(&self) -> impl Iterator<Item = &[MaybeUninit<u8>]> {
+        self.pointers.iter().zip(self.args).map(|(pointer, arg)| {
+            // SAFETY: the argument's value has that many bytes, which are taken as perhaps uninitialised.
+            unsafe { std::slice::from_raw_parts(pointer.cast(), arg.shape.size) }
+        })
+    }
+
+    pub(super) fn has_padding(&self) -> bool {
+        self.args.iter().any(|arg| arg.is_padded)
     }
 }
 
@@ -89,20 +104,13 @@ impl Op for Launch<'_> {
         if let (Mode::Direct, Some((_, launches))) = (target.mode, self.function.library) {
             target.stream.note_need_of(launches);
         }
-        let (cu, stream, raw, config) = (&*target.cu, target.raw(), self.function.raw, self.config);
-        let ([gx, gy, gz], [bx, by, bz]) = (config.grid().to_array(), config.block().to_array());
-        let (args, none) = (self.pointers.as_ptr().cast_mut(), std::ptr::null_mut());
-        // SAFETY: the handles are live, and the driver only reads the arguments, before it returns. `new`'s
-        // caller vouches for the rest.
-        unsafe {
-            if config.attributes.is_empty() {
-                let shared = config.raw_shared_bytes();
-                call!(cu, cuLaunchKernel(raw, gx, gy, gz, bx, by, bz, shared, stream, args, none))
-            } else {
-                config
-                    .with_raw(stream, |config| call!(cu, cuLaunchKernelEx(config, raw, args, none)))
-            }
-        }
+        // SAFETY: the handles are live, and `new`'s caller vouches for the rest.
+        unsafe { self.config.launch(&target.cu, self.function.raw, self.pointers, target.raw()) }
+    }
+
+    #[inline(always)]
+    fn as_listable(&self) -> Option<Listable<'_>> {
+        Some(Listable::Launch(self))
     }
 }
 
@@ -122,13 +130,8 @@ fn check_each_visible(context: &RawContext, args: &[Arg<'_>]) -> Result<()> {
 impl NodeOp for Launch<'_> {
     fn node_params(&self) -> Result<NodeParams> {
         let sizes = Vec::from_iter(self.args.iter().map(|arg| arg.shape.size));
-        let mut bytes = Vec::with_capacity(sizes.iter().sum());
-        for (pointer, &size) in self.pointers.iter().zip(&sizes) {
-            // SAFETY: the argument's value has that many bytes, which are copied as perhaps uninitialised.
-            bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(pointer.cast(), size) });
-        }
-        let args =
-            OwnedArgs { sizes, bytes, has_padding: self.args.iter().any(|arg| arg.is_padded) };
+        let bytes = self.values().flatten().copied().collect();
+        let args = OwnedArgs { sizes, bytes, has_padding: self.has_padding() };
         let function = self.function.raw.expose_provenance();
         Ok(NodeParams::Kernel(KernelParams { function, config: self.config, args }))
     }
@@ -168,52 +171,22 @@ impl KernelParams {
     pub(super) fn with_raw<R>(&self, action: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> R) -> R {
         let OwnedArgs { sizes, bytes, .. } = &self.args;
         let starts = sizes.iter().scan(0, |next, size| Some(std::mem::replace(next, *next + size)));
-        let mut pointers =
+        let pointers =
             Vec::from_iter(starts.map(|start| bytes[start..].as_ptr().cast_mut().cast()));
-        let ([gx, gy, gz], [bx, by, bz]) =
-            (self.config.grid().to_array(), self.config.block().to_array());
-        action(&CUDA_KERNEL_NODE_PARAMS {
-            func: std::ptr::with_exposed_provenance_mut(self.function),
-            gridDimX: gx,
-            gridDimY: gy,
-            gridDimZ: gz,
-            blockDimX: bx,
-            blockDimY: by,
-            blockDimZ: bz,
-            sharedMemBytes: self.config.raw_shared_bytes(),
-            kernelParams: pointers.as_mut_ptr(),
-            ..Default::default()
-        })
-    }
-
-    /// # Safety
-    /// `node` was just made from these parameters, and its graph is locked.
-    pub(super) unsafe fn finish_node(&self, cu: &Current, node: CUgraphNode) -> Result<()> {
-        // SAFETY: as the caller promises. A node that is destroyed again was never handed out.
-        unsafe {
-            let set = |one: CUlaunchAttribute| {
-                call!(cu, cuGraphKernelNodeSetAttribute(node, one.id, &one.value))
-            };
-            let destroy = || report(retry_once(|| call!(cu, cuGraphDestroyNode(node))));
-            self.config.attributes.to_raw().try_for_each(set).inspect_err(|_| destroy())
-        }
+        action(
+            &self.config.to_node(std::ptr::with_exposed_provenance_mut(self.function), &pointers),
+        )
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::{Error, ErrorKind};
     use crate::image::ParamKind;
 
     fn owned(grid: u32, value: u32, is_padded: bool) -> NodeParams {
-        let signature = Arc::new(Signature {
-            name: String::new(),
-            raw: Default::default(),
-            function: Default::default(),
-            params: Err(Error::new(ErrorKind::Unsupported, "")),
-            required_block: Default::default(),
-        });
+        let (raw, function) = Default::default();
+        let signature = Arc::new(Signature::new(String::new(), raw, function, Ok(Vec::new())));
         let function = Function { raw: std::ptr::null_mut(), signature: &signature, library: None };
         let args = [Arg::by_value(&value, ParamKind::Unknown, is_padded)];
         let pointers = [args[0].as_param(&0)];

@@ -1,12 +1,14 @@
 //! A kernel's name, handles and parameters.
 
 use std::ffi::{CStr, c_char};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
 
 use crate::base::Result;
 use crate::driver::{Raw, call, failure, out};
 use crate::image::{Param, ParamKind};
-use crate::sys::{CUfunc_st, CUfunction, CUkern_st, CUresult, Driver, Function};
+use crate::sys::{CUfunc_st, CUfunction, CUkern_st, CUkernel, CUresult, Driver, Function};
 
 /// What was looked up once about a kernel. It does not keep the library loaded.
 pub(crate) struct Signature {
@@ -18,9 +20,25 @@ pub(crate) struct Signature {
     pub params: Result<Vec<Param>>,
     /// Its `.reqntid` in its own context. Finding that takes a search of the image, so it is kept.
     pub required_block: OnceLock<Option<[u32; 3]>>,
+    /// The same in every run of the program.
+    pub name_hash: u64,
+    /// Counts the changes of its attributes, which a graph made earlier would not see.
+    pub generation: AtomicU32,
 }
 
 impl Signature {
+    pub fn new(
+        name: String,
+        raw: CUkernel,
+        function: CUfunction,
+        params: Result<Vec<Param>>,
+    ) -> Self {
+        let name_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&name);
+        let (raw, function) = (Raw(raw), Raw(function));
+        let (required_block, generation) = Default::default();
+        Self { name, raw, function, params, required_block, name_hash, generation }
+    }
+
     /// What the driver tells of another library's function, whose name needs CUDA 12.3.
     ///
     /// # Safety
@@ -32,13 +50,8 @@ impl Signature {
             let params = probe_params(Function::cuFuncGetParamInfo, |index, offset, size| {
                 cu.cuFuncGetParamInfo(function, index, offset, size)
             });
-            Ok(Self {
-                name: CStr::from_ptr(name).to_string_lossy().into_owned(),
-                raw: Raw::default(),
-                function: Raw(function),
-                params,
-                required_block: OnceLock::new(),
-            })
+            let name = CStr::from_ptr(name).to_string_lossy().into_owned();
+            Ok(Self::new(name, std::ptr::null_mut(), function, params))
         }
     }
 }

@@ -18,7 +18,7 @@ use super::{Op, OpInfo, Target};
 use crate::alloc::{Access, Chunk};
 use crate::base::Result;
 use crate::driver::{RawContext, call};
-use crate::sync::SyncPoint;
+use crate::sync::{Cut, SyncPoint};
 use crate::sys::CUevent;
 
 pub(crate) const UPLOAD: OpInfo =
@@ -36,6 +36,8 @@ pub(crate) struct StagedUpload<'a> {
 }
 
 impl Op for StagedUpload<'_> {
+    const CUT: Option<Cut> = Some(Cut::Transfer);
+
     fn info(&self) -> OpInfo {
         UPLOAD
     }
@@ -103,6 +105,8 @@ impl<'a> StagedDownload<'a> {
 }
 
 impl Op for &mut StagedDownload<'_> {
+    const CUT: Option<Cut> = Some(Cut::Transfer);
+
     fn info(&self) -> OpInfo {
         DOWNLOAD
     }

@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::graphs::Replayable;
 use super::model::{Part, Step, Words};
+use super::steps::Script;
 use super::{Commons, TABLE};
 use crate::files::file_of;
 use crate::support::*;
@@ -52,6 +53,10 @@ pub struct Program<'a> {
     pub own_streams: Vec<Stream>,
     pub buffers: Vec<Buffer>,
     pub graphs: Vec<Replayable>,
+    /// Each is taken out while it runs.
+    pub scripts: Vec<Script>,
+    /// The operations that are still to do.
+    pub left: u64,
 }
 
 impl<'a> Program<'a> {
@@ -64,15 +69,27 @@ impl<'a> Program<'a> {
             own_streams,
             buffers: Vec::new(),
             graphs: Vec::new(),
+            scripts: Vec::new(),
+            left: 0,
         })
     }
 
     pub fn run(mut self, operations: u64) -> Result<()> {
-        (0..operations).try_for_each(|_| self.operation())?;
+        self.left = operations;
+        self.scripts = Script::for_program(&mut self);
+        while self.left > 0 {
+            if self.commons.has_steps && self.random.bool() {
+                self.step()
+            } else {
+                self.operation()
+            }?;
+        }
+        self.scripts.iter().for_each(|script| script.count_replays(self.commons));
         (0..self.buffers.len()).try_for_each(|index| self.check(index))
     }
 
-    fn operation(&mut self) -> Result<()> {
+    pub fn operation(&mut self) -> Result<()> {
+        self.left = self.left.saturating_sub(1);
         let (Commons { gpu, sums, events, .. }, stream) = (self.commons, self.any_stream());
         let (buffer, graph) =
             (self.random.usize(..self.buffers.len().max(1)), self.random.usize(..4));
@@ -155,9 +172,13 @@ impl<'a> Program<'a> {
 
     /// Issues an operation that may be part of a graph, and gives what it does.
     pub fn capturable(&mut self, stream: &Stream) -> Result<Option<Step>> {
+        let choice = self.random.u32(..21);
+        self.capturable_of_kind(choice, stream)
+    }
+
+    pub fn capturable_of_kind(&mut self, choice: u32, stream: &Stream) -> Result<Option<Step>> {
         let (Commons { gpu, table, counters, .. }, count) = (self.commons, self.buffers.len());
-        let (choice, k, first) =
-            (self.random.u32(..20), self.random.u32(..), self.random.usize(..count));
+        let (k, first) = (self.random.u32(..), self.random.usize(..count));
         let second = (first + self.random.usize(1..count)) % count;
         let [first_len, second_len] = [first, second].map(|index| self.buffers[index].view().len());
         let len = self
@@ -212,6 +233,10 @@ impl<'a> Program<'a> {
                 gpu.mix(stream, &mut out_view, &table.slice(table_range.clone()), k)?;
                 Step::Mix { out, input: Part(Words::new(TABLE.to_vec().into()), table_range), k }
             }
+            // This hands out the stream's handle, which puts it on slower paths for good.
+            20 if self.commons.has_steps => gpu
+                .foreign_mix(stream, &out_view, &input_view, k)
+                .map(|()| Step::Mix { out, input, k })?,
             _ => gpu.mix(stream, &mut out_view, &input_view, k).map(|()| Step::Mix {
                 out,
                 input,

@@ -1,15 +1,15 @@
-//! One piece of memory from the driver, its uses, and the ways in which it is freed.
+//! One piece of memory from the driver, and its uses.
+
+mod free;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
-use super::cache::try_keep;
-use super::deferred_free::{Source, free_on};
-use super::{Buffer, DeferredFree, Kind, Pool, RawMemory, Visibility};
-use crate::base::{AccessKind, Block, ByteRange, ErrorKind, Result, Retained};
-use crate::driver::{
-    Account, Holds, Owned, PeerSet, PendingWork, Raw, RawContext, process, report, run_or_defer,
-};
-use crate::sync::{Barred, HazardTracker, LockedClock, StreamClock, SyncPoint, Use};
+use super::held::take_held;
+use super::{Buffer, Kind, Pool, RawMemory, Visibility};
+use crate::base::{AccessKind, Block, Result, Retained};
+use crate::driver::{Account, Owned, PeerSet, Raw, RawContext};
+use crate::sync::{Barred, HazardTracker, LockedClock, StreamClock};
 use crate::sys::CUctx_st;
 
 /// It lives as long as any [`Buffer`] in it, and is freed after its last use.
@@ -30,6 +30,7 @@ pub(crate) struct Region {
     /// If the memory can be taken away for a while: a token that work reads which needs the memory but must not be
     /// ordered by its bytes, as a wait for a value does.
     pub presence: Option<Box<Buffer>>,
+    exports: [AtomicU32; 2],
 }
 
 enum Backing {
@@ -87,6 +88,12 @@ impl Region {
     pub fn reuse_cached(stream: &mut LockedClock<'_>, bytes: usize) -> Option<Arc<Self>> {
         let block = stream.cached.take(bytes)?;
         stream.clock.context.ledger.reuse_cached(bytes);
+        Some(Self::of_block(block, bytes, Account::Pool, None, stream, stream.clock))
+    }
+
+    /// From the blocks that a step holds.
+    pub fn reuse_held(stream: &mut LockedClock<'_>, bytes: usize) -> Option<Arc<Self>> {
+        let block = take_held(stream, bytes)?;
         Some(Self::of_block(block, bytes, Account::Pool, None, stream, stream.clock))
     }
 
@@ -175,6 +182,7 @@ impl Region {
             pool: None,
             account: None,
             presence: None,
+            exports: Default::default(),
         }
     }
 
@@ -205,6 +213,18 @@ impl Region {
 
     pub fn is_on_host(&self) -> bool {
         self.host_address != 0
+    }
+
+    /// The number of live exports with that kind of access.
+    #[inline]
+    pub fn exports(&self, kind: AccessKind) -> &AtomicU32 {
+        &self.exports[kind as usize]
+    }
+
+    /// Whether it is device memory that the crate has allocated in `context`. Any other may be the host's, or
+    /// a `__constant__` variable.
+    pub fn is_allocated_in(&self, context: &RawContext) -> bool {
+        self.owner_context.0 == context.raw() && !matches!(self.visibility, Visibility::Nobody)
     }
 
     /// Whether it is device memory from `cuMemAlloc`.
@@ -259,137 +279,6 @@ impl Region {
         self.presence.iter().for_each(|token| token.region().lift_bar(reason));
         self.hazards.lift_bar(reason);
     }
-
-    /// Blocks until the uses of `range` so far have finished.
-    pub(super) fn wait_for_uses(&self, range: ByteRange) -> Result<()> {
-        self.uses(range).iter().try_for_each(SyncPoint::wait)
-    }
-
-    /// Its uses have finished.
-    pub(super) fn free_now(mut self) -> Result<()> {
-        if let Backing::Owned(memory) = self.take_backing() { memory.destroy_now() } else { Ok(()) }
-    }
-
-    /// The declared uses of `range`, and whatever else was enqueued on the free stream.
-    pub(super) fn uses(&self, range: ByteRange) -> Vec<SyncPoint> {
-        let mut uses = Use { tracker: &self.hazards, range, kind: AccessKind::Write }.conflicts();
-        uses.extend(self.hazards.home.iter().map(StreamClock::sync_point));
-        uses
-    }
-
-    /// Whether `cuMemFree` or `cuMemFreeHost` is all that freeing it takes.
-    pub fn can_be_given_away(&self) -> bool {
-        !matches!(self.backing, Backing::Foreign(..))
-    }
-
-    /// Leaves freeing it to other code.
-    pub fn give_away(mut self) {
-        if let Backing::Owned(memory) = self.take_backing() {
-            memory.disown();
-        }
-    }
-
-    /// Gives up its memory. Stream-ordered memory comes back in a form that needs no stream to be freed on.
-    fn take_backing(&mut self) -> Backing {
-        if let (Some(account), Some(context)) = (self.account.take(), self.context()) {
-            context.ledger.remove(account, self.bytes());
-        }
-        match (std::mem::replace(&mut self.backing, Backing::None), &self.hazards.home) {
-            (Backing::Pooled { .. }, Some(stream)) => {
-                let memory = RawMemory { address: self.address, kind: Kind::Pool };
-                // SAFETY: this was the memory's owner.
-                Backing::Owned(unsafe { Owned::new(&stream.context, memory) })
-            }
-            (backing, _) => backing,
-        }
-    }
-
-    /// As dropping it, but returns the error.
-    #[inline]
-    pub fn free(&mut self) -> Result<()> {
-        let outcome = self.free_in_stream_order().or_else(|error| match error.kind() {
-            ErrorKind::Busy | ErrorKind::RefusedInCapture => Ok(()),
-            _ => Err(error),
-        });
-        if matches!(self.backing, Backing::None) {
-            outcome
-        } else {
-            outcome.and(self.free_after_uses())
-        }
-    }
-
-    /// Does nothing unless the memory is stream-ordered, and its stream can free it now and without waiting.
-    #[inline(always)]
-    fn free_in_stream_order(&mut self) -> Result<()> {
-        let (&Backing::Pooled { serial }, Some(clock)) = (&self.backing, &self.hazards.home) else {
-            return Ok(());
-        };
-        let whole = self.hazards.whole(AccessKind::Write);
-        if self.account == Some(Account::Pool)
-            && let Some(mut stream) = clock.try_lock()
-            && stream.is_ready()
-            && whole.is_cached(&stream)
-            && try_keep(&mut stream, Block { serial, address: self.address }, whole.range.len())
-        {
-            (self.backing, self.account) = (Backing::None, None);
-            return Ok(());
-        }
-        self.free_if_ordered(serial)
-    }
-
-    #[inline(never)]
-    fn free_if_ordered(&mut self, serial: u64) -> Result<()> {
-        let (clock, bytes) =
-            (self.hazards.home.as_ref().expect("pool memory has a stream"), self.bytes());
-        let Some(mut stream) = clock.lock_for_free(self.hazards.whole(AccessKind::Write))? else {
-            return Ok(());
-        };
-        if self.account == Some(Account::Pool)
-            && try_keep(&mut stream, Block { serial, address: self.address }, bytes)
-        {
-            (self.backing, self.account) = (Backing::None, None);
-            return Ok(());
-        }
-        let _current = clock.context.enter()?;
-        self.account.take().inspect(|&account| clock.context.ledger.remove(account, bytes));
-        self.backing = Backing::None;
-        // SAFETY: this was the memory's owner, and the stream follows all of its uses.
-        unsafe { free_on(&mut stream, self.address, self.pool.as_deref()) }
-    }
-
-    #[inline(never)]
-    fn free_after_uses(&mut self) -> Result<()> {
-        let mut uses = self.uses(ByteRange::new(0, self.bytes()));
-        match self.take_backing() {
-            Backing::Owned(memory) => {
-                if memory.kind != Kind::Pool {
-                    // The driver's own free would wait as long, but its header does not promise to.
-                    uses.retain(|point| !point.wait_in_drop());
-                }
-                if uses.is_empty() {
-                    return memory.destroy_now();
-                }
-                let source = match (self.pool.take(), &self.visibility) {
-                    (Some(pool), _) => Source::User(pool),
-                    (None, Visibility::Peers) => Source::Context,
-                    (None, _) => Source::Unknown,
-                };
-                match self.hazards.home.clone().filter(|_| memory.kind == Kind::Pool) {
-                    Some(home) => DeferredFree::begin(memory, self.bytes(), uses, home, source),
-                    None => memory.context().clone().drop_after(
-                        uses,
-                        Arc::new((memory, source)),
-                        Holds::PerhapsMemory,
-                    ),
-                }
-            }
-            Backing::Foreign(context, Some(owner)) => {
-                context.drop_after(uses, owner, Holds::PerhapsMemory)
-            }
-            _ => {}
-        }
-        Ok(())
-    }
 }
 
 impl Backing {
@@ -400,18 +289,6 @@ impl Backing {
             Self::Pooled { .. } => free_stream.map(|stream| &*stream.context),
             Self::Owned(memory) => Some(memory.context()),
             Self::Foreign(context, _) => Some(context),
-        }
-    }
-}
-
-impl Drop for Region {
-    fn drop(&mut self) {
-        // It is large, so it is moved only if it must be.
-        if process::may_call_driver() {
-            report(self.free());
-        } else if !matches!(self.backing, Backing::None) {
-            let mut region = std::mem::replace(self, Self::empty());
-            run_or_defer(move || region.free());
         }
     }
 }

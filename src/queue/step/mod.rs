@@ -1,0 +1,272 @@
+//! A step of a graph cache: operations are ordered as ever, but listed and not enqueued. Each *chunk* of the list then
+//! goes to the driver as one graph, or one by one.
+
+mod other_code;
+mod stats;
+mod store;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub(crate) use self::other_code::CallSite;
+use self::other_code::OtherCode;
+pub use self::stats::{ChunkCuts, ChunkMisses, GraphCacheStats};
+use self::store::Store;
+use super::{ContextState, Queue};
+use crate::alloc::free_held;
+use crate::base::{Error, Result};
+use crate::driver::process::{self, ThreadTag};
+use crate::driver::{Holds, PendingWork, report, retry_once};
+use crate::op::{Explain, Listable, Mode, Movers, OpList, OwnedExec, Target};
+use crate::sync::{Backlog, Cut, LockedClock};
+
+/// Beyond this many, executables that ran once are destroyed without regard to `compute-sanitizer`.
+const MOST_SPENT: usize = 1024;
+
+/// A cache's state. It lies in the stream's clock while a step runs.
+pub(crate) struct Step {
+    list: OpList,
+    store: Store,
+    other_code: OtherCode,
+    /// Only this thread's operations are listed, so that each other thread gets its own errors.
+    thread: ThreadTag,
+    /// The first error of a flush, until the step's thread hears of it.
+    error: Option<Error>,
+    explain: Explain,
+    spent: Vec<OwnedExec>,
+}
+
+/// What a step needs to know of an operation.
+pub(super) struct Candidate<'a> {
+    pub listable: Option<Listable<'a>>,
+    pub conflicts_with_an_export: bool,
+    pub is_work: bool,
+    pub cut: Cut,
+}
+
+impl Step {
+    pub fn new(limit: usize, captures_other_code: bool, explain: Explain) -> Self {
+        let (list, mut store, spent) = <(OpList, Store, _)>::default();
+        store.limit = limit;
+        let (other_code, thread) = (OtherCode::new(captures_other_code), ThreadTag::current());
+        Self { list, store, other_code, thread, error: None, explain, spent }
+    }
+
+    pub fn stats(&self) -> GraphCacheStats {
+        self.store.stats
+    }
+
+    pub fn reset_stats(&mut self) {
+        let GraphCacheStats { graphs, bytes, .. } = self.store.stats;
+        self.store.stats = GraphCacheStats { graphs, bytes, ..Default::default() };
+    }
+
+    pub fn clear(&mut self) {
+        self.store.clear();
+        self.other_code.forget_sites();
+    }
+
+    fn fail(&mut self, error: Error) {
+        match self.error {
+            None => self.error = Some(error),
+            // After a fault every call fails alike.
+            Some(_) if error.is_fatal() => {}
+            Some(_) => report(Err(error)),
+        }
+    }
+
+    /// For a call in the step, which fails in place of an earlier one.
+    fn check(&mut self) -> Result<()> {
+        self.error.take().map_or(Ok(()), |error| Err(error.prefix("earlier in this step")))
+    }
+}
+
+impl Backlog for Step {
+    fn flush(&mut self, stream: &mut LockedClock<'_>, cut: Cut) {
+        if self.list.is_empty() {
+            return;
+        }
+        stream.set_has_backlog(false);
+        self.store.stats.cuts.count(cut);
+        let mut list = std::mem::take(&mut self.list);
+        match retry_once(|| stream.clock.context.enter()) {
+            // SAFETY: the list is the backlog, which comes before the frees, and the context was just entered.
+            Ok(cu) => unsafe {
+                let is_alone = list.has_work_that_cannot_join();
+                if is_alone || !self.store.replay(&cu, stream.clock, &mut list) {
+                    self.store.stats.direct += list.len() as u64;
+                    let mut spent = std::mem::take(&mut self.spent);
+                    spent.drain(..spent.len().saturating_sub(MOST_SPENT));
+                    let explain = self.explain;
+                    list.enqueue_each(
+                        (&cu, stream),
+                        explain,
+                        &mut |error| self.fail(error),
+                        &mut spent,
+                    );
+                    self.spent = spent;
+                }
+                free_held(stream);
+                list.clear();
+            },
+            Err(error) => {
+                self.fail(error.prefix("cannot enqueue a step's work"));
+                list.clear();
+            }
+        }
+        self.list = list;
+    }
+
+    fn end_brief_capture(&mut self, stream: &mut LockedClock<'_>) {
+        self.take_captured_work(stream);
+    }
+}
+
+/// Lends `action` the stream's step, if there is one.
+fn with_step<'a, R>(
+    stream: &mut LockedClock<'a>,
+    action: impl FnOnce(&mut LockedClock<'a>, &mut Step) -> R,
+) -> Option<R> {
+    stream.with_backlog(|stream, backlog| {
+        action(stream, (backlog as &mut dyn Any).downcast_mut().expect("a backlog is a step's"))
+    })
+}
+
+/// A step under way. It ends when dropped, and goes back to its cache.
+pub(crate) struct RunningStep<'a> {
+    queue: &'a Queue,
+    /// Is None until the step has ended.
+    home: &'a mut Option<Box<Step>>,
+    /// The step that this one runs inside.
+    outer: Option<Box<dyn Backlog>>,
+}
+
+impl Queue {
+    /// Lends the step in `home` to the stream, unless another thread has a step here. Work then runs directly.
+    pub fn begin_step<'a>(&'a self, home: &'a mut Option<Box<Step>>) -> Result<RunningStep<'a>> {
+        process::check_usable()?;
+        self.context.raw.collect_deferred();
+        let (mut stream, thread) = (self.clock.lock(), ThreadTag::current());
+        let step = home.as_mut().expect("a step goes back to its cache");
+        step.store.begin_step();
+        step.thread = thread;
+        let is_taken = with_step(&mut stream, |_, other| other.thread != thread) == Some(true);
+        let outer = home.take_if(|_| !is_taken).and_then(|step| stream.swap_backlog(Some(step)));
+        Ok(RunningStep { queue: self, home, outer })
+    }
+
+    /// Whether work that this thread submits now could go into a graph.
+    fn is_open_to_listing(&self, mode: Mode, stream: &LockedClock<'_>) -> bool {
+        // A node would run outside the green context. Inside `with_ptrs`, other code enqueues at any time.
+        mode == Mode::Direct
+            && self.green.is_none()
+            && !stream.has_cache_policy
+            && stream.range_locks == 0
+    }
+
+    /// Lists an operation that has been ordered, or else flushes the backlog for it. Tells whether it was listed.
+    pub(super) fn list(&self, op: Candidate<'_>, target: &mut Target<'_>) -> Result<bool> {
+        let is_open = self.is_open_to_listing(target.mode, &target.stream);
+        let list = |stream: &mut LockedClock<'_>, step: &mut Step| {
+            if step.thread != ThreadTag::current() {
+                step.flush(stream, Cut::OtherThread);
+                return Ok(false);
+            }
+            let movers = self.context.movers.get().and_then(Option::as_ref);
+            match (op.listable.filter(|_| is_open && !op.conflicts_with_an_export), movers) {
+                (Some(Listable::Launch(launch)), _) => {
+                    step.check()?;
+                    step.list.push_launch(launch, stream);
+                }
+                (Some(Listable::Move(one)), Some(movers))
+                    if one.suits_a_kernel(&self.context.raw) =>
+                {
+                    step.check()?;
+                    stream.note_need_of(movers.launches());
+                    movers.with_launch(&one, |launch| step.list.push_launch(launch, stream));
+                }
+                _ => {
+                    let is_exported = op.conflicts_with_an_export;
+                    step.flush(stream, if is_exported { Cut::OtherCode } else { op.cut });
+                    if op.is_work {
+                        step.check()?;
+                        step.store.stats.direct += 1;
+                    }
+                    return Ok(false);
+                }
+            }
+            stream.set_has_backlog(true);
+            if step.list.is_complete() {
+                step.flush(stream, Cut::Complete);
+            }
+            Ok(true)
+        };
+        with_step(&mut target.stream, list).unwrap_or(Ok(false))
+    }
+
+    /// Gives the error of an operation that this thread's step has listed, if there is one.
+    pub fn check_step(&self) -> Result<()> {
+        let check = |_: &mut LockedClock<'_>, step: &mut Step| {
+            if step.thread == ThreadTag::current() { step.check() } else { Ok(()) }
+        };
+        let stream = self.clock.is_in_step().then(|| self.clock.lock_unless_blocked()).flatten();
+        stream.and_then(|mut stream| with_step(&mut stream, check)).unwrap_or(Ok(()))
+    }
+
+    /// Loads the kernels that `op` needs in a step. If that fails, such operations run directly.
+    #[cold]
+    pub(super) fn load_movers_for(&self, op: &Listable<'_>) {
+        let context = &self.context;
+        // Loading may wait for the device, and the device for this thread.
+        let waits_for_the_host = |queue: &Arc<Queue>| {
+            let all = queue.clock.sync_point();
+            all.may_need_the_host() && !all.poll()
+        };
+        if matches!(op, Listable::Move(one) if one.suits_a_kernel(&context.raw))
+            && process::may_call_driver()
+            && !context.queues().iter().any(waits_for_the_host)
+        {
+            context.movers.get_or_init(|| Movers::load(&context.raw).ok());
+        }
+    }
+}
+
+impl ContextState {
+    /// Flushes the backlog of each stream that is in a step.
+    pub fn flush_steps(&self, cut: Cut) {
+        self.queues().iter().for_each(|queue| queue.clock.flush(cut));
+    }
+}
+
+impl RunningStep<'_> {
+    /// Enqueues what is left, and gives an error that no call in the step has reported.
+    pub fn end(&mut self) -> Result<()> {
+        if process::is_forked() {
+            std::mem::forget(self.outer.take());
+            return Ok(());
+        }
+        let clock = &self.queue.clock;
+        if self.home.is_none() {
+            let mut stream = clock.lock();
+            let had_backlog = stream.has_backlog();
+            let own: Box<dyn Any> = stream.swap_backlog(self.outer.take()).expect("it was lent");
+            *self.home = Some(own.downcast().expect("steps on a stream end in reverse order"));
+            if had_backlog {
+                stream.end_step();
+            }
+        }
+        let step = self.home.as_mut().expect("it has just come back");
+        step.store.end_step();
+        if !step.spent.is_empty() {
+            let spent = Arc::new(std::mem::take(&mut step.spent));
+            clock.context.drop_after(vec![clock.sync_point()], spent, Holds::PerhapsMemory);
+        }
+        step.error.take().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for RunningStep<'_> {
+    fn drop(&mut self) {
+        report(self.end());
+    }
+}

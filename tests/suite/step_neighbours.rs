@@ -1,0 +1,215 @@
+//! Other code's work in a step: between graphs, or captured into them.
+
+use std::sync::Barrier;
+use std::time::Duration;
+
+use crate::context_settings::isolated;
+use crate::steps::count_up;
+use crate::support::*;
+
+pub fn capturing_cache() -> GraphCache {
+    GraphCache::with_options(&GraphCacheOptions::new().capture_other_code(true))
+}
+
+#[test]
+fn declared_work_runs_between_graphs_or_on_request_inside_them() {
+    anywhere(|gpu| {
+        for (mut cache, replayed, cuts) in [(GraphCache::new(), 12, 3), (capturing_cache(), 15, 0)]
+        {
+            let (out, one, mut expected) = (gpu.a.zeros::<u32>(1)?, gpu.a.upload(&[1u32])?, 0u32);
+            for k in 0..4 {
+                cache.reset_stats();
+                step(&mut cache, &gpu.a, || {
+                    (0..3).try_for_each(|_| {
+                        count_up(gpu, &out, 4).and(gpu.foreign_mix(&gpu.a, &out, &one, k))
+                    })
+                })?;
+                (0..3).for_each(|_| expected = (expected + 4) * 3 + 1 + k);
+                assert_eq!(gpu.b.download(&out)?, [expected]);
+            }
+            let stats = cache.stats();
+            assert_eq!(
+                (stats.replayed, stats.direct, stats.cuts.other_code),
+                (replayed, 15 - replayed, cuts)
+            );
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn captured_work_may_change_its_cluster_and_spoils_only_its_own_chunk() {
+    anywhere(|gpu| {
+        let ring =
+            gpu.ctx.load_library(include_str!("../../kernels/hopper.ptx"))?.kernel("ring")?;
+        let (out, word, mut cache) =
+            (gpu.a.zeros::<u32>(16)?, gpu.a.zeros::<u32>(1)?, capturing_cache());
+        for (round, (cluster, grid)) in
+            [(2, 8), (2, 8), (2, 16), (4, 8), (4, 16), (2, 8), (4, 8)].into_iter().enumerate()
+        {
+            cache.reset_stats();
+            step(&mut cache, &gpu.a, || {
+                count_up(gpu, &word, 40)?;
+                gpu.a.with_ptrs(out.shared_mut(), |out| {
+                    let id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+                    let mut attribute = sys::CUlaunchAttribute { id, ..Default::default() };
+                    attribute.value.clusterDim =
+                        sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x: cluster, y: 1, z: 1 };
+                    let config = sys::CUlaunchConfig {
+                        gridDimX: grid,
+                        gridDimY: 1,
+                        gridDimZ: 1,
+                        blockDimX: 1,
+                        blockDimY: 1,
+                        blockDimZ: 1,
+                        sharedMemBytes: 0,
+                        hStream: gpu.a.as_raw(),
+                        attrs: &mut attribute,
+                        numAttrs: 1,
+                    };
+                    let (mut out, none) = (out.as_raw(), std::ptr::null_mut());
+                    raw!(cuLaunchKernelEx(
+                        &config,
+                        ring.as_raw_function(),
+                        &mut (&raw mut out).cast(),
+                        none
+                    ));
+                })?;
+                count_up(gpu, &word, 100)
+            })?;
+            let next = (0..grid).map(|block| block / cluster * cluster + (block + 1) % cluster);
+            assert_eq!(gpu.a.download(&out.slice(..grid as usize))?, Vec::from_iter(next));
+            assert!(round == 0 || cache.stats().misses.new == u64::from(round == 3), "{cache:?}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn work_that_cannot_join_a_graph_runs_in_its_place_and_is_not_captured_again() {
+    emulated(|gpu| {
+        let (word, copy, mut cache) =
+            (gpu.a.zeros::<u32>(1)?, gpu.a.zeros::<u32>(1)?, capturing_cache());
+        let run = |round: u32| {
+            step(&mut cache, &gpu.a, || {
+                count_up(gpu, &word, 4)?;
+                gpu.a.with_ptrs((&word, copy.shared_mut()), |(from, to)| {
+                    raw!(cuMemcpyDtoDAsync_v2(to.as_raw(), from.as_raw(), 4, gpu.a.as_raw()))
+                })?;
+                count_up(gpu, &word, 1)
+            })?;
+            gpu.a.download(&copy).map(|copy| assert_eq!(copy, [5 * round + 4]))
+        };
+        assert_eq!(calls_to("cuStreamBeginCapture_v2", || (0..4).try_for_each(run))?, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn cudrive_can_be_used_inside_captured_work() {
+    isolated(|gpu| {
+        let (word, mut cache, mut total) = (gpu.a.zeros::<u32>(1)?, capturing_cache(), 0);
+        let uses: [&dyn Fn() -> Result<()>; 7] = [
+            &|| gpu.a.download(&word).map(drop),
+            &|| gpu.a.synchronize(),
+            &|| gpu.a.is_done().map(drop),
+            &|| gpu.ctx.synchronize(),
+            &|| gpu.a.alloc::<u8>(1).map(drop),
+            &|| gpu.a.capture(|| Result::<_>::Ok(())).map(drop).or(Ok(())),
+            &|| gpu.a.with_ptrs((), drop),
+        ];
+        for use_cudrive in uses {
+            step(&mut cache, &gpu.a, || {
+                count_up(gpu, &word, 4)?;
+                gpu.a.with_ptrs(word.shared_mut(), |word| {
+                    let store =
+                        |value| raw!(cuMemsetD32Async(word.as_raw(), value, 1, gpu.a.as_raw()));
+                    store(0);
+                    use_cudrive().map(|()| store(total))
+                })??;
+                count_up(gpu, &word, 4)
+            })?;
+            total += 4;
+            assert_eq!(gpu.a.download(&word)?, [total]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn other_threads_see_captured_work_out_and_are_not_refused() {
+    isolated(|gpu| {
+        let (word, mut cache) = (gpu.a.zeros::<u32>(1)?, capturing_cache());
+        let others: [&(dyn Fn() -> Result<()> + Sync); 6] = [
+            &|| gpu.ctx.synchronize(),
+            &|| gpu.a.synchronize(),
+            &|| gpu.a.is_done().map(drop),
+            &|| gpu.a.zeros::<u8>(1).map(drop),
+            &|| gpu.b.download(&word).map(drop),
+            &|| gpu.a.capture(|| Result::<_>::Ok(())).map(drop),
+        ];
+        for (other, value) in others.into_iter().zip(1..) {
+            let inside = Barrier::new(2);
+            std::thread::scope(|scope| {
+                let other = scope.spawn(|| (inside.wait(), other()).1);
+                step(&mut cache, &gpu.a, || {
+                    count_up(gpu, &word, 4)?;
+                    gpu.a.with_ptrs(word.shared_mut(), |word| {
+                        inside.wait();
+                        std::thread::sleep(Duration::from_millis(20));
+                        raw!(cuMemsetD32Async(word.as_raw(), value, 1, gpu.a.as_raw()))
+                    })
+                })
+                .and(other.join().unwrap())
+            })?;
+            assert_eq!(gpu.a.download(&word)?, [value]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn work_that_breaks_its_capture_gives_an_error_with_its_place() {
+    isolated(|gpu| {
+        let (word, mut cache) = (gpu.a.zeros::<u32>(1)?, capturing_cache());
+        let work = || {
+            count_up(gpu, &word, 4)?;
+            // SAFETY: the stream is live.
+            gpu.a.with_ptrs((), |()| {
+                _ = unsafe { sys::driver().unwrap().cuStreamSynchronize(gpu.a.as_raw()) }
+            })
+        };
+        fails(
+            step(&mut cache, &gpu.a, work),
+            ErrorKind::CaptureFailed,
+            &[file!(), "capture_other_code"],
+        );
+        step(&mut cache, &gpu.a, work)?;
+        assert_eq!(gpu.a.download(&word)?, [8]);
+        Ok(())
+    });
+}
+
+#[test]
+fn work_on_an_exported_buffer_stays_in_order_with_other_codes() {
+    anywhere(|gpu| {
+        let (mut shared, own, mut cache) =
+            (gpu.a.zeros::<u32>(1)?, gpu.a.zeros::<u32>(1)?, capturing_cache());
+        let (exported, one) = (gpu.a.export_mut(&mut shared)?, gpu.a.upload(&[1u32])?);
+        let (_weights, _current) = (gpu.a.export(&one)?, gpu.ctx.enter()?);
+        for value in 0..4 {
+            let seen = step(&mut cache, &gpu.a, || {
+                (0..4).try_for_each(|_| gpu.mix(&gpu.a, &mut own.shared_mut(), &one, 0))?;
+                gpu.bump(&gpu.a, &shared, 100).and(gpu.foreign_mix(&gpu.a, &shared, &one, 0))?;
+                raw!(cuMemsetD32Async(exported.as_span().ptr().as_raw(), value, 1, gpu.a.as_raw()));
+                gpu.a.duplicate(&shared)
+            })?;
+            assert_eq!(gpu.a.download(&seen)?, [value]);
+        }
+        assert_eq!(cache.stats().replayed, 3 * 4);
+        drop(exported);
+        (0..2).try_for_each(|_| step(&mut cache, &gpu.a, || count_up(gpu, &shared, 5)))?;
+        assert_eq!(cache.stats().replayed, 3 * 4 + 5);
+        Ok(())
+    });
+}
