@@ -18,6 +18,7 @@ page!(kernels, "Parameters, typed launches and launch attributes.");
 #[cfg(any(feature = "nvrtc", not(doctest)))]
 page!(compiling, "Compiling CUDA C++ with nvcc, or at run time with NVRTC.");
 page!(images, "Reading and checking PTX, cubins and fatbins, and the `cudrive` command.");
+page!(steps, "`GraphCache`: graph speed for ordinary code whose steps change.");
 page!(graphs, "Capture, building, updates, loops on the device and `parallelize`.");
 page!(interop, "cuBLAS, NCCL, PyTorch, raw handles and coming from cudarc.");
 page!(safety, "What cudrive guarantees, what `unsafe` asks of you, and which calls block.");

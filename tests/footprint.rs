@@ -214,11 +214,12 @@ fn long_run_of_steps_of_ever_new_shapes() {
     };
     stays_flat_with(prepare, |rig, (cache, narrow, round)| {
         *round += 1;
-        // Each shape comes four times, so that it gets a graph and evicts another.
-        let (shape, len) = (*round / 4, 1 + *round as usize % 1000);
+        // Four steps have one shape, which gets a graph and evicts another. The next four have a shape each.
+        let shape = if *round % 8 < 4 { *round / 8 * 8 } else { *round };
+        let len = 1 + *round as usize % 1000;
         let step = || {
             let mut input = rig.stream.alloc::<u32>(len)?;
-            for bit in 0..15 {
+            for bit in 0..17 {
                 match shape >> bit & 1 {
                     // SAFETY: the kernel does nothing.
                     0 => unsafe { rig.stream.launch(narrow, LaunchConfig::new(1, 1), ()) },
@@ -230,7 +231,7 @@ fn long_run_of_steps_of_ever_new_shapes() {
         };
         // SAFETY: no other code uses the stream.
         unsafe { cache.run(&rig.stream, step) }?;
-        assert!(*round < ROUNDS || cache.stats().evicted > u64::from(ROUNDS) / 5, "{cache:?}");
+        assert!(*round < ROUNDS || cache.stats().evicted > u64::from(ROUNDS) / 10, "{cache:?}");
         Ok(())
     });
 }

@@ -32,13 +32,13 @@ pub enum Kind {
 /// Each row's name, kind and operations, without the products.
 pub const ROWS: [(&str, Kind, usize); 9] = [
     ("step_changing", Kind::Changing, 640),
-    ("step_changing_x10", Kind::Changing, 6400),
+    ("step_changing_10x", Kind::Changing, 6400),
     ("step_shapes", Kind::Shapes, 640),
-    ("step_shapes_x10", Kind::Shapes, 6400),
+    ("step_shapes_10x", Kind::Shapes, 6400),
     ("step_cublas", Kind::Cublas, 240),
-    ("step_cublas_x10", Kind::Cublas, 2400),
+    ("step_cublas_10x", Kind::Cublas, 2400),
     ("step_unique", Kind::Unique, 640),
-    ("step_unique_x10", Kind::Unique, 6400),
+    ("step_unique_10x", Kind::Unique, 6400),
     ("step_short", Kind::Changing, 3),
 ];
 

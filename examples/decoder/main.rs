@@ -1,5 +1,6 @@
-//! A batched token decoder, built as inference servers are: shared weights, a paged cache, and a
-//! graph for each batch size. Its arithmetic wraps, so the CPU, launches and replays agree exactly.
+//! A batched token decoder, built as inference servers are: shared weights, a paged cache, and
+//! graphs, which come from a `GraphCache` or are made by hand for each batch size. Its arithmetic wraps, so
+//! the CPU, launches and replays agree exactly.
 
 mod cpu;
 mod graphs;
@@ -12,13 +13,13 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cudrive::Context;
+use cudrive::{Context, GraphCache, GraphCacheOptions};
 use cudrive_emulator::Backend;
 
 use crate::graphs::Graphs;
 use crate::model::{Answers, Shape};
 use crate::network::Network;
-use crate::server::Server;
+use crate::server::{Launcher, Server};
 
 type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -64,16 +65,27 @@ fn main() -> Outcome<()> {
     println!("The first sequence starts with {:?}", &expected[0][..8]);
 
     let weights = Arc::new(ctx.create_stream()?.upload(&weights)?);
-    for (name, graphs) in [("Eager", None), ("Replayed", Some(Graphs::default()))] {
-        let mut server = Server::new(Network::new(shape, weights.clone())?, graphs)?;
+    let cache = GraphCache::with_options(&GraphCacheOptions::new().capture_other_code(true));
+    for launcher in
+        [Launcher::Eager, Launcher::Cached(cache), Launcher::Replayed(Graphs::default())]
+    {
+        let mut server = Server::new(Network::new(shape, weights.clone())?, launcher)?;
         let time = std::thread::scope(|scope| {
             scope.spawn(|| measure(&ctx, &mut server, &expected, rounds)).join()
         });
         let time = time.map_err(|_| "the server's thread panicked")??;
-        let captures = server.graphs.map_or(0, |graphs| graphs.captures);
-        println!(
-            "{name}: {rounds} rounds with {captures} captures agree with the CPU, in flat memory"
-        );
+        let name = match &server.launcher {
+            Launcher::Eager => "Eager".to_owned(),
+            Launcher::Cached(cache) => {
+                let stats = cache.stats();
+                format!(
+                    "Cached, with {} operations replayed and {} direct",
+                    stats.replayed, stats.direct
+                )
+            }
+            Launcher::Replayed(graphs) => format!("Replayed, with {} captures", graphs.captures),
+        };
+        println!("{name}: {rounds} rounds agree with the CPU, in flat memory");
         if backend == Backend::Gpu {
             println!("  {:.0} tokens per second", tokens as f64 / time.as_secs_f64());
         }

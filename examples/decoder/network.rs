@@ -1,4 +1,4 @@
-//! One step of the model on the device. The same code runs eagerly and under capture.
+//! One step of the model on the device. The same code runs eagerly, in a cache and under capture.
 
 use std::sync::Arc;
 

@@ -1,16 +1,24 @@
 //! The loop that feeds the device and reads tokens back, one step ahead of it.
 
-use cudrive::{Event, PinnedSlice, Result, Stream};
+use cudrive::{Event, GraphCache, PinnedSlice, Result, Stream};
 
 use crate::graphs::Graphs;
 use crate::model::{Answers, SEQUENCES};
 use crate::network::Network;
 use crate::pages::{Pages, Row};
 
+/// How a step reaches the device.
+pub enum Launcher {
+    Eager,
+    /// The eager code, unchanged, through a cache that makes the graphs.
+    Cached(GraphCache),
+    /// Graphs that are captured and patched by hand.
+    Replayed(Graphs),
+}
+
 pub struct Server {
     network: Network,
-    /// None to launch each kernel.
-    pub graphs: Option<Graphs>,
+    pub launcher: Launcher,
     reader: Stream,
     /// The host works on one while the device has the other.
     slots: [Slot; 2],
@@ -25,13 +33,13 @@ struct Slot {
 }
 
 impl Server {
-    pub fn new(network: Network, graphs: Option<Graphs>) -> Result<Self> {
+    pub fn new(network: Network, launcher: Launcher) -> Result<Self> {
         let ctx = network.stream.context();
         let slot = || -> Result<Slot> {
             let (rows, tokens) = (ctx.alloc_pinned(SEQUENCES)?, ctx.alloc_pinned(SEQUENCES)?);
             Ok(Slot { rows, tokens, sampled: ctx.create_event()?, delivered: ctx.create_event()? })
         };
-        Ok(Self { reader: ctx.create_stream()?, slots: [slot()?, slot()?], network, graphs })
+        Ok(Self { reader: ctx.create_stream()?, slots: [slot()?, slot()?], network, launcher })
     }
 
     pub fn serve(&mut self) -> Result<Answers> {
@@ -55,9 +63,12 @@ impl Server {
         slot.sampled.synchronize()?;
         slot.rows.write()?[..rows.len()].copy_from_slice(rows);
         let staged = slot.rows.slice(..rows.len());
-        match &mut self.graphs {
-            Some(graphs) => graphs.replay(network, staged, step)?,
-            None => network.sample(&network.score(network.stream.duplicate(&staged)?)?, step)?,
+        let eager = || network.sample(&network.score(network.stream.duplicate(&staged)?)?, step);
+        match &mut self.launcher {
+            Launcher::Eager => eager()?,
+            // SAFETY: no other code has the stream, no launch is rejected, and `with_ptrs` holds only a launch.
+            Launcher::Cached(cache) => unsafe { cache.run(&network.stream, eager)? },
+            Launcher::Replayed(graphs) => graphs.replay(network, staged, step)?,
         }
         network.stream.record(&slot.sampled)?;
         self.reader.wait(&slot.sampled)?;

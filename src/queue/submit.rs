@@ -2,12 +2,12 @@
 
 use std::cell::Cell;
 
-use super::step::Candidate;
+use super::step::{Candidate, make_way_for_other_code};
 use super::{CallSite, Queue, refuse_if_captured};
 use crate::alloc::Access;
 use crate::base::{Result, Retained, error};
 use crate::driver::{Current, Holds, process};
-use crate::op::{CaptureSupport, Declare, Listable, Mode, Nodes, Op, OpInfo, Resources, Target};
+use crate::op::{CaptureSupport, Declare, Mode, Nodes, Op, OpInfo, Resources, Target};
 use crate::sync::{LockedClock, Status, SyncPoint, Use, Visit, Watcher};
 
 thread_local! {
@@ -46,12 +46,8 @@ impl Queue {
             return self.skip();
         }
         let cu = self.admit(&op)?;
-        if let Some(listable @ Listable::Move(_)) = &op.as_listable()
-            && self.clock.is_in_step()
-            && self.context.movers.get().is_none()
-        {
-            self.load_movers_for(listable);
-        }
+        let listable = self.clock.is_in_step().then(|| op.as_listable()).flatten();
+        let _pause = listable.and_then(|listable| self.prepare_to_list(listable));
         let mut target =
             Target { stream: self.clock.lock(), cu, mode: Mode::Direct, capture: None };
         let is_ready = !process::is_capturing() && target.stream.is_ready();
@@ -218,7 +214,8 @@ impl Queue {
             };
         if self.clock.is_in_step() {
             let is_exported = accesses(&op).any(Access::conflicts_with_an_export);
-            self.make_way_for(site.filter(|_| !is_exported), &mut target);
+            let is_open = !is_exported && self.is_open_to_listing(mode, &target.stream, 0);
+            make_way_for_other_code(site.filter(|_| is_open), &mut target.stream);
         }
         for_each_use(&target.stream, |one, stream| one.lock_range(stream));
         target.stream.range_locks += 1;
@@ -226,7 +223,7 @@ impl Queue {
         let Target { stream, cu: _current, .. } = target;
         drop(stream);
         let even_after_a_panic = AtEnd(|| {
-            let mut stream = self.clock.lock_after_other_code();
+            let (mut stream, _) = self.clock.lock_after_other_code();
             for_each_use(&stream, |one, stream| one.unlock_range(stream));
             OPEN_SUBMISSIONS.set(OPEN_SUBMISSIONS.get() - 1);
             stream.range_locks -= 1;

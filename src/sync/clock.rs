@@ -200,11 +200,14 @@ impl StreamClock {
         if locked.is_in_brief_capture() { locked.see_out_brief_capture() } else { locked }
     }
 
-    /// For the end of other code's work. If this thread was capturing it, then it joins the backlog.
-    pub fn lock_after_other_code(self: &Arc<Self>) -> LockedClock<'_> {
+    /// For the end of other code's work. If this thread was capturing it, then it joins the backlog, and this gives true.
+    pub fn lock_after_other_code(self: &Arc<Self>) -> (LockedClock<'_>, bool) {
         let mut locked = LockedClock { clock: self, state: self.state.lock() };
-        locked.end_own_brief_capture();
-        if locked.is_in_brief_capture() { locked.see_out_brief_capture() } else { locked }
+        let was_captured = locked.end_own_brief_capture();
+        (
+            if locked.is_in_brief_capture() { locked.see_out_brief_capture() } else { locked },
+            was_captured,
+        )
     }
 
     #[inline]

@@ -151,7 +151,11 @@ fn dropping_a_cache_does_not_wait_and_it_keeps_nothing_alive() {
         (0..2).try_for_each(|_| step(&mut cache, &stream, work))?;
         let _gate = gpu.gate(&stream)?;
         step(&mut cache, &stream, work)?;
-        assert_eq!(calls_to("cuStreamDestroy_v2", || Ok(drop(stream)))?, 1);
+        let calls = driver_calls(|| {
+            drop(stream);
+            Ok(())
+        })?;
+        assert!(calls.contains(&("cuStreamDestroy_v2", 1)));
         word.into_raw().map(|span| {
             // SAFETY: the memory was just given away.
             unsafe { DeviceSlice::from_raw(&gpu.a, span) }

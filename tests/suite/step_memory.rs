@@ -21,27 +21,21 @@ fn temporaries_take_at_most_a_tenth_more_than_directly() {
         let growing = Vec::from_iter((5..50).map(|step| step * MIB));
         let layers = [8 * MIB, 32 * MIB, 32 * MIB, 8 * MIB, 5 * MIB].repeat(20);
         for sizes in [vec![16 * MIB; 100], growing, random, layers, vec![MIB + 4; 100]] {
-            let peak_of = |run: &mut dyn FnMut(
-                &dyn Fn() -> Result<DeviceSlice<u32>>,
-            ) -> Result<DeviceSlice<u32>>| {
+            let peak_of = |mut cache: Option<GraphCache>| {
                 gpu.a.synchronize().and(gpu.ctx.trim_pool(0))?;
                 let (pool, mut used) = (gpu.ctx.pool().unwrap().as_raw(), 0u64);
                 let key = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH;
                 raw!(cuMemPoolSetAttribute(pool, key, (&raw mut used).cast()));
                 for word in 0..3 {
-                    assert_eq!(
-                        gpu.a.download(&run(&|| relay(gpu, word, &sizes))?.slice(..1))?,
-                        [word]
-                    );
+                    let work = || relay(gpu, word, &sizes);
+                    let output =
+                        cache.as_mut().map_or_else(work, |cache| step(cache, &gpu.a, work))?;
+                    assert_eq!(gpu.a.download(&output.slice(..1))?, [word]);
                 }
                 raw!(cuMemPoolGetAttribute(pool, key, (&raw mut used).cast()));
                 Result::<_>::Ok(used)
             };
-            let mut cache = GraphCache::new();
-            let (direct, cached) = (
-                peak_of(&mut |work| work())?,
-                peak_of(&mut |work| step(&mut cache, &gpu.a, work))?,
-            );
+            let (direct, cached) = (peak_of(None)?, peak_of(Some(GraphCache::new()))?);
             assert!(direct > 0 && cached as f64 <= 1.1 * direct as f64, "{cached} for {direct}");
             assert_eq!(gpu.ctx.pool_stats()?.used, 0);
         }

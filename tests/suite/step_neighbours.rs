@@ -137,6 +137,27 @@ fn cudrive_can_be_used_inside_captured_work() {
 }
 
 #[test]
+fn a_launch_inside_captured_work_stays_in_its_place_and_its_chunk() {
+    anywhere(|gpu| {
+        let (out, one, mut cache) =
+            (gpu.a.zeros::<u32>(1)?, gpu.a.upload(&[1u32])?, capturing_cache());
+        for value in 0..3 {
+            step(&mut cache, &gpu.a, || {
+                gpu.a.with_ptrs(out.shared_mut(), |word| {
+                    raw!(cuMemsetD32Async(word.as_raw(), value, 1, gpu.a.as_raw()));
+                    gpu.run(&gpu.a, "mix", (word, &one, 1u32, 1u32))?;
+                    gpu.run(&gpu.a, "mix", (word, &one, 2u32, 1u32))
+                })??;
+                gpu.foreign_mix(&gpu.a, &out, &one, 3)
+            })?;
+            assert_eq!(gpu.a.download(&out)?, [((value * 3 + 2) * 3 + 3) * 3 + 4]);
+        }
+        assert_eq!((cache.stats().replayed, cache.stats().cuts), (2 * 4, ChunkCuts::default()));
+        Ok(())
+    });
+}
+
+#[test]
 fn other_threads_see_captured_work_out_and_are_not_refused() {
     isolated(|gpu| {
         let (word, mut cache) = (gpu.a.zeros::<u32>(1)?, capturing_cache());
@@ -174,8 +195,8 @@ fn work_that_breaks_its_capture_gives_an_error_with_its_place() {
         let (word, mut cache) = (gpu.a.zeros::<u32>(1)?, capturing_cache());
         let work = || {
             count_up(gpu, &word, 4)?;
-            // SAFETY: the stream is live.
             gpu.a.with_ptrs((), |()| {
+                // SAFETY: the stream is live.
                 _ = unsafe { sys::driver().unwrap().cuStreamSynchronize(gpu.a.as_raw()) }
             })
         };

@@ -23,6 +23,9 @@ impl Stream {
     /// `work` runs with the context current, and may use cudrive. Until `work` returns, other
     /// threads' conflicting uses of the buffers block, as they would on a lock.
     ///
+    /// In a [`GraphCache`](crate::GraphCache)'s step, the device work runs between graphs, or
+    /// [on request](crate::GraphCacheOptions::capture_other_code) inside them.
+    ///
     /// ```
     /// # fn c_launcher(_: u64, _: u64, _: cudrive::sys::CUstream) {}
     /// # cudrive_emulator::install_if_no_gpu()?;

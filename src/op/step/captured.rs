@@ -26,14 +26,13 @@ pub(super) enum Link {
 
 impl CapturedWork {
     /// # Safety
-    /// The stream is in no capture and its context is current. This thread calls [`end`](Self::end) if this succeeds.
+    /// The stream is in no capture. This thread calls [`end`](Self::end) if this succeeds.
     pub unsafe fn begin(stream: &LockedClock<'_>) -> Result<()> {
         // The other code may allocate and load as it goes.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let cu = stream.clock.context.enter_to_enqueue()?;
         // SAFETY: the stream is live.
-        unsafe {
-            call!(stream.clock.context.driver, cuStreamBeginCapture_v2(stream.clock.raw(), mode))
-        }
+        unsafe { call!(cu, cuStreamBeginCapture_v2(stream.clock.raw(), mode)) }
     }
 
     pub fn end(stream: &LockedClock<'_>) -> Result<Self> {

@@ -4,6 +4,7 @@
 //! to an allocation that may be gone by the next replay. An upload's bytes travel in the kernel's arguments.
 
 use std::ffi::CString;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -39,6 +40,10 @@ pub(crate) struct Movers {
     copy: Arc<Signature>,
     writes: [Arc<Signature>; 2],
 }
+
+// A context is unwind-safe, and has these. Nothing changes them.
+impl UnwindSafe for Movers {}
+impl RefUnwindSafe for Movers {}
 
 struct Loaded {
     raw: Raw<CUlib_st>,

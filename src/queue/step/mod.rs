@@ -9,9 +9,11 @@ use std::any::Any;
 use std::sync::Arc;
 
 pub(crate) use self::other_code::CallSite;
-use self::other_code::OtherCode;
+pub(super) use self::other_code::make_way_for_other_code;
+use self::other_code::{OtherCode, Pause};
 pub use self::stats::{ChunkCuts, ChunkMisses, GraphCacheStats};
 use self::store::Store;
+use super::submit::OPEN_SUBMISSIONS;
 use super::{ContextState, Queue};
 use crate::alloc::free_held;
 use crate::base::{Error, Result};
@@ -155,23 +157,29 @@ impl Queue {
         Ok(RunningStep { queue: self, home, outer })
     }
 
-    /// Whether work that this thread submits now could go into a graph.
-    fn is_open_to_listing(&self, mode: Mode, stream: &LockedClock<'_>) -> bool {
+    /// Whether work that this thread submits now could go into a graph. `paused` calls of `with_ptrs` do not count.
+    pub(super) fn is_open_to_listing(
+        &self,
+        mode: Mode,
+        stream: &LockedClock<'_>,
+        paused: usize,
+    ) -> bool {
         // A node would run outside the green context. Inside `with_ptrs`, other code enqueues at any time.
         mode == Mode::Direct
             && self.green.is_none()
             && !stream.has_cache_policy
-            && stream.range_locks == 0
+            && stream.range_locks == paused
     }
 
     /// Lists an operation that has been ordered, or else flushes the backlog for it. Tells whether it was listed.
     pub(super) fn list(&self, op: Candidate<'_>, target: &mut Target<'_>) -> Result<bool> {
-        let is_open = self.is_open_to_listing(target.mode, &target.stream);
+        let mode = target.mode;
         let list = |stream: &mut LockedClock<'_>, step: &mut Step| {
             if step.thread != ThreadTag::current() {
                 step.flush(stream, Cut::OtherThread);
                 return Ok(false);
             }
+            let is_open = self.is_open_to_listing(mode, stream, step.other_code.is_paused.into());
             let movers = self.context.movers.get().and_then(Option::as_ref);
             match (op.listable.filter(|_| is_open && !op.conflicts_with_an_export), movers) {
                 (Some(Listable::Launch(launch)), _) => {
@@ -213,19 +221,27 @@ impl Queue {
         stream.and_then(|mut stream| with_step(&mut stream, check)).unwrap_or(Ok(()))
     }
 
-    /// Loads the kernels that `op` needs in a step. If that fails, such operations run directly.
+    /// Call before locking the stream for `op`, and keep the result until after that lock.
+    #[inline(never)]
+    pub(super) fn prepare_to_list(&self, op: Listable<'_>) -> Option<Pause<'_>> {
+        if self.context.movers.get().is_none()
+            && matches!(op, Listable::Move(one) if one.suits_a_kernel(&self.context.raw))
+        {
+            self.load_movers();
+        }
+        (OPEN_SUBMISSIONS.get() > 0).then(|| Pause::begin(self)).flatten()
+    }
+
+    /// If that fails, copies, fills and uploads run directly.
     #[cold]
-    pub(super) fn load_movers_for(&self, op: &Listable<'_>) {
+    fn load_movers(&self) {
         let context = &self.context;
         // Loading may wait for the device, and the device for this thread.
         let waits_for_the_host = |queue: &Arc<Queue>| {
             let all = queue.clock.sync_point();
             all.may_need_the_host() && !all.poll()
         };
-        if matches!(op, Listable::Move(one) if one.suits_a_kernel(&context.raw))
-            && process::may_call_driver()
-            && !context.queues().iter().any(waits_for_the_host)
-        {
+        if !context.queues().iter().any(waits_for_the_host) {
             context.movers.get_or_init(|| Movers::load(&context.raw).ok());
         }
     }

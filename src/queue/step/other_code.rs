@@ -5,7 +5,7 @@ use std::panic::Location;
 
 use super::{Step, with_step};
 use crate::driver::process::ThreadTag;
-use crate::op::{CapturedWork, Target};
+use crate::op::{CapturedWork, Mode};
 use crate::queue::Queue;
 use crate::sync::{Backlog, Cut, LockedClock};
 
@@ -16,13 +16,14 @@ pub(super) struct OtherCode {
     may_be_captured: bool,
     /// The sites whose work could not join a graph. Capturing it again would only cost time.
     direct_sites: HashSet<CallSite>,
-    /// The site that is being captured.
+    /// The site that was captured last.
     site: Option<CallSite>,
+    pub is_paused: bool,
 }
 
 impl OtherCode {
     pub fn new(may_be_captured: bool) -> Self {
-        Self { may_be_captured, direct_sites: HashSet::new(), site: None }
+        Self { may_be_captured, direct_sites: HashSet::new(), site: None, is_paused: false }
     }
 
     pub fn forget_sites(&mut self) {
@@ -30,36 +31,64 @@ impl OtherCode {
     }
 }
 
-impl Queue {
-    /// Readies the stream for work that takes other code or many calls: flushes the backlog, or begins a brief capture.
-    /// Only work with a `site` can be captured. `StreamClock::lock_after_other_code` must follow on this thread.
-    pub(in crate::queue) fn make_way_for(&self, site: Option<CallSite>, target: &mut Target<'_>) {
-        let is_open = self.is_open_to_listing(target.mode, &target.stream);
-        with_step(&mut target.stream, |stream, step| {
-            if step.thread != ThreadTag::current() {
-                return step.flush(stream, Cut::OtherThread);
+/// Readies a stream for work that takes other code or many calls: flushes the backlog, or begins a brief capture.
+///
+/// Only work with a `site` is captured, and then the stream is [open to listing](Queue::is_open_to_listing).
+/// `StreamClock::lock_after_other_code` must follow on this thread.
+pub(in crate::queue) fn make_way_for_other_code(
+    site: Option<CallSite>,
+    stream: &mut LockedClock<'_>,
+) {
+    with_step(stream, |stream, step| {
+        if step.thread != ThreadTag::current() {
+            return step.flush(stream, Cut::OtherThread);
+        }
+        let OtherCode { may_be_captured, direct_sites, .. } = &step.other_code;
+        let is_capturable = *may_be_captured && !stream.clock.is_legacy();
+        if site.is_some_and(|site| is_capturable && !direct_sites.contains(site))
+            && stream.try_reserve_for_brief_capture()
+        {
+            // SAFETY: an open stream is in no capture. This thread's next lock of it ends this one.
+            if unsafe { CapturedWork::begin(stream) }.is_ok() {
+                step.other_code.site = site;
+                return;
             }
-            let OtherCode { may_be_captured, direct_sites, .. } = &step.other_code;
-            let is_capturable = is_open && *may_be_captured && !stream.clock.is_legacy();
-            if site.is_some_and(|site| is_capturable && !direct_sites.contains(site))
-                && stream.try_reserve_for_brief_capture()
-            {
-                // SAFETY: the work is direct, so the stream is in no capture. This thread's next lock of it ends this one.
-                if unsafe { CapturedWork::begin(stream) }.is_ok() {
-                    step.other_code.site = site;
-                    return;
-                }
-                stream.release_from_brief_capture();
-            }
-            step.flush(stream, Cut::OtherCode);
-            step.store.stats.direct += 1;
+            stream.release_from_brief_capture();
+        }
+        step.flush(stream, Cut::OtherCode);
+        step.store.stats.direct += 1;
+    });
+}
+
+/// A gap in a brief capture, in which an operation of the crate's can be listed. So a kernel that is launched inside
+/// `with_ptrs`, for the sake of pointers in its data, stays in its chunk.
+pub(in crate::queue) struct Pause<'a>(&'a Queue);
+
+impl<'a> Pause<'a> {
+    /// Gives None unless this thread has the stream in a brief capture.
+    pub(super) fn begin(queue: &'a Queue) -> Option<Self> {
+        let (mut stream, was_captured) = queue.clock.lock_after_other_code();
+        let pause = |_: &mut LockedClock<'_>, step: &mut Step| step.other_code.is_paused = true;
+        was_captured.then(|| with_step(&mut stream, pause)).map(|_| Self(queue))
+    }
+}
+
+impl Drop for Pause<'_> {
+    #[inline(never)]
+    fn drop(&mut self) {
+        let mut stream = self.0.clock.lock();
+        let site = with_step(&mut stream, |_, step| {
+            step.other_code.is_paused = false;
+            step.other_code.site
         });
+        let is_open = self.0.is_open_to_listing(Mode::Direct, &stream, 1);
+        make_way_for_other_code(site.flatten().filter(|_| is_open), &mut stream);
     }
 }
 
 impl Step {
     pub(super) fn take_captured_work(&mut self, stream: &mut LockedClock<'_>) {
-        let (captured, site) = (CapturedWork::end(stream), self.other_code.site.take());
+        let (captured, site) = (CapturedWork::end(stream), self.other_code.site);
         stream.release_from_brief_capture();
         match captured {
             Ok(work) if work.is_empty() => {}

@@ -7,7 +7,10 @@ use cudarc::cublas::sys::cublasOperation_t::CUBLAS_OP_N;
 use cudarc::driver::{CudaContext, DevicePtr as _, PushKernelArg};
 use cudarc::nccl::result as nccl;
 use cudarc::nccl::sys::{ncclDataType_t, ncclRedOp_t};
-use cudrive::{Context, DevicePtr, DeviceSlice, DeviceSpan, Kernel, LaunchConfig, Stream};
+use cudrive::{
+    Context, DevicePtr, DeviceSlice, DeviceSpan, GraphCache, GraphCacheOptions, Kernel,
+    LaunchConfig, Stream,
+};
 use test_harness::{Outcome, isolated};
 
 const VECTOR: &str = include_str!("../../../kernels/vector.ptx");
@@ -22,6 +25,12 @@ fn open() -> Outcome<(Context, Stream, Stream, Kernel)> {
     let ctx = Context::new(0)?;
     let spin = ctx.load_library(include_str!("../../../kernels/testing.ptx"))?.kernel("spin")?;
     Ok((ctx.clone(), ctx.create_stream()?, ctx.create_stream()?, spin))
+}
+
+/// One runs other code between its graphs, and one inside them.
+fn both_kinds_of_cache() -> [GraphCache; 2] {
+    [false, true]
+        .map(|on| GraphCache::with_options(&GraphCacheOptions::new().capture_other_code(on)))
 }
 
 #[test]
@@ -100,23 +109,28 @@ fn nccl_reduces_our_buffers_on_our_stream() {
         // SAFETY: there is room for one communicator, on device 0.
         check(unsafe { nccl::comm_init_all(&mut comm, 1, &0) })?;
         let (mut values, mut sums) = (other.zeros::<f32>(1000)?, other.zeros::<f32>(1000)?);
+        let reduce = |values: &DeviceSlice<f32>, sums: &mut DeviceSlice<f32>| -> Outcome {
+            Ok(check(stream.with_ptrs((values, sums), |(values, sums)| {
+                let (kind, sum) = (ncclDataType_t::ncclFloat32, ncclRedOp_t::ncclSum);
+                let (from, to) = (values.as_raw() as _, sums.as_raw() as _);
+                // SAFETY: both have 1000 floats.
+                unsafe { nccl::all_reduce(from, to, 1000, kind, sum, comm, stream.as_raw().cast()) }
+            })?)?)
+        };
+        for mut cache in both_kinds_of_cache() {
+            for value in [1.0, 2.0, 3.0] {
+                let step = || -> Outcome {
+                    (0..4).try_for_each(|_| stream.fill(&mut values, value))?;
+                    reduce(&values, &mut sums).and(Ok(stream.zero(&mut values)?))
+                };
+                // SAFETY: NCCL gets the stream only in `with_ptrs`, and can be captured.
+                unsafe { cache.run(&stream, step) }?;
+                assert_eq!(other.download(&sums)?, [value; 1000]);
+            }
+        }
         stall(&other, &spin)?;
         other.fill(&mut values, 2.5)?;
-        check(stream.with_ptrs((&values, &mut sums), |(values, sums)| {
-            let (kind, sum) = (ncclDataType_t::ncclFloat32, ncclRedOp_t::ncclSum);
-            // SAFETY: both have 1000 floats.
-            unsafe {
-                nccl::all_reduce(
-                    values.as_raw() as _,
-                    sums.as_raw() as _,
-                    1000,
-                    kind,
-                    sum,
-                    comm,
-                    stream.as_raw().cast(),
-                )
-            }
-        })?)?;
+        reduce(&values, &mut sums)?;
         drop(values);
         assert_eq!(other.download(&sums)?, [2.5; 1000]);
         // SAFETY: its work has finished.
@@ -188,7 +202,7 @@ fn cudarc_shares_a_context_a_stream_a_buffer_and_a_function() {
 /// cuBLAS picks other kernels and cluster sizes as the length grows.
 #[test]
 #[ignore = "needs a GPU and cuBLAS"]
-fn a_recaptured_product_of_a_growing_length_equals_the_direct_one() {
+fn a_recaptured_or_cached_product_of_a_growing_length_equals_the_direct_one() {
     use cudarc::cublas::sys::{self, cudaDataType_t::CUDA_R_16BF};
     const MOST: usize = 4096;
     isolated(|| {
@@ -247,6 +261,7 @@ fn a_recaptured_product_of_a_growing_length_equals_the_direct_one() {
         let shapes: [fn(usize) -> [usize; 3]; 3] =
             [|len| [1024, 8 * len, 1024], |len| [32 * len, 16, 512], |len| [128, 64, 40 * len]];
         let mut clusters = std::collections::HashSet::new();
+        let mut caches = both_kinds_of_cache();
         for shape in shapes {
             let mut exec = ctx.create_graph()?.instantiate()?;
             for size in (1..=100).map(shape) {
@@ -267,9 +282,23 @@ fn a_recaptured_product_of_a_growing_length_equals_the_direct_one() {
                 // SAFETY: the product is right for any values, and the handle is live.
                 unsafe { exec.launch(&stream)? };
                 assert!(stream.download(&product)? == direct, "the replay differs at {size:?}");
+                for cache in &mut caches {
+                    let step = || -> Outcome {
+                        (0..4)
+                            .try_for_each(|_| stream.zero(&mut product.slice(..64).shared_mut()))?;
+                        multiply(size)
+                    };
+                    stream.zero(&mut product.shared_mut())?;
+                    // SAFETY: cuBLAS gets the stream only in `with_ptrs`, and can be captured.
+                    unsafe { cache.run(&stream, step) }?;
+                    assert!(stream.download(&product)? == direct, "the step differs at {size:?}");
+                }
             }
         }
         assert!(clusters.len() > 2, "cuBLAS used only {clusters:?}, which tests too little");
+        let [between, inside] = caches.map(|cache| cache.stats());
+        assert_eq!((between.replayed, between.cuts.other_code), (299 * 4, 300));
+        assert!(inside.replayed > 200 * 5 && inside.cuts.other_code == 0, "{inside:?}");
         // SAFETY: its work has finished.
         Ok(unsafe { blas::destroy_handle(handle) }?)
     });
