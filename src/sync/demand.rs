@@ -95,8 +95,10 @@ impl Use<'_> {
             let Credits { for_known, for_all } = &mut *demand.credits.lock();
             if is_known || latest.is_known_finished() {
                 let credit = if is_known { for_known } else { for_all };
-                credit.left = credit.allowance;
-                demand.is_active.fetch_or(credit.left > 0, Ordering::Relaxed);
+                if credit.allowance > 0 {
+                    credit.renew();
+                    demand.is_active.store(true, Ordering::Relaxed);
+                }
             }
         }
     }

@@ -326,16 +326,25 @@ fn only_work_that_is_waited_for_gets_an_event_and_only_while_it_is() {
 
 #[test]
 fn a_pipeline_with_rounds_of_hundreds_of_launches_gets_its_overlap_too() {
-    anywhere(|gpu| {
-        let slots = [(); 2].map(|()| gpu.a.zeros::<u32>(1).unwrap());
-        let compute = |index: usize| {
-            (0..300).try_for_each(|_| gpu.b.zero(&mut slots[index % 2].shared_mut()))
-        };
-        let upload = |index: usize| gpu.a.fill(&mut slots[index % 2].shared_mut(), 1);
-        (0..10).try_for_each(|index| upload(index).and(compute(index)))?;
-        let gate = gpu.gate(&gpu.b)?;
-        upload(10).and(compute(10)).and(upload(11)).and(gpu.a.synchronize())?;
-        drop(gate);
+    test_harness::isolated(|| {
+        for device_keeps_up in [false, true] {
+            let gpu = &Gpu::open(0)?;
+            let (slots, _current) =
+                ([(); 2].map(|()| gpu.a.zeros::<u32>(1).unwrap()), gpu.ctx.enter()?);
+            let launch = |index: usize| {
+                // cudrive learns nothing from this call, but its own polls then find the work finished.
+                if device_keeps_up && index < 10 {
+                    raw!(cuCtxSynchronize());
+                }
+                gpu.b.zero(&mut slots[index % 2].shared_mut())
+            };
+            let compute = |index: usize| (0..300).try_for_each(|_| launch(index));
+            let upload = |index: usize| gpu.a.fill(&mut slots[index % 2].shared_mut(), 1);
+            (0..10).try_for_each(|index| upload(index).and(compute(index)))?;
+            let gate = gpu.gate(&gpu.b)?;
+            upload(10).and(compute(10)).and(upload(11)).and(gpu.a.synchronize())?;
+            drop(gate);
+        }
         Ok(())
     });
 }
