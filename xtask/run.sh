@@ -24,16 +24,16 @@ attempt() {
 }
 
 # Tests that the sanitizer can't run: deliberate faults, leaks at exit and long runs.
-unfit='faults::|at_exit|long_run'
+unfit='faults::|at_exit|long_run|breaks_its_capture'
 # It turns unloading into a wait that kills a capture, and faults a nested loop that waits behind a slow kernel.
 unfit+='|unloading_code|loops_nest'
 # It makes some calls wait for a kernel, which in these waits for the host.
-unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_early|signals_other_streams|urgent_kernels|stream_values::.*wait'
+unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_early|signals_other_streams|urgent_kernels|does_not_tie|stream_values::.*wait'
 unfit+='|blocked_threads::|blocking_calls::|futures::|many_streams::|overlap::|finished_work::|running_out::'
 # These never use the GPU.
 unfit+='|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|ptx_variables::|two_devices::'
 # Tests with graphs that branch or with green contexts, in which its check of stream order faults even correct programs.
-branching='graph_(building|conditions)::|parallelize::|random_programs::on_|joined_streams|event_midway|a_bad_update|graph_attributes::branches|two_fills_alike|an_export_that_ends|green'
+branching='graph_(building|conditions)::|parallelize::|random_programs::(on|in_steps)_|joined_streams|event_midway|a_bad_update|graph_attributes::branches|two_fills_alike|an_export_that_ends|green'
 # The module that loops on the device. The sanitizer faults any such loop while another process uses the GPU.
 alone=graph_conditions
 

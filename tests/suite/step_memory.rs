@@ -1,9 +1,17 @@
 //! A step's temporaries are ordinary allocations, and take little more than they do directly.
 
-use crate::block_cache::cached;
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
+
+/// Runs on a GPU if there is one, with the block cache on whatever the environment says.
+fn cached(test: impl FnOnce(&Gpu) -> Outcome) {
+    test_harness::in_child("", &[("CUDRIVE_CHECK", "")], || {
+        let backend = test_harness::backend();
+        test(&Gpu::open(0)?)?;
+        test_harness::check_clean(backend)
+    });
+}
 
 /// Passes a word through buffers of these sizes, two of which live at a time.
 fn relay(gpu: &Gpu, word: u32, sizes: &[usize]) -> Result<DeviceSlice<u32>> {

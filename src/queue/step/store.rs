@@ -2,6 +2,7 @@
 //!
 //! All of this is a guess about the future. What a graph does rests on the comparison of two lists alone.
 
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -27,7 +28,7 @@ pub(super) struct Store {
     pub limit: usize,
     pub stats: GraphCacheStats,
     /// By a hash of the stream, the chunk's shape, and how often the step has had that shape before.
-    slots: WordMap<Slot>,
+    slots: BTreeMap<usize, Slot>,
     repeats: WordMap<usize>,
     /// The number of the step. Unlike the statistics, it is never reset.
     now: u64,
