@@ -28,7 +28,7 @@ unfit='faults::|at_exit|long_run|breaks_its_capture'
 # It turns unloading into a wait that kills a capture, and faults a nested loop that waits behind a slow kernel.
 unfit+='|unloading_code|loops_nest'
 # It makes some calls wait for a kernel, which in these waits for the host.
-unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_early|signals_other_streams|urgent_kernels|does_not_tie|stream_values::.*wait'
+unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_early|signals_other_streams|urgent_kernels|does_not_tie|is_not_held_back|stream_values::.*wait'
 unfit+='|blocked_threads::|blocking_calls::|futures::|many_streams::|overlap::|finished_work::|running_out::'
 # These never use the GPU.
 unfit+='|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|ptx_variables::|two_devices::'

@@ -38,7 +38,7 @@ pub(crate) use self::staged::{
     move_pieces, piece_bytes, prefer_huge_pages,
 };
 pub(crate) use self::step::{
-    CapturedWork, ChunkGraph, Explain, Listable, ListedUpload, Movers, OpList,
+    CapturedWork, ChunkGraph, Explain, Listable, ListedUpload, Movers, OpList, SingleGraphs,
 };
 use self::step::{Move, Source};
 pub(crate) use self::summary::ReplaySummary;

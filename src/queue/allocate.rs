@@ -40,7 +40,7 @@ impl Queue {
         if bytes > LARGEST_CACHED || !pool?.is_own() {
             return None;
         }
-        let mut stream = self.clock.lock();
+        let mut stream = self.clock.lock_as_it_is();
         if stream.is_ready() { Region::reuse_cached(&mut stream, bytes) } else { None }
     }
 

@@ -1,6 +1,7 @@
 //! What all handles to one context share, and its streams.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock, Weak};
 
 use super::Queue;
@@ -18,8 +19,10 @@ pub(crate) struct ContextState {
     pub pool: Option<Arc<Pool>>,
     pub created_pools: WeakList<Pool>,
     pub staging: Staging,
-    /// Loaded when a step first needs them. None if that failed.
-    pub(super) movers: OnceLock<Option<Movers>>,
+    /// Loaded when a step first needs them.
+    pub(super) movers: OnceLock<Movers>,
+    /// The operations that have found no movers.
+    pub(super) calls_for_movers: AtomicU64,
     /// The launches here of other contexts' libraries. A library that held them itself would keep this context alive.
     pub foreign_launches: Arc<HazardTracker>,
     /// By raw handle, so that two handles to one stream share their state.
@@ -36,9 +39,12 @@ static KNOWN: Mutex<Vec<(Weak<ContextState>, usize)>> = Mutex::new(Rank::Table, 
 impl ContextState {
     pub fn find(is_wanted: impl Fn(&RawContext) -> bool) -> Result<Option<Arc<Self>>> {
         process::check_usable()?;
-        // The others are dropped after the lock, since one may have lost its last handle meanwhile.
-        let all = Vec::from_iter(KNOWN.lock().iter().filter_map(|known| known.0.upgrade()));
-        Ok(all.into_iter().find(|context| is_wanted(&context.raw)))
+        Ok(Self::all().into_iter().find(|context| is_wanted(&context.raw)))
+    }
+
+    /// They are dropped after the lock, since one may have lost its last handle meanwhile.
+    pub(super) fn all() -> Vec<Arc<Self>> {
+        Vec::from_iter(KNOWN.lock().iter().filter_map(|known| known.0.upgrade()))
     }
 
     /// Gives the state that another thread made meanwhile, if there is one.
@@ -51,6 +57,7 @@ impl ContextState {
             created_pools: WeakList::default(),
             staging: Staging::default(),
             movers: OnceLock::new(),
+            calls_for_movers: AtomicU64::new(0),
             foreign_launches: Arc::new(HazardTracker::new(1, None)),
             streams: Mutex::default(),
             dropped_streams: WeakList::default(),

@@ -8,7 +8,7 @@ use super::ContextState;
 use crate::alloc::{DeferredFree, Pool, release_cached};
 use crate::base::{Error, ErrorKind, Result};
 use crate::driver::{PendingWork, process};
-use crate::sync::SyncPoint;
+use crate::sync::{Cut, SyncPoint};
 
 /// The cache is swept after this many blocks have found it full.
 const OVERFLOWS_BETWEEN_SWEEPS: usize = 64;
@@ -111,6 +111,14 @@ impl ContextState {
     fn release_idle(&self, need: Need<'_>) -> Result<()> {
         self.raw.collect_all_deferred();
         if let Need::Device(pool) = need {
+            let holds_memory_here = |other: &&Arc<Self>| {
+                other.raw.device == self.raw.device
+                    && other.raw.ledger.held.load(Ordering::Relaxed) > 0
+            };
+            Self::all()
+                .iter()
+                .filter(holds_memory_here)
+                .for_each(|other| other.flush_steps(Cut::Free));
             self.release_caches(true)?;
             let mut pools = self.pools();
             // Another library's pool is trimmed only of what this request left there.

@@ -8,7 +8,7 @@ use crate::alloc::Access;
 use crate::base::{Result, Retained, error};
 use crate::driver::{Current, Holds, process};
 use crate::op::{CaptureSupport, Declare, Mode, Nodes, Op, OpInfo, Resources, Target};
-use crate::sync::{LockedClock, Status, SyncPoint, Use, Visit, Watcher};
+use crate::sync::{Cut, LockedClock, Status, SyncPoint, Use, Visit, Watcher};
 
 thread_local! {
     /// The calls of [`Queue::submit_while`] that this thread is inside.
@@ -277,6 +277,9 @@ impl Queue {
     pub fn keep_alive(&self, value: Retained, holds: Holds) -> Result<()> {
         if let Some(session) = self.capture_on_this_thread() {
             return session.order_and_keep(self, Resources::keeping(vec![value]));
+        }
+        if process::may_call_driver() {
+            self.clock.flush(Cut::Synchronization);
         }
         let info = OpInfo::new("keep a value alive", CaptureSupport::OwnCapture, Nodes::None);
         let allowed = self.submit(Declare::new(info, []));

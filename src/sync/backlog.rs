@@ -7,7 +7,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{LockedClock, StreamClock};
+use super::{LockedClock, StreamClock, interrupt_brief_captures};
 use crate::driver::process::ThreadTag;
 
 /// Why a backlog is flushed.
@@ -37,14 +37,14 @@ pub(super) struct StepState {
     /// None while it is lent out, and outside a step.
     backlog: Option<Box<dyn Backlog>>,
     has_work: bool,
-    /// The thread that is capturing other code's work into the backlog. Nothing can be flushed meanwhile.
-    brief_capturer: Option<ThreadTag>,
+    /// The thread that has the stream in a brief capture.
+    pub brief_capturer: Option<ThreadTag>,
 }
 
 impl StreamClock {
     /// Flushes the backlog, if there is a step. Call before asking the driver about the stream without its lock.
-    #[inline]
     pub fn flush(self: &Arc<Self>, cut: Cut) {
+        interrupt_brief_captures();
         if self.is_in_step() {
             self.lock().flush(cut);
         }
@@ -97,58 +97,6 @@ impl LockedClock<'_> {
         }
         if self.step.has_work {
             flush_now(self, cut);
-        }
-    }
-
-    /// Keeps the host's waits and all other threads off the stream, unless a wait is under way. Then it gives false.
-    pub fn try_reserve_for_brief_capture(&mut self) -> bool {
-        let (own, context) = (&self.clock.captures, &self.clock.context.captures);
-        if own.try_begin_brief() {
-            match context.try_begin_brief() {
-                true => self.step.brief_capturer = Some(ThreadTag::current()),
-                false => own.end_brief(),
-            }
-        }
-        self.step.brief_capturer.is_some()
-    }
-
-    /// Undoes [`try_reserve_for_brief_capture`](Self::try_reserve_for_brief_capture).
-    pub fn release_from_brief_capture(&mut self) {
-        self.step.brief_capturer = None;
-        self.clock.captures.end_brief();
-        self.clock.context.captures.end_brief();
-        self.wake_sleepers();
-    }
-
-    #[inline]
-    pub(super) fn is_in_brief_capture(&self) -> bool {
-        self.step.brief_capturer.is_some()
-    }
-
-    /// Ends the brief capture if it is this thread's, and tells whether it was.
-    pub(super) fn end_own_brief_capture(&mut self) -> bool {
-        let is_own = self.step.brief_capturer == Some(ThreadTag::current());
-        if is_own {
-            self.with_backlog(|stream, backlog| backlog.end_brief_capture(stream));
-        }
-        is_own
-    }
-
-    /// For the capturing thread's own use of the stream. The rest of the other code's work then runs directly.
-    #[cold]
-    pub(super) fn interrupt_own_brief_capture(&mut self) -> bool {
-        let is_own = self.end_own_brief_capture();
-        if is_own {
-            self.flush(Cut::OtherCode);
-        }
-        is_own
-    }
-
-    #[cold]
-    pub(super) fn see_out_brief_capture(mut self) -> Self {
-        match self.interrupt_own_brief_capture() {
-            true => self,
-            false => self.sleep_while(|state| state.step.brief_capturer.is_some()),
         }
     }
 }

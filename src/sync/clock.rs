@@ -28,6 +28,8 @@ fn fresh_epoch() -> u64 {
 /// Follows one stream, and outlives it for as long as a sync point refers to it.
 pub(crate) struct StreamClock {
     pub context: Arc<RawContext>,
+    /// No other stream has had it, unlike the handle and the clock's address.
+    pub id: u64,
     raw: Raw<CUstream_st>,
     /// Changes only under `state`'s lock.
     epoch: AtomicU64,
@@ -132,6 +134,7 @@ impl StreamClock {
     ) -> Arc<Self> {
         Arc::new(Self {
             context,
+            id: fresh_epoch(),
             raw: Raw(raw),
             epoch: AtomicU64::new(fresh_epoch()),
             finished: AtomicU64::new(0),
@@ -196,23 +199,24 @@ impl StreamClock {
 
     #[inline]
     pub fn lock(self: &Arc<Self>) -> LockedClock<'_> {
-        let locked = LockedClock { clock: self, state: self.state.lock() };
-        if locked.is_in_brief_capture() { locked.see_out_brief_capture() } else { locked }
+        self.lock_as_it_is().without_brief_capture()
     }
 
-    /// For the end of other code's work. If this thread was capturing it, then it joins the backlog, and this gives true.
-    pub fn lock_after_other_code(self: &Arc<Self>) -> (LockedClock<'_>, bool) {
-        let mut locked = LockedClock { clock: self, state: self.state.lock() };
-        let was_captured = locked.end_own_brief_capture();
-        (
-            if locked.is_in_brief_capture() { locked.see_out_brief_capture() } else { locked },
-            was_captured,
-        )
+    /// It leaves a brief capture as it is. So it is only for the block cache, which makes no driver call.
+    #[inline]
+    pub fn lock_as_it_is(self: &Arc<Self>) -> LockedClock<'_> {
+        LockedClock { clock: self, state: self.state.lock() }
+    }
+
+    /// As [`lock_as_it_is`](Self::lock_as_it_is), but never waits.
+    #[inline]
+    pub fn try_lock_as_it_is(self: &Arc<Self>) -> Option<LockedClock<'_>> {
+        Some(LockedClock { clock: self, state: self.state.try_lock()? })
     }
 
     #[inline]
     pub fn try_lock(self: &Arc<Self>) -> Option<LockedClock<'_>> {
-        let mut locked = LockedClock { clock: self, state: self.state.try_lock()? };
+        let mut locked = self.try_lock_as_it_is()?;
         (!locked.is_in_brief_capture() || locked.interrupt_own_brief_capture()).then_some(locked)
     }
 

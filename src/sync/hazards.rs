@@ -7,7 +7,7 @@ use super::claims::{Barred, Claims, Holder};
 use super::demand::Awaited;
 use super::order::keep_newest;
 use super::pending::{IsSettled, PendingUses};
-use super::{Footprint, LockedClock, Replays, StreamClock, SyncPoint};
+use super::{Footprint, LockedClock, Replays, StreamClock, SyncPoint, interrupt_brief_captures};
 use crate::base::{AccessKind, ByteRange, Mutex, MutexGuard, Rank, Result, bail, error};
 use crate::driver::process::ThreadTag;
 
@@ -378,6 +378,10 @@ impl<'a> Use<'a> {
 
     pub(super) fn sleep_while_range_locked(self) {
         let is_others = &mut |holder: &Holder| matches!(holder, Holder::RangeLock(thread, _) if *thread != ThreadTag::current());
+        if !self.tracker.users.lock().claims.any_against(self.range, self.kind, is_others) {
+            return;
+        }
+        interrupt_brief_captures();
         let mut users = self.tracker.users.lock();
         users.sleepers += 1;
         users = users.wait_while(&self.tracker.range_lock_ended, |users| {

@@ -16,6 +16,7 @@
 //! of their own, and a query or a drop does without the stream's lock if it can't get it soon.
 
 mod backlog;
+mod brief;
 mod caches;
 mod claims;
 mod clock;
@@ -32,6 +33,7 @@ mod watch;
 use std::sync::atomic;
 
 pub(crate) use self::backlog::{Backlog, Cut};
+pub(crate) use self::brief::interrupt_brief_captures;
 pub(crate) use self::claims::Barred;
 pub(crate) use self::clock::{LockedClock, Status, StreamClock, SyncPoint};
 pub(crate) use self::hazards::{HazardTracker, Use};

@@ -82,7 +82,10 @@ impl LockedClock<'_> {
     /// Whether work whose uses are all cached can be enqueued at once, with no need to [`order`](Self::order) it.
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
-        self.status == Status::Live && (!self.clock.is_raw_handle_shared() || self.has_backlog())
+        self.status == Status::Live
+            && (!self.clock.is_raw_handle_shared()
+                || self.has_backlog()
+                || self.is_in_brief_capture())
     }
 
     /// If the work `is_direct`, and so runs now, orders the stream after all that `uses` conflict with. The

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{Cut, LockedClock, Marker, Status, StreamClock, SyncPoint};
+use super::{Cut, LockedClock, Marker, Status, StreamClock, SyncPoint, interrupt_brief_captures};
 use crate::base::{Error, ErrorKind, Result, error};
 use crate::driver::{PendingWork, call, is_ready, process, report};
 use crate::sys::{CUevent, CUresult, Driver, Function};
@@ -26,6 +26,7 @@ impl StreamClock {
             is_ready(unsafe { cu.cuStreamQuery(self.raw()) }, Function::cuStreamQuery)
         };
         process::check_usable()?;
+        interrupt_brief_captures();
         if self.is_in_step() {
             let Some(mut stream) = self.lock_unless_blocked() else { return Ok(false) };
             stream.flush(Cut::Synchronization);

@@ -180,3 +180,35 @@ fn another_streams_waits_do_not_cost_a_step_its_graphs() {
         Ok(())
     });
 }
+
+#[test]
+fn a_full_cache_whose_chunks_come_in_no_order_seldom_evicts() {
+    anywhere(|gpu| {
+        let mut cache =
+            GraphCache::with_options(&GraphCacheOptions::new().limit(10 * 16 * (9 << 10)));
+        let mut dice = fastrand::Rng::with_seed(1);
+        (0..1000).try_for_each(|_| {
+            step(&mut cache, &gpu.a, || play(gpu, &script(dice.u64(..40), 16)))
+        })?;
+        let stats = cache.stats();
+        assert!(
+            stats.evicted < 50 && stats.misses.new <= 40 && stats.replayed > 200 * 16,
+            "{stats:?}"
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stream_that_lasts_for_one_step_gets_no_graph() {
+    anywhere(|gpu| {
+        let mut cache = GraphCache::new();
+        for _ in 0..50 {
+            let stream = gpu.ctx.create_stream()?;
+            step(&mut cache, &stream, || (0..4).try_for_each(|_| gpu.run(&stream, "narrow", ())))?;
+            stream.synchronize()?;
+        }
+        assert_eq!(cache.stats().graphs, 0);
+        Ok(())
+    });
+}

@@ -71,12 +71,24 @@ fn large_temporaries_of_one_size_do_not_cut_a_chunk() {
 #[test]
 fn any_allocation_gets_the_memory_that_a_step_has_dropped() {
     emulated_as(Config::new().memory(100 * MIB), |gpu| {
-        let others: [&dyn Fn() -> Result<DeviceSlice<u8>>; 3] =
-            [&|| gpu.a.alloc(70 * MIB), &|| gpu.b.alloc_plain(70 * MIB), &|| {
-                on_another_thread(|| gpu.b.alloc(70 * MIB))
-            }];
+        let second_context = Context::new_private(0, ContextFlags::default())?.create_stream()?;
+        let others: [&dyn Fn() -> Result<DeviceSlice<u8>>; 5] = [
+            &|| second_context.alloc_plain(70 * MIB),
+            &|| {
+                gpu.a
+                    .with_ptrs((), |()| {
+                        let mut address = 0;
+                        raw!(cuMemAlloc_v2(&mut address, 70 * MIB));
+                        raw!(cuMemFree_v2(address));
+                    })
+                    .and(gpu.a.alloc(0))
+            },
+            &|| gpu.a.alloc(70 * MIB),
+            &|| gpu.b.alloc_plain(70 * MIB),
+            &|| on_another_thread(|| gpu.b.alloc(70 * MIB)),
+        ];
         for other in others {
-            step(&mut GraphCache::new(), &gpu.a, || {
+            step(&mut crate::step_neighbours::capturing_cache(), &gpu.a, || {
                 gpu.bump(&gpu.a, &gpu.a.alloc::<u32>(15 * MIB)?.slice(..1), 1)?;
                 other().map(drop)
             })?;

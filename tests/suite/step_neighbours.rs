@@ -86,11 +86,11 @@ fn captured_work_may_change_its_cluster_and_spoils_only_its_own_chunk() {
 }
 
 #[test]
-fn work_that_cannot_join_a_graph_runs_in_its_place_and_is_not_captured_again() {
+fn work_that_cannot_join_a_graph_runs_in_its_place_and_is_seldom_captured_again() {
     emulated(|gpu| {
         let (word, copy, mut cache) =
             (gpu.a.zeros::<u32>(1)?, gpu.a.zeros::<u32>(1)?, capturing_cache());
-        let run = |round: u32| {
+        let mut run = |round: u32| {
             step(&mut cache, &gpu.a, || {
                 count_up(gpu, &word, 4)?;
                 gpu.a.with_ptrs((&word, copy.shared_mut()), |(from, to)| {
@@ -100,7 +100,8 @@ fn work_that_cannot_join_a_graph_runs_in_its_place_and_is_not_captured_again() {
             })?;
             gpu.a.download(&copy).map(|copy| assert_eq!(copy, [5 * round + 4]))
         };
-        assert_eq!(calls_to("cuStreamBeginCapture_v2", || (0..4).try_for_each(run))?, 1);
+        assert_eq!(calls_to("cuStreamBeginCapture_v2", || (0..4).try_for_each(&mut run))?, 1);
+        assert_eq!(calls_to("cuStreamBeginCapture_v2", || (4..30).try_for_each(run))?, 1);
         Ok(())
     });
 }
@@ -231,6 +232,62 @@ fn work_on_an_exported_buffer_stays_in_order_with_other_codes() {
         drop(exported);
         (0..2).try_for_each(|_| step(&mut cache, &gpu.a, || count_up(gpu, &shared, 5)))?;
         assert_eq!(cache.stats().replayed, 3 * 4 + 5);
+        Ok(())
+    });
+}
+
+#[test]
+fn two_threads_whose_captured_work_needs_each_others_stream_do_not_deadlock() {
+    isolated(|gpu| {
+        let (words, both_inside) =
+            ([gpu.a.upload(&[1u32])?, gpu.b.upload(&[2u32])?], Barrier::new(2));
+        let run = |stream: &Stream, others: &DeviceSlice<u32>| {
+            let side = gpu.ctx.create_stream()?;
+            step(&mut capturing_cache(), stream, || {
+                stream.with_ptrs((), |()| (both_inside.wait(), side.duplicate(others)).1)?
+            })
+        };
+        let [from_b, from_a] = std::thread::scope(|scope| {
+            [scope.spawn(|| run(&gpu.a, &words[1])), scope.spawn(|| run(&gpu.b, &words[0]))]
+                .map(|thread| thread.join().unwrap())
+        });
+        assert_eq!([gpu.a.download(&from_a?)?, gpu.a.download(&from_b?)?], [[1], [2]]);
+        Ok(())
+    });
+}
+
+#[test]
+fn captured_work_that_misses_is_not_instantiated_each_time() {
+    emulated(|gpu| {
+        let options = GraphCacheOptions::new().capture_other_code(true).limit(0);
+        let (mut cache, out, one) =
+            (GraphCache::with_options(&options), gpu.a.zeros::<u32>(1)?, gpu.a.upload(&[1u32])?);
+        let work = || {
+            step(&mut cache, &gpu.a, || {
+                (0..4).try_for_each(|k| gpu.foreign_mix(&gpu.a, &out, &one, k))
+            })
+        };
+        assert_eq!(calls_to("cuGraphInstantiateWithFlags", work)?, 1);
+        assert_eq!(gpu.a.download(&out)?, [((3 + 2) * 3 + 3) * 3 + 4]);
+        Ok(())
+    });
+}
+
+#[test]
+fn captured_work_can_take_a_workspace_from_the_block_cache() {
+    crate::block_cache::cached(|gpu| {
+        let (word, mut cache) = (gpu.a.zeros::<u32>(1)?, capturing_cache());
+        drop(gpu.a.alloc::<u8>(256)?);
+        for value in 0..3 {
+            step(&mut cache, &gpu.a, || {
+                gpu.a.with_ptrs(word.shared_mut(), |word| {
+                    let _workspace = gpu.a.alloc::<u8>(256)?;
+                    raw!(cuMemsetD32Async(word.as_raw(), value, 1, gpu.a.as_raw()));
+                    Ok(())
+                })?
+            })?;
+        }
+        assert_eq!((cache.stats().replayed, gpu.a.download(&word)?), (2, vec![2]));
         Ok(())
     });
 }

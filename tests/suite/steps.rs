@@ -1,6 +1,7 @@
 //! A step means what it would mean launch by launch.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 
 use crate::support::*;
@@ -270,7 +271,10 @@ fn a_change_to_a_kernels_attribute_applies_to_later_launches_only() {
             ErrorKind::InvalidLaunch,
             &["shared memory"],
         );
-        assert_eq!(gpu.a.download(&out)?, [60 << 8]);
+        step(&mut cache, &gpu.a, || {
+            kernel.set_max_dynamic_shared_memory(60 << 10).and(launch(60))
+        })?;
+        assert_eq!((cache.stats().replayed, gpu.a.download(&out)?), (16, vec![60 << 8]));
         Ok(())
     });
 }
@@ -375,6 +379,41 @@ fn a_step_does_not_load_its_kernels_while_the_device_waits_for_the_host() {
         assert_eq!(calls_to("cuLibraryLoadData", &mut zeros)?, 0);
         gpu.a.write_value(&mut flag, 1).and(gpu.b.synchronize())?;
         assert_eq!(calls_to("cuLibraryLoadData", || zeros().and(zeros()))?, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_write_that_another_stream_waits_for_is_not_held_back() {
+    anywhere(|gpu| {
+        let (mut flag, mut cache) = (gpu.a.alloc_plain::<u32>(1)?, GraphCache::new());
+        step(&mut cache, &gpu.a, || gpu.a.zero(&mut flag))?;
+        for round in 1..4 {
+            step(&mut cache, &gpu.a, || {
+                gpu.b.wait_value(&flag, Until::Equal(round))?;
+                gpu.run(&gpu.a, "store", (&mut flag, round))?;
+                gpu.b.synchronize()
+            })?;
+        }
+        assert_eq!(gpu.b.download(&flag)?, [3]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_failure_to_load_the_steps_kernels_is_not_for_ever() {
+    emulated(|gpu| {
+        let (mut word, mut cache) = (gpu.a.zeros::<u32>(1)?, GraphCache::new());
+        let has_failed = std::sync::atomic::AtomicBool::new(false);
+        cudrive_emulator::on_call(move |function| {
+            if function.name() == "cuLibraryLoadData" && !has_failed.swap(true, Ordering::Relaxed) {
+                cudrive_emulator::fail_call(1, CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+            }
+        });
+        let mut fill =
+            || step(&mut cache, &gpu.a, || (0..10).try_for_each(|k| gpu.a.fill(&mut word, k)));
+        assert_eq!(calls_to("cuMemsetD32Async", || (0..4).try_for_each(|_| fill()))?, 1);
+        assert_eq!((cache.stats().replayed, gpu.a.download(&word)?), (20, vec![9]));
         Ok(())
     });
 }

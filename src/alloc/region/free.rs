@@ -78,7 +78,7 @@ impl Region {
         };
         let whole = self.hazards.whole(AccessKind::Write);
         if self.account == Some(Account::Pool)
-            && let Some(mut stream) = clock.try_lock()
+            && let Some(mut stream) = clock.try_lock_as_it_is()
             && stream.is_ready()
             && whole.is_cached(&stream)
             && try_keep(&mut stream, Block { serial, address: self.address }, whole.range.len())

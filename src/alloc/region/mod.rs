@@ -3,7 +3,7 @@
 mod free;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::held::take_held;
 use super::{Buffer, Kind, Pool, RawMemory, Visibility};
@@ -219,6 +219,12 @@ impl Region {
     #[inline]
     pub fn exports(&self, kind: AccessKind) -> &AtomicU32 {
         &self.exports[kind as usize]
+    }
+
+    /// For a region that a stream waits for a value in. No tracker knows that the stream needs the next write, so the
+    /// region counts from now on as exported to a reader.
+    pub fn keep_writes_out_of_steps(&self) {
+        self.exports(AccessKind::Read).fetch_or(1 << 31, Ordering::Relaxed);
     }
 
     /// Whether it is device memory that the crate has allocated in `context`. Any other may be the host's, or

@@ -38,8 +38,9 @@ const DEFAULT_LIMIT: usize = 256 << 20;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// A cache keeps no buffer, library or stream alive, and dropping it does not wait for the device.
-/// One cache can serve steps of any shapes on any streams. The manual's
+/// One cache can serve steps of any shapes on any streams. It keeps no buffer, library or stream
+/// alive, but its graphs keep their contexts. Dropping it does not wait for the device, unless a
+/// context ends with it. The manual's
 /// [steps page](crate::manual::steps) says what goes into a graph, and how to read the statistics.
 pub struct GraphCache {
     /// None while a step runs, and in a child that was forked meanwhile.
@@ -124,7 +125,9 @@ impl GraphCache {
     /// - With [`capture_other_code`](GraphCacheOptions::capture_other_code), the work inside each
     ///   `with_ptrs` on `stream` follows the rules of stream capture, and waits neither for the
     ///   device nor for another thread. What the work needs beyond its declared buffers, such as a
-    ///   cuBLAS handle, is not destroyed before `run` returns.
+    ///   cuBLAS handle, is not destroyed before `run` returns. No other thread synchronizes the
+    ///   context by a raw call meanwhile. If the work forks to other streams, it does not call
+    ///   cudrive until they have joined again.
     pub unsafe fn run<R, E: From<Error>>(
         &mut self,
         stream: &Stream,

@@ -1,11 +1,10 @@
 //! A kernel's properties and settings.
 
 use std::ffi::c_int;
-use std::sync::atomic::Ordering;
 
 use crate::driver::{call, out};
 use crate::sync::Cut;
-use crate::sys::{CUfunc_cache, CUfunction_attribute};
+use crate::sys::{CUfunc_cache, CUfunction_attribute, Driver};
 use crate::{DeviceAttribute, Kernel, Result};
 
 open_enum! {
@@ -98,17 +97,27 @@ impl Kernel {
     /// Calls [`cuFuncSetAttribute`](crate::sys::Driver::cuFuncSetAttribute).
     #[doc(alias = "cuFuncSetAttribute", alias = "cuKernelSetAttribute")]
     pub fn set_attribute(&self, attribute: KernelAttribute, value: i32) -> Result<()> {
-        let cu = self.context().raw_context().enter()?;
         let (function, name) = (self.as_raw_function(), self.name());
-        if self.attribute(attribute).ok() != Some(value) {
-            // A step's earlier launches get the old value, and its later ones get new graphs.
-            self.context().0.flush_steps(Cut::Other);
-            self.signature.generation.fetch_add(1, Ordering::Relaxed);
-        }
         // SAFETY: the function is live.
-        unsafe { call!(cu, cuFuncSetAttribute(function, attribute.0, value)) }.map_err(|error| {
+        let set =
+            |cu: &Driver| unsafe { call!(cu, cuFuncSetAttribute(function, attribute.0, value)) };
+        self.change(Some(attribute.as_raw()), value.into(), &set).map_err(|error| {
             error.prefix(format_args!("cannot set {attribute:?} of {name:?} to {value}"))
         })
+    }
+
+    /// A step's earlier launches get the old value, and its later ones get graphs that were made with the new one.
+    fn change(
+        &self,
+        key: Option<u32>,
+        value: i64,
+        set: &dyn Fn(&Driver) -> Result<()>,
+    ) -> Result<()> {
+        let (cu, settings) = (self.context().raw_context().enter()?, &self.signature.settings);
+        if !settings.has(key, value) {
+            self.context().0.flush_steps(Cut::Other);
+        }
+        set(&cu).map(|()| settings.set(key, value))
     }
 
     /// Lets launches request up to `bytes` of dynamic shared memory. By default, a block gets at
@@ -127,9 +136,11 @@ impl Kernel {
     /// Calls [`cuFuncSetCacheConfig`](crate::sys::Driver::cuFuncSetCacheConfig).
     #[doc(alias = "cuFuncSetCacheConfig", alias = "cuKernelSetCacheConfig")]
     pub fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
-        let cu = self.context().raw_context().enter()?;
+        let (function, config) = (self.as_raw_function(), config.as_raw());
         // SAFETY: the function is live.
-        unsafe { call!(cu, cuFuncSetCacheConfig(self.as_raw_function(), config.as_raw())) }
+        self.change(None, config.0.into(), &|cu| unsafe {
+            call!(cu, cuFuncSetCacheConfig(function, config))
+        })
     }
 }
 

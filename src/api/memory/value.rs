@@ -88,6 +88,7 @@ impl Stream {
         };
         let word = self.word(word.as_view(), AccessKind::Read)?;
         process::check_usable()?;
+        word.region().keep_writes_out_of_steps();
         self.0.follow(WaitValue::INFO, &word.as_use().conflicts())?;
         let mut enqueued = None;
         self.0.submit(WaitValue { word, value, flags, enqueued: &mut enqueued })?;

@@ -1,11 +1,12 @@
 //! A kernel's name, handles and parameters.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::base::Result;
+use crate::base::{Mutex, Result};
 use crate::driver::{Raw, call, failure, out};
 use crate::image::{Param, ParamKind};
 use crate::sys::{CUfunc_st, CUfunction, CUkern_st, CUkernel, CUresult, Driver, Function};
@@ -22,8 +23,36 @@ pub(crate) struct Signature {
     pub required_block: OnceLock<Option<[u32; 3]>>,
     /// The same in every run of the program.
     pub name_hash: u64,
-    /// Counts the changes of its attributes, which a graph made earlier would not see.
-    pub generation: AtomicU32,
+    pub settings: Settings,
+}
+
+/// What has been set on a kernel. A graph that was made with other settings would not see these.
+#[derive(Default)]
+pub(crate) struct Settings {
+    /// By attribute, and with none the cache configuration.
+    values: Mutex<BTreeMap<Option<u32>, i64>>,
+    hash: AtomicU64,
+}
+
+impl Settings {
+    pub fn has(&self, key: Option<u32>, value: i64) -> bool {
+        self.values.lock().get(&key) == Some(&value)
+    }
+
+    pub fn set(&self, key: Option<u32>, value: i64) {
+        let mut values = self.values.lock();
+        values.insert(key, value);
+        self.hash.store(hash_of(&*values), Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn hash(&self) -> u64 {
+        self.hash.load(Ordering::Relaxed)
+    }
+}
+
+fn hash_of(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 impl Signature {
@@ -33,10 +62,10 @@ impl Signature {
         function: CUfunction,
         params: Result<Vec<Param>>,
     ) -> Self {
-        let name_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&name);
+        let name_hash = hash_of(&name);
         let (raw, function) = (Raw(raw), Raw(function));
-        let (required_block, generation) = Default::default();
-        Self { name, raw, function, params, required_block, name_hash, generation }
+        let (required_block, settings) = Default::default();
+        Self { name, raw, function, params, required_block, name_hash, settings }
     }
 
     /// What the driver tells of another library's function, whose name needs CUDA 12.3.

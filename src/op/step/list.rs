@@ -5,13 +5,12 @@ use std::hash::{Hash, Hasher};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use super::CapturedWork;
+use super::{CapturedWork, SingleGraphs};
 use crate::base::{Error, Result, WordHasher};
-use crate::driver::{Current, RawContext, call};
-use crate::op::{Launch, LaunchConfig, OwnedExec, Signature, instantiate};
-use crate::sync::LockedClock;
+use crate::driver::{Current, RawContext};
+use crate::op::{Launch, LaunchConfig, Signature};
+use crate::sync::{LockedClock, StreamClock};
 use crate::sys::CUfunction;
 
 /// A shorter chunk costs more launches of graphs, and a longer one keeps the device waiting.
@@ -43,7 +42,7 @@ pub(super) enum Item {
 pub(super) struct ListedLaunch {
     /// Tells the kernel from one that is loaded later and gets the same handle.
     signature: Arc<Signature>,
-    generation: u32,
+    settings: u64,
     function: usize,
     pub config: LaunchConfig,
     words: Range<usize>,
@@ -59,7 +58,7 @@ impl ListedLaunch {
     /// All that a patch can't change. The driver checks that a cooperative grid fits only when it makes the node.
     fn shape(&self) -> impl PartialEq + Hash + use<> {
         let attributes = self.config.attributes;
-        let kernel = (Arc::as_ptr(&self.signature).addr(), self.generation, self.function);
+        let kernel = (Arc::as_ptr(&self.signature).addr(), self.settings, self.function);
         let fixed = attributes.is_cooperative.then_some(self.config);
         (kernel, self.words.len(), (!attributes.is_empty()).then_some((attributes, fixed)))
     }
@@ -98,7 +97,7 @@ impl OpList {
         function.library.inspect(|(_, launches)| stream.note_need_of(launches));
         let listed = ListedLaunch {
             signature: signature.clone(),
-            generation: signature.generation.load(Ordering::Relaxed),
+            settings: signature.settings.hash(),
             function: function.raw.expose_provenance(),
             config: launch.config,
             words: first_word..self.words.len(),
@@ -185,41 +184,31 @@ impl OpList {
         Params(self.starts.iter().map(pointer).collect())
     }
 
-    /// Enqueues each operation by itself. Gives `refused` the errors, and `spent` what must outlast its launch.
+    /// Enqueues each operation by itself, and gives the errors.
     ///
     /// # Safety
     /// The list is the stream's backlog, and `cu` has the stream's context in the relaxed capture mode.
     pub unsafe fn enqueue_each(
         &self,
-        (cu, stream): (&Current, &LockedClock<'_>),
+        cu: &Current,
+        stream: &Arc<StreamClock>,
         explain: Explain,
-        refused: &mut dyn FnMut(Error),
-        spent: &mut Vec<OwnedExec>,
-    ) {
-        let (params, raw, context) = (self.params(), stream.clock.raw(), &stream.clock.context);
-        let mut enqueue = |item: &Item| -> Result<()> {
-            match item {
-                Item::Launch(launch) => {
-                    let (function, name) = (launch.function(), &launch.signature.name);
-                    // SAFETY: the launch was sound when it was listed, and what it needs waits for the flush.
-                    unsafe { launch.config.launch(cu, function, params.of(launch), raw) }
-                        .map_err(|error| explain(error, context, function, launch.config))
-                        .map_err(|error| error.prefix(format_args!("cannot launch {name:?}")))
-                }
-                Item::Captured(work) => {
-                    let launch = |exec: OwnedExec| {
-                        // SAFETY: both handles are live, and the user vouches for the work.
-                        unsafe { call!(cu, cuGraphLaunch(exec.raw(), raw)) }
-                            .map(|()| spent.push(exec))
-                    };
-                    // SAFETY: the list owns the graph. Its nodes have priorities, the stream's if none of their own.
-                    unsafe { instantiate(cu, context, work.raw(), true) }
-                        .and_then(launch)
-                        .map_err(|error| error.prefix("cannot launch what with_ptrs captured"))
-                }
+        singles: &mut SingleGraphs,
+    ) -> Vec<Error> {
+        let params = self.params();
+        let enqueue = |item: &Item| match item {
+            Item::Launch(launch) => {
+                let (function, name) = (launch.function(), &launch.signature.name);
+                // SAFETY: the launch was sound when it was listed, and what it needs waits for the flush.
+                unsafe { launch.config.launch(cu, function, params.of(launch), stream.raw()) }
+                    .map_err(|error| explain(error, &stream.context, function, launch.config))
+                    .map_err(|error| error.prefix(format_args!("cannot launch {name:?}")))
             }
+            // SAFETY: as the caller promises.
+            Item::Captured(work) => unsafe { singles.launch(cu, stream, work) }
+                .map_err(|error| error.prefix("cannot launch what with_ptrs captured")),
         };
-        self.items.iter().for_each(|item| enqueue(item).unwrap_or_else(&mut *refused));
+        self.items.iter().map(enqueue).filter_map(Result::err).collect()
     }
 }
 

@@ -7,6 +7,7 @@ mod captured;
 mod chunk_graph;
 mod list;
 mod movers;
+mod singles;
 
 use std::cell::Cell;
 
@@ -15,6 +16,7 @@ pub(crate) use self::chunk_graph::ChunkGraph;
 pub(crate) use self::list::{Explain, OpList};
 pub(crate) use self::movers::Movers;
 pub(super) use self::movers::{Move, Source};
+pub(crate) use self::singles::SingleGraphs;
 use super::{Launch, Op, OpInfo, Target, UPLOAD};
 use crate::alloc::Access;
 use crate::base::Result;

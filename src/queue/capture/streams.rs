@@ -14,7 +14,7 @@ use crate::op::{
     Resources, Target, Wait,
 };
 use crate::queue::{Queue, submit::OPEN_SUBMISSIONS};
-use crate::sync::Status;
+use crate::sync::{Status, interrupt_brief_captures};
 use crate::sys::{CUgraph, CUgraphNode, CUstreamCaptureMode};
 
 /// How a capture ended. The driver may give a graph even if the streams could not be joined, or the scratch settled.
@@ -37,6 +37,7 @@ impl Queue {
         shared: Option<&Arc<SharedPages>>,
     ) -> Result<Arc<CaptureSession>> {
         process::check_usable()?;
+        interrupt_brief_captures();
         self.context.raw.captures.begin();
         let session = Arc::new(CaptureSession {
             graph,

@@ -7,6 +7,7 @@ mod store;
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 pub(crate) use self::other_code::CallSite;
 pub(super) use self::other_code::make_way_for_other_code;
@@ -18,12 +19,9 @@ use super::{ContextState, Queue};
 use crate::alloc::free_held;
 use crate::base::{Error, Result};
 use crate::driver::process::{self, ThreadTag};
-use crate::driver::{Holds, PendingWork, report, retry_once};
-use crate::op::{Explain, Listable, Mode, Movers, OpList, OwnedExec, Target};
+use crate::driver::{PendingWork, report, retry_once};
+use crate::op::{Explain, Listable, Mode, Movers, OpList, SingleGraphs, Target};
 use crate::sync::{Backlog, Cut, LockedClock};
-
-/// Beyond this many, executables that ran once are destroyed without regard to `compute-sanitizer`.
-const MOST_SPENT: usize = 1024;
 
 /// A cache's state. It lies in the stream's clock while a step runs.
 pub(crate) struct Step {
@@ -35,7 +33,7 @@ pub(crate) struct Step {
     /// The first error of a flush, until the step's thread hears of it.
     error: Option<Error>,
     explain: Explain,
-    spent: Vec<OwnedExec>,
+    singles: SingleGraphs,
 }
 
 /// What a step needs to know of an operation.
@@ -48,10 +46,10 @@ pub(super) struct Candidate<'a> {
 
 impl Step {
     pub fn new(limit: usize, captures_other_code: bool, explain: Explain) -> Self {
-        let (list, mut store, spent) = <(OpList, Store, _)>::default();
+        let (list, mut store, singles) = <(OpList, Store, _)>::default();
         store.limit = limit;
         let (other_code, thread) = (OtherCode::new(captures_other_code), ThreadTag::current());
-        Self { list, store, other_code, thread, error: None, explain, spent }
+        Self { list, store, other_code, thread, error: None, explain, singles }
     }
 
     pub fn stats(&self) -> GraphCacheStats {
@@ -65,6 +63,7 @@ impl Step {
 
     pub fn clear(&mut self) {
         self.store.clear();
+        self.singles = SingleGraphs::default();
         self.other_code.forget_sites();
     }
 
@@ -97,16 +96,9 @@ impl Backlog for Step {
                 let is_alone = list.has_work_that_cannot_join();
                 if is_alone || !self.store.replay(&cu, stream.clock, &mut list) {
                     self.store.stats.direct += list.len() as u64;
-                    let mut spent = std::mem::take(&mut self.spent);
-                    spent.drain(..spent.len().saturating_sub(MOST_SPENT));
-                    let explain = self.explain;
-                    list.enqueue_each(
-                        (&cu, stream),
-                        explain,
-                        &mut |error| self.fail(error),
-                        &mut spent,
-                    );
-                    self.spent = spent;
+                    let errors =
+                        list.enqueue_each(&cu, stream.clock, self.explain, &mut self.singles);
+                    errors.into_iter().for_each(|error| self.fail(error));
                 }
                 free_held(stream);
                 list.clear();
@@ -153,6 +145,7 @@ impl Queue {
         step.store.begin_step();
         step.thread = thread;
         let is_taken = with_step(&mut stream, |_, other| other.thread != thread) == Some(true);
+        step.store.stats.cuts.other_thread += u64::from(is_taken);
         let outer = home.take_if(|_| !is_taken).and_then(|step| stream.swap_backlog(Some(step)));
         Ok(RunningStep { queue: self, home, outer })
     }
@@ -180,7 +173,7 @@ impl Queue {
                 return Ok(false);
             }
             let is_open = self.is_open_to_listing(mode, stream, step.other_code.is_paused.into());
-            let movers = self.context.movers.get().and_then(Option::as_ref);
+            let movers = self.context.movers.get();
             match (op.listable.filter(|_| is_open && !op.conflicts_with_an_export), movers) {
                 (Some(Listable::Launch(launch)), _) => {
                     step.check()?;
@@ -232,7 +225,7 @@ impl Queue {
         (OPEN_SUBMISSIONS.get() > 0).then(|| Pause::begin(self)).flatten()
     }
 
-    /// If that fails, copies, fills and uploads run directly.
+    /// Until that succeeds, copies, fills and uploads run directly. After failures it is tried ever more seldom.
     #[cold]
     fn load_movers(&self) {
         let context = &self.context;
@@ -241,8 +234,11 @@ impl Queue {
             let all = queue.clock.sync_point();
             all.may_need_the_host() && !all.poll()
         };
-        if !context.queues().iter().any(waits_for_the_host) {
-            context.movers.get_or_init(|| Movers::load(&context.raw).ok());
+        if !context.queues().iter().any(waits_for_the_host)
+            && (context.calls_for_movers.fetch_add(1, Ordering::Relaxed) + 1).is_power_of_two()
+            && let Ok(movers) = Movers::load(&context.raw)
+        {
+            _ = context.movers.set(movers);
         }
     }
 }
@@ -273,10 +269,7 @@ impl RunningStep<'_> {
         }
         let step = self.home.as_mut().expect("it has just come back");
         step.store.end_step();
-        if !step.spent.is_empty() {
-            let spent = Arc::new(std::mem::take(&mut step.spent));
-            clock.context.drop_after(vec![clock.sync_point()], spent, Holds::PerhapsMemory);
-        }
+        step.singles.retire_spent();
         step.error.take().map_or(Ok(()), Err)
     }
 }

@@ -1,6 +1,6 @@
 //! Other code's work in a step: run between graphs, or captured into them.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::panic::Location;
 
 use super::{Step, with_step};
@@ -12,18 +12,34 @@ use crate::sync::{Backlog, Cut, LockedClock};
 /// A call of `with_ptrs` in the user's source.
 pub(crate) type CallSite = &'static Location<'static>;
 
+const FIRST_BAN_STEPS: u64 = 8;
+
 pub(super) struct OtherCode {
     may_be_captured: bool,
-    /// The sites whose work could not join a graph. Capturing it again would only cost time.
-    direct_sites: HashSet<CallSite>,
+    /// The sites whose work could not join a graph. Capturing it again would most likely only cost time.
+    direct_sites: HashMap<CallSite, Ban>,
     /// The site that was captured last.
     site: Option<CallSite>,
     pub is_paused: bool,
 }
 
+/// Each ban of a site is longer than its last.
+#[derive(Default)]
+struct Ban {
+    until_step: u64,
+    steps: u64,
+}
+
 impl OtherCode {
     pub fn new(may_be_captured: bool) -> Self {
-        Self { may_be_captured, direct_sites: HashSet::new(), site: None, is_paused: false }
+        Self { may_be_captured, direct_sites: HashMap::new(), site: None, is_paused: false }
+    }
+
+    fn ban_site(&mut self, now: u64, steps: u64) {
+        let site = self.site.expect("a brief capture has a site");
+        let ban = self.direct_sites.entry(site).or_default();
+        ban.steps = ban.steps.saturating_mul(4).max(steps);
+        ban.until_step = now.saturating_add(ban.steps);
     }
 
     pub fn forget_sites(&mut self) {
@@ -45,9 +61,13 @@ pub(in crate::queue) fn make_way_for_other_code(
         }
         let OtherCode { may_be_captured, direct_sites, .. } = &step.other_code;
         let is_capturable = *may_be_captured && !stream.clock.is_legacy();
-        if site.is_some_and(|site| is_capturable && !direct_sites.contains(site))
-            && stream.try_reserve_for_brief_capture()
-        {
+        let is_allowed =
+            |site| direct_sites.get(site).is_none_or(|ban| ban.until_step < step.store.now);
+        if is_capturable && site.is_some_and(is_allowed) && stream.try_reserve_for_brief_capture() {
+            // Nothing could free these during the capture, and the other code or another thread may need the memory.
+            if stream.held.bytes > 0 {
+                step.flush(stream, Cut::Free);
+            }
             // SAFETY: an open stream is in no capture. This thread's next lock of it ends this one.
             if unsafe { CapturedWork::begin(stream) }.is_ok() {
                 step.other_code.site = site;
@@ -95,7 +115,7 @@ impl Step {
             Ok(work) => {
                 let can_join = work.can_join();
                 if !can_join {
-                    self.other_code.direct_sites.extend(site);
+                    self.other_code.ban_site(self.store.now, FIRST_BAN_STEPS);
                     self.flush(stream, Cut::OtherCode);
                 }
                 self.list.push_captured(work);
@@ -105,7 +125,7 @@ impl Step {
                 }
             }
             Err(error) => {
-                self.other_code.direct_sites.extend(site);
+                self.other_code.ban_site(self.store.now, u64::MAX);
                 let site = site.expect("a brief capture has a site");
                 self.fail(error.prefix(format_args!(
                     "the work of with_ptrs at {site} did not run, since it could not be captured: \

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::GraphCacheStats;
-use crate::base::{WordHasher, WordMap};
+use super::{ChunkMisses, GraphCacheStats};
+use crate::base::{Result, WordHasher, WordMap};
 use crate::driver::Current;
 use crate::op::{ChunkGraph, OpList};
 use crate::sync::StreamClock;
@@ -22,6 +22,11 @@ const HEAVY_PATCHES_PER_VARIANT: u32 = 3;
 const MOST_VARIANTS: usize = 4;
 /// The chunks without a graph that are remembered.
 const MOST_SIGHTINGS: usize = 4096;
+/// Making a graph costs as much as launching its chunk twice. So that a full cache whose chunks come in no order loses
+/// little, it evicts one byte for this many bytes' worth of chunks that have run.
+const USE_PER_EVICTION: usize = 32;
+/// After a refusal by the driver, a chunk goes without a new graph for at most this many sightings.
+const LONGEST_BACKOFF: u64 = 64;
 
 #[derive(Default)]
 pub(super) struct Store {
@@ -31,11 +36,13 @@ pub(super) struct Store {
     slots: BTreeMap<usize, Slot>,
     repeats: WordMap<usize>,
     /// The number of the step. Unlike the statistics, it is never reset.
-    now: u64,
+    pub now: u64,
     /// The bytes that this step found no room for.
     wanted_bytes: usize,
     /// The last earlier step that had one of those chunks. Only a graph that has been idle since is worth less.
     wanted_since: u64,
+    /// The bytes that have been evicted and not yet earned by use. Eviction stops when this reaches the limit.
+    eviction_debt: usize,
     /// These are retired once the stream's lock is released.
     discarded: Vec<ChunkGraph>,
 }
@@ -44,11 +51,14 @@ pub(super) struct Store {
 struct Slot {
     graphs: Vec<ChunkGraph>,
     last_step: u64,
-    sightings: u64,
-    /// Each refusal by the driver doubles this.
-    sightings_before_a_graph: u64,
+    is_known: bool,
+    /// The sightings that must pass before the next graph, and how many the last refusal asked for.
+    backoff_left: u64,
+    backoff: u64,
     heavy_patches: u32,
 }
+
+type Miss = fn(&mut ChunkMisses) -> &mut u64;
 
 fn hash(value: impl Hash) -> usize {
     let mut hasher = WordHasher::default();
@@ -78,62 +88,81 @@ impl Store {
             return false;
         }
         let key = self.key_for(list, stream);
-        let (slot, stats) = (self.slots.entry(key).or_default(), &mut self.stats);
-        let last_seen = std::mem::replace(&mut slot.last_step, self.now);
-        slot.sightings += 1;
-
-        let mut closest = slot.closest(list, stream);
-        if closest.as_ref().is_none_or(|(_, changed)| slot.wants_another_graph(changed, list)) {
-            let bytes = ChunkGraph::bytes_for(list);
-            // A second graph only saves patches, so it leaves room for first ones.
-            let limit = if closest.is_some() { self.limit / 2 } else { self.limit };
-            let miss = if slot.sightings == 1 {
-                Some(&mut stats.misses.new)
-            } else if slot.sightings <= slot.sightings_before_a_graph {
-                Some(&mut stats.misses.refused)
-            } else if stats.bytes + bytes > limit {
-                if closest.is_none() && last_seen < self.now && bytes <= limit {
-                    self.wanted_bytes += bytes;
-                    self.wanted_since = self.wanted_since.max(last_seen);
-                }
-                Some(&mut stats.misses.no_room)
+        let (bytes, operations) = (ChunkGraph::bytes_for(list), list.len() as u64);
+        self.eviction_debt = self.eviction_debt.saturating_sub(bytes / USE_PER_EVICTION);
+        let mut slot = self.slots.remove(&key).unwrap_or_default();
+        let mut chosen = slot.closest(list, stream);
+        let is_first = chosen.is_none();
+        if chosen.as_ref().is_none_or(|(_, changed)| slot.wants_another_graph(changed, list)) {
             // SAFETY: as the caller promises.
-            } else if let Ok(graph) = unsafe { ChunkGraph::new(cu, stream, list) } {
-                (stats.graphs, stats.bytes) = (stats.graphs + 1, stats.bytes + graph.bytes);
-                (closest, slot.heavy_patches) = (Some((slot.graphs.len(), Vec::new())), 0);
-                slot.graphs.push(graph);
-                None
+            let added = self.add_graph(&mut slot, bytes, is_first, &|| unsafe {
+                ChunkGraph::new(cu, stream, list)
+            });
+            match added {
+                Ok(index) => chosen = Some((index, Vec::new())),
+                Err(count) => *count(&mut self.stats.misses) += u64::from(is_first),
+            }
+        }
+        let mut is_replayed = false;
+        if let Some((index, changed)) = chosen {
+            // SAFETY: as the caller promises, and these are the graph's differences from the list.
+            is_replayed = unsafe { slot.graphs[index].launch(cu, list, &changed) }.is_ok();
+            if is_replayed {
+                self.stats.replayed += operations;
+                self.stats.patched += changed.len() as u64;
+                slot.backoff = if changed.is_empty() { slot.backoff } else { 0 };
             } else {
-                slot.sightings_before_a_graph = 2 * slot.sightings;
-                Some(&mut stats.misses.refused)
-            };
-            miss.filter(|_| closest.is_none()).into_iter().for_each(|count| *count += 1);
+                self.stats.misses.refused += 1;
+                self.discard(slot.graphs.swap_remove(index));
+                slot.back_off();
+            }
         }
-        let (Some((index, changed)), operations) = (closest, list.len() as u64) else {
-            return false;
-        };
-        // SAFETY: as the caller promises, and these are the graph's differences from the list.
-        if unsafe { slot.graphs[index].launch(cu, list, &changed) }.is_ok() {
-            stats.replayed += operations;
-            stats.patched += changed.len() as u64;
-            return true;
-        }
-        stats.misses.refused += 1;
-        slot.sightings_before_a_graph = (2 * slot.sightings_before_a_graph).max(2);
-        let graph = slot.graphs.swap_remove(index);
-        slot.sightings = 1;
-        self.discard(graph);
-        false
+        (slot.is_known, slot.last_step) = (true, self.now);
+        self.slots.insert(key, slot);
+        is_replayed
     }
 
-    fn key_for(&mut self, list: &OpList, stream: &Arc<StreamClock>) -> usize {
+    /// Gives the new graph's place in `slot`, or the cause of the miss.
+    fn add_graph(
+        &mut self,
+        slot: &mut Slot,
+        bytes: usize,
+        is_first: bool,
+        create: &dyn Fn() -> Result<ChunkGraph>,
+    ) -> Result<usize, Miss> {
+        if !slot.is_known {
+            return Err(|misses| &mut misses.new);
+        } else if slot.backoff_left > 0 {
+            slot.backoff_left -= 1;
+            return Err(|misses| &mut misses.refused);
+        }
+        // A second graph only saves patches, so it leaves room for first ones.
+        if self.stats.bytes + bytes > if is_first { self.limit } else { self.limit / 2 } {
+            if is_first && slot.last_step < self.now && bytes <= self.limit {
+                self.wanted_bytes += bytes;
+                self.wanted_since = self.wanted_since.max(slot.last_step);
+            }
+            return Err(|misses| &mut misses.no_room);
+        }
+        let Ok(graph) = create() else {
+            slot.back_off();
+            return Err(|misses| &mut misses.refused);
+        };
+        self.stats.graphs += 1;
+        self.stats.bytes += bytes;
+        slot.heavy_patches = 0;
+        slot.graphs.push(graph);
+        Ok(slot.graphs.len() - 1)
+    }
+
+    fn key_for(&mut self, list: &OpList, stream: &StreamClock) -> usize {
         if self.slots.len() > self.stats.graphs + MOST_SIGHTINGS {
             self.slots.retain(|_, slot| !slot.graphs.is_empty());
         }
         if self.repeats.len() > self.stats.graphs + MOST_SIGHTINGS {
             self.repeats.clear();
         }
-        let shape = hash((list.shape_hash(), Arc::as_ptr(stream).addr()));
+        let shape = hash((list.shape_hash(), stream.id));
         let repeats = self.repeats.entry(shape).or_default();
         *repeats += 1;
         hash((shape, *repeats % MOST_REPEATS))
@@ -154,11 +183,15 @@ impl Store {
             let is_idle = |slot: &Slot| slot.last_step < since && !slot.graphs.is_empty();
             let idle = self.slots.iter().filter(|(_, slot)| is_idle(slot));
             let mut idle = Vec::from_iter(idle.map(|(&key, slot)| (slot.last_step, key)));
-            idle.sort_unstable_by(|a, b| b.cmp(a));
-            while let Some((_, key)) = idle.pop().filter(|_| self.stats.bytes + bytes > self.limit)
-            {
-                for graph in self.slots.remove(&key).expect("it was just listed").graphs {
+            idle.sort_unstable();
+            for (_, key) in idle {
+                if self.stats.bytes + bytes <= self.limit || self.eviction_debt >= self.limit {
+                    break;
+                }
+                let slot = self.slots.get_mut(&key).expect("it was just listed");
+                for graph in std::mem::take(&mut slot.graphs) {
                     self.stats.evicted += 1;
+                    self.eviction_debt += graph.bytes;
                     self.discard(graph);
                 }
             }
@@ -181,6 +214,11 @@ impl Drop for Store {
 }
 
 impl Slot {
+    fn back_off(&mut self) {
+        self.backoff = (2 * self.backoff).clamp(1, LONGEST_BACKOFF);
+        self.backoff_left = self.backoff;
+    }
+
     /// The graph that needs the fewest patches for `list`, and the places of those.
     fn closest(&self, list: &OpList, stream: &StreamClock) -> Option<(usize, Vec<usize>)> {
         let patches =
