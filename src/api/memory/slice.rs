@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use crate::alloc::{Access, Buffer, Region};
+use crate::alloc::{Access, Buffer};
 use crate::base::{AccessKind, ByteRange};
 use crate::driver::process;
 use crate::op::{Declare, OpInfo};
@@ -30,7 +30,7 @@ impl<T: Pod> DeviceSlice<T> {
     }
 
     #[cfg(unix)]
-    pub(crate) fn region(&self) -> &Region {
+    pub(crate) fn region(&self) -> &crate::alloc::Region {
         self.buffer.region()
     }
 
