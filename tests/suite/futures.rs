@@ -188,8 +188,9 @@ fn after_a_fault_every_pending_future_resolves_to_it() {
         let mut futures = (0..50).map(after_the_fault).collect::<Result<Vec<_>>>()?;
         let wakes = Wakes::of(&mut futures);
         gate.open();
-        // The flags may be gone with the context.
-        std::mem::forget(gate);
+        // The flags may be gone with the context, so the gate is never dropped.
+        static KEPT: std::sync::OnceLock<Gate> = std::sync::OnceLock::new();
+        KEPT.get_or_init(|| gate);
         wakes.reach(futures.len());
         assert!(
             futures

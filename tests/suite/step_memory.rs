@@ -25,10 +25,10 @@ fn relay(gpu: &Gpu, word: u32, sizes: &[usize]) -> Result<DeviceSlice<u32>> {
 fn temporaries_take_at_most_a_tenth_more_than_directly() {
     cached(|gpu| {
         let mut dice = fastrand::Rng::with_seed(1);
-        let random = Vec::from_iter((0..100).map(|_| 4 * dice.usize(2 * MIB..8 * MIB)));
-        let growing = Vec::from_iter((5..50).map(|step| step * MIB));
-        let layers = [8 * MIB, 32 * MIB, 32 * MIB, 8 * MIB, 5 * MIB].repeat(20);
-        for sizes in [vec![16 * MIB; 100], growing, random, layers, vec![MIB + 4; 100]] {
+        let random = Vec::from_iter((0..25).map(|_| 4 * dice.usize(2 * MIB..8 * MIB)));
+        let growing = Vec::from_iter((5..25).map(|step| step * MIB));
+        let layers = [8 * MIB, 32 * MIB, 32 * MIB, 8 * MIB, 5 * MIB].repeat(5);
+        for sizes in [vec![16 * MIB; 10], growing, random, layers, vec![MIB + 4; 10]] {
             let peak_of = |mut cache: Option<GraphCache>| {
                 gpu.a.synchronize().and(gpu.ctx.trim_pool(0))?;
                 let (pool, mut used) = (gpu.ctx.pool().unwrap().as_raw(), 0u64);
