@@ -12,7 +12,7 @@ use super::markers::Markers;
 use super::wait_log::WaitLog;
 use crate::base::{Bins, ErrorKind, HeldBlocks, Mutex, MutexGuard, Rank, Result, bail};
 use crate::driver::{CaptureGate, Owned, Raw, RawContext, call, out};
-use crate::sys::{CU_STREAM_LEGACY, CUstream, CUstream_st, CUstreamCaptureStatus};
+use crate::sys::{CU_STREAM_LEGACY, CUgraph, CUstream, CUstream_st, CUstreamCaptureStatus};
 
 /// A thread that has held a stream's lock for this long is taken to be blocked in the driver.
 const LONGEST_ENQUEUE: Duration = Duration::from_millis(1);
@@ -263,6 +263,24 @@ impl StreamClock {
         let status =
             out(|status| unsafe { call!(driver, cuStreamIsCapturing(self.raw(), status)) });
         Ok(status? != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    /// Ends the driver's capture of the stream, and gives its graph.
+    ///
+    /// # Safety
+    /// This thread began the capture, and the stream's context is current.
+    pub unsafe fn end_capture(&self) -> Result<CUgraph> {
+        let driver = self.context.driver;
+        // SAFETY: as the caller promises, and the pointer is to a live handle.
+        let end = || out(|graph| unsafe { call!(driver, cuStreamEndCapture(self.raw(), graph)) });
+        // Most failures end the capture too. One that did not must not leave the stream stuck.
+        end().or_else(|error| {
+            // SAFETY: as the caller promises.
+            match unsafe { self.ask_if_captured() } {
+                Ok(false) => Err(error),
+                _ => end().map_err(|_| error),
+            }
+        })
     }
 
     /// Makes destroying the stream this clock's duty.

@@ -1,13 +1,24 @@
 //! Small dropped buffers stay in the crate, and nothing but the driver calls shows it.
 
+use test_harness::Backend;
+
 use crate::support::*;
 
 /// Runs on the emulator with the cache on, whatever the environment says.
 pub fn cached(test: impl FnOnce(&Gpu) -> Outcome) {
+    cached_on(|| Ok(cudrive_emulator::install().map(|()| Backend::Emulator)?), test);
+}
+
+/// As [`cached`], but on a GPU if there is one.
+pub fn cached_anywhere(test: impl FnOnce(&Gpu) -> Outcome) {
+    cached_on(|| Ok(test_harness::backend()), test);
+}
+
+fn cached_on(choose_backend: fn() -> Outcome<Backend>, test: impl FnOnce(&Gpu) -> Outcome) {
     test_harness::in_child("", &[("CUDRIVE_CHECK", "")], || {
-        cudrive_emulator::install()?;
+        let backend = choose_backend()?;
         test(&Gpu::open(0)?)?;
-        test_harness::check_clean(test_harness::Backend::Emulator)
+        test_harness::check_clean(backend)
     });
 }
 

@@ -113,26 +113,12 @@ fn raw_launch(
     mut out: DevicePtr<u32>,
     mut tag: u32,
 ) {
-    let mut cluster = sys::CUlaunchAttribute {
-        id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-        ..Default::default()
-    };
-    let [x, y, z] = config.get_cluster().map_or([0; 3], Dim3::to_array);
-    cluster.value.clusterDim = sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x, y, z };
-    let raw = sys::CUlaunchConfig {
-        gridDimX: config.grid().to_array()[0],
-        gridDimY: 1,
-        gridDimZ: 1,
-        blockDimX: 1,
-        blockDimY: 1,
-        blockDimZ: 1,
-        sharedMemBytes: 0,
-        hStream: stream.as_raw(),
-        attrs: &mut cluster,
-        numAttrs: (x > 0).into(),
-    };
-    let mut args = [(&raw mut out).cast(), (&raw mut tag).cast()];
-    raw!(cuLaunchKernelEx(&raw, kernel.as_raw_function(), args.as_mut_ptr(), std::ptr::null_mut()));
+    launch_as_other_code(
+        stream,
+        kernel,
+        config,
+        &mut [(&raw mut out).cast(), (&raw mut tag).cast()],
+    );
 }
 
 fn pairs() -> impl Iterator<Item = (Shape, Shape)> {

@@ -1,17 +1,9 @@
 //! A step's temporaries are ordinary allocations, and take little more than they do directly.
 
+use crate::block_cache::cached_anywhere;
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
-
-/// Runs on a GPU if there is one, with the block cache on whatever the environment says.
-fn cached(test: impl FnOnce(&Gpu) -> Outcome) {
-    test_harness::in_child("", &[("CUDRIVE_CHECK", "")], || {
-        let backend = test_harness::backend();
-        test(&Gpu::open(0)?)?;
-        test_harness::check_clean(backend)
-    });
-}
 
 /// Passes a word through buffers of these sizes, two of which live at a time.
 fn relay(gpu: &Gpu, word: u32, sizes: &[usize]) -> Result<DeviceSlice<u32>> {
@@ -23,7 +15,7 @@ fn relay(gpu: &Gpu, word: u32, sizes: &[usize]) -> Result<DeviceSlice<u32>> {
 
 #[test]
 fn temporaries_take_at_most_a_tenth_more_than_directly() {
-    cached(|gpu| {
+    cached_anywhere(|gpu| {
         let mut dice = fastrand::Rng::with_seed(1);
         let random = Vec::from_iter((0..25).map(|_| 4 * dice.usize(2 * MIB..8 * MIB)));
         let growing = Vec::from_iter((5..25).map(|step| step * MIB));
@@ -53,7 +45,7 @@ fn temporaries_take_at_most_a_tenth_more_than_directly() {
 
 #[test]
 fn large_temporaries_of_one_size_do_not_cut_a_chunk() {
-    cached(|gpu| {
+    cached_anywhere(|gpu| {
         let mut cache = GraphCache::new();
         for word in 0..3 {
             let output = step(&mut cache, &gpu.a, || {

@@ -50,30 +50,9 @@ fn captured_work_may_change_its_cluster_and_spoils_only_its_own_chunk() {
             cache.reset_stats();
             step(&mut cache, &gpu.a, || {
                 count_up(gpu, &word, 40)?;
-                gpu.a.with_ptrs(out.shared_mut(), |out| {
-                    let id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-                    let mut attribute = sys::CUlaunchAttribute { id, ..Default::default() };
-                    attribute.value.clusterDim =
-                        sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x: cluster, y: 1, z: 1 };
-                    let config = sys::CUlaunchConfig {
-                        gridDimX: grid,
-                        gridDimY: 1,
-                        gridDimZ: 1,
-                        blockDimX: 1,
-                        blockDimY: 1,
-                        blockDimZ: 1,
-                        sharedMemBytes: 0,
-                        hStream: gpu.a.as_raw(),
-                        attrs: &mut attribute,
-                        numAttrs: 1,
-                    };
-                    let (mut out, none) = (out.as_raw(), std::ptr::null_mut());
-                    raw!(cuLaunchKernelEx(
-                        &config,
-                        ring.as_raw_function(),
-                        &mut (&raw mut out).cast(),
-                        none
-                    ));
+                gpu.a.with_ptrs(out.shared_mut(), |mut out| {
+                    let config = LaunchConfig::new(grid, 1).cluster(cluster);
+                    launch_as_other_code(&gpu.a, &ring, config, &mut [(&raw mut out).cast()]);
                 })?;
                 count_up(gpu, &word, 100)
             })?;

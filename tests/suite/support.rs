@@ -191,6 +191,34 @@ pub fn threads(count: u32) -> LaunchConfig {
     LaunchConfig::new(count.div_ceil(64), count.clamp(1, 64))
 }
 
+/// A raw launch of one-thread blocks, with the grid's width and the cluster of `config`.
+pub fn launch_as_other_code(
+    stream: &Stream,
+    kernel: &Kernel,
+    config: LaunchConfig,
+    args: &mut [*mut std::ffi::c_void],
+) {
+    let mut cluster = sys::CUlaunchAttribute {
+        id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+        ..Default::default()
+    };
+    let [x, y, z] = config.get_cluster().map_or([0; 3], Dim3::to_array);
+    cluster.value.clusterDim = sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x, y, z };
+    let raw = sys::CUlaunchConfig {
+        gridDimX: config.grid().to_array()[0],
+        gridDimY: 1,
+        gridDimZ: 1,
+        blockDimX: 1,
+        blockDimY: 1,
+        blockDimZ: 1,
+        sharedMemBytes: 0,
+        hStream: stream.as_raw(),
+        attrs: &mut cluster,
+        numAttrs: (x > 0).into(),
+    };
+    raw!(cuLaunchKernelEx(&raw, kernel.as_raw_function(), args.as_mut_ptr(), std::ptr::null_mut()));
+}
+
 pub fn replay(exec: &mut GraphExec, stream: &Stream) -> Result<()> {
     // SAFETY: the test kernels are right for any data.
     unsafe { exec.launch(stream) }

@@ -1,9 +1,7 @@
 //! One call of other code, captured so that it can join a step's graphs.
 
-use std::sync::Arc;
-
 use crate::base::Result;
-use crate::driver::{Owned, Raw, RawContext, call, out, retry_once};
+use crate::driver::{Owned, Raw, call, retry_once};
 use crate::op::inspect::{
     GraphAccess, NodeAttributes, dependencies, fill_of, launch_of, priority_of, raw_nodes, type_of,
 };
@@ -36,15 +34,10 @@ impl CapturedWork {
     }
 
     pub fn end(stream: &LockedClock<'_>) -> Result<Self> {
-        let context: &Arc<RawContext> = &stream.clock.context;
+        let context = &stream.clock.context;
         let cu = retry_once(|| context.enter_to_enqueue())?;
-        // SAFETY: the stream is live, and the pointer is to a live handle.
-        let end = || out(|to| unsafe { call!(cu, cuStreamEndCapture(stream.clock.raw(), to)) });
-        // Most failures end the capture too. One that did not must not leave the stream stuck.
-        let raw = end().or_else(|error| match stream.ask_if_captured() {
-            Ok(false) => Err(error),
-            _ => end().map_err(|_| error),
-        })?;
+        // SAFETY: `begin`'s caller ends the capture on its own thread, and the context was just entered.
+        let raw = unsafe { stream.clock.end_capture() }?;
         // SAFETY: the graph is new, and no other thread knows of it.
         let (graph, access) = unsafe { (Owned::new(context, Raw(raw)), GraphAccess::new(cu)) };
         Ok(Self { graph, chain: read_chain(&access, raw).ok().flatten() })

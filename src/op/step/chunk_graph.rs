@@ -102,12 +102,26 @@ impl ChunkGraph {
         list: &mut OpList,
         changed: &[usize],
     ) -> Result<()> {
-        let (exec, stream) = (self.exec.raw(), &self.last_launch.clock);
-        let params = (!changed.is_empty()).then(|| list.params());
-        // SAFETY: the handles are live, and the driver copies the parameters. The executable then does the backlog.
-        unsafe {
-            for (&index, params) in changed.iter().zip(params.iter().cycle()) {
-                let node = self.nodes[index].0;
+        if !changed.is_empty() {
+            // SAFETY: as the caller promises.
+            unsafe { self.patch(cu, list, changed) }?;
+        }
+        let stream = &self.last_launch.clock;
+        // SAFETY: both handles are live, and the executable now does the backlog.
+        unsafe { call!(cu, cuGraphLaunch(self.exec.raw(), stream.raw())) }?;
+        self.last_launch.epoch = stream.epoch();
+        std::mem::swap(&mut self.list, list);
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`launch`](Self::launch).
+    unsafe fn patch(&mut self, cu: &Current, list: &OpList, changed: &[usize]) -> Result<()> {
+        let (exec, params) = (self.exec.raw(), list.params());
+        changed.iter().try_for_each(|&index| {
+            let node = self.nodes[index].0;
+            // SAFETY: the handles are live, and the driver copies the parameters.
+            unsafe {
                 match &list.items[index] {
                     Item::Launch(launch) => {
                         let raw = launch.config.to_node(launch.function(), params.of(launch));
@@ -116,13 +130,9 @@ impl ChunkGraph {
                     Item::Captured(work) => {
                         call!(cu, cuGraphExecChildGraphNodeSetParams(exec, node, work.raw()))
                     }
-                }?;
+                }
             }
-            call!(cu, cuGraphLaunch(exec, stream.raw()))?;
-        }
-        self.last_launch.epoch = stream.epoch();
-        std::mem::swap(&mut self.list, list);
-        Ok(())
+        })
     }
 
     /// Destroys it after its last launch. The driver would not wait, but `compute-sanitizer` loses track then.

@@ -7,7 +7,7 @@ use super::{CaptureSession, CapturedStream, ON_THIS_THREAD, find_on_this_thread}
 use crate::alloc::{Scratch, SharedPages};
 use crate::base::{AccessKind, GraphId, Mutex, Node, Rank, Result, bail, error};
 use crate::driver::process::ThreadTag;
-use crate::driver::{call, first_of, out, process, retry_once, run_deferred_destructors};
+use crate::driver::{call, first_of, process, retry_once, run_deferred_destructors};
 
 use crate::op::{
     CaptureSupport, CaptureView, Declare, EventState, GraphResources, Mode, Nodes, Op, OpInfo,
@@ -160,15 +160,9 @@ impl CaptureSession {
     /// Ends the capture that this thread began on `origin`.
     pub fn end(&self, origin: &Queue) -> Captured {
         let joined = self.join_streams();
-        let graph = retry_once(|| origin.context.raw.enter_to_enqueue()).and_then(|cu| {
-            // SAFETY: this thread began the capture, and the pointer is to a live handle.
-            let end =
-                || out(|graph| unsafe { call!(cu, cuStreamEndCapture(origin.clock.raw(), graph)) });
-            // Most failures end the capture too. One that did not must not leave the stream stuck.
-            end().or_else(|error| {
-                let is_captured = origin.clock.lock().ask_if_captured();
-                if matches!(is_captured, Ok(false)) { Err(error) } else { end().map_err(|_| error) }
-            })
+        let graph = retry_once(|| origin.context.raw.enter_to_enqueue()).and_then(|_current| {
+            // SAFETY: this thread began the capture, and the context was just entered.
+            unsafe { origin.clock.end_capture() }
         });
         let (resources, settled) = self.close(origin);
         run_deferred_destructors();

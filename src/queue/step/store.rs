@@ -50,8 +50,8 @@ pub(super) struct Store {
 #[derive(Default)]
 struct Slot {
     graphs: Vec<ChunkGraph>,
+    /// The last step that had the chunk, counted from 1, or zero if it is new.
     last_step: u64,
-    is_known: bool,
     /// The sightings that must pass before the next graph, and how many the last refusal asked for.
     backoff_left: u64,
     backoff: u64,
@@ -110,14 +110,16 @@ impl Store {
             if is_replayed {
                 self.stats.replayed += operations;
                 self.stats.patched += changed.len() as u64;
-                slot.backoff = if changed.is_empty() { slot.backoff } else { 0 };
+                if !changed.is_empty() {
+                    slot.backoff = 0;
+                }
             } else {
                 self.stats.misses.refused += 1;
                 self.discard(slot.graphs.swap_remove(index));
                 slot.back_off();
             }
         }
-        (slot.is_known, slot.last_step) = (true, self.now);
+        slot.last_step = self.now;
         self.slots.insert(key, slot);
         is_replayed
     }
@@ -130,7 +132,7 @@ impl Store {
         is_first: bool,
         create: &dyn Fn() -> Result<ChunkGraph>,
     ) -> Result<usize, Miss> {
-        if !slot.is_known {
+        if slot.last_step == 0 {
             return Err(|misses| &mut misses.new);
         } else if slot.backoff_left > 0 {
             slot.backoff_left -= 1;
