@@ -29,7 +29,7 @@
 //! | Use pools, managed or virtual memory | [`memory`] | [`MemoryPool`], [`ManagedSlice`], [`GrowableSlice`] |
 //! | Use textures and surfaces | [`texture`] | [`Array`], [`Texture`], [`Surface`] |
 //! | Load kernels and read their parameters | [`library`] | [`Library`], [`Kernel`] |
-//! | Inspect PTX, cubins and fatbins with no driver | [`library`] | [`ImageInfo`] |
+//! | Inspect PTX, cubins, fatbins and host libraries with no driver | [`library`] | [`ImageInfo`] |
 //! | Launch kernels | [`launch`] | [`Stream::launch`], [`KernelArg`], [`TypedKernel`] |
 //! | Speed up a step that changes from call to call | [`graph`] | [`GraphCache`] |
 //! | Capture, build and launch graphs | [`graph`] | [`Stream::capture`], [`Context::create_graph`], [`Graph`], [`GraphExec`] |
@@ -94,11 +94,11 @@ pub use crate::interop::ipc;
 pub use crate::interop::{Deleter, Exported, KeepAlive};
 pub use crate::launch::{
     Arg, ArgFor, Args, ArgsFor, Dim3, In, KernelArg, KernelSignature, LaunchArgs, LaunchConfig,
-    Out, TensorElement, TensorMap, TensorMapOptions, TypedKernel,
+    OrNull, Out, TensorElement, TensorMap, TensorMapOptions, TypedKernel,
 };
 pub use crate::library::{
     BlockSize, CacheConfig, Global, GlobalInfo, GlobalKind, ImageFormat, ImageInfo, ImageVariant,
-    JitOptions, Kernel, KernelAttribute, KernelInfo, Library, Param, ParamKind,
+    JitOptions, Kernel, KernelAttribute, KernelInfo, Library, Param, ParamKind, ScanOptions,
 };
 pub use crate::memory::{
     AddressRange, Advice, AsView, AsViewMut, Buffers, Chunks, ChunksMut, DevicePtr, DeviceSlice,

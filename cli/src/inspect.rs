@@ -1,27 +1,62 @@
 //! `cudrive inspect`.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use cudrive::{
     GlobalInfo, GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo, Param, ParamKind,
+    ScanOptions,
 };
 use serde_json::{Value, json};
 
 use crate::output::{self, table, visible};
 
-pub fn run(out: &mut impl Write, file: &Path, as_json: bool) -> Result<()> {
-    let image = ImageInfo::parse_file(file)?;
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// PTX, a cubin, a fatbin, an object file, a static or shared library, or an executable.
+    file: PathBuf,
+    /// Lists only the kernels and variables that have this text in their name or C++ signature.
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
+    /// Reads only the code for these architectures, such as sm_90 or 80,90.
+    #[arg(long, value_delimiter = ',', value_parser = architecture)]
+    arch: Vec<u32>,
+    /// Prints JSON, which also says whether each parameter is written.
+    #[arg(long)]
+    json: bool,
+}
+
+fn architecture(text: &str) -> Result<u32, &'static str> {
+    let text = text.trim().to_ascii_lowercase().replace('.', "");
+    let number =
+        text.trim_start_matches("compute").trim_start_matches("sm").trim_start_matches('_');
+    number.trim_end_matches(['a', 'f']).parse().map_err(|_| "write an architecture as sm_90 or 90")
+}
+
+pub fn run(out: &mut impl Write, arguments: &Arguments) -> Result<()> {
+    let Arguments { file, name, arch, json: as_json } = arguments;
+    let options = ScanOptions::new().skip_writes(!as_json);
+    let image =
+        ImageInfo::scan_file(file, &arch.iter().copied().fold(options, ScanOptions::architecture))?;
     // The targets of code that cannot be listed, such as LTO IR, are still worth printing.
     let is_other = |variant: &&ImageVariant| variant.format() == ImageFormat::Other;
     let others = || image.variants().iter().filter(is_other);
     let warning = others().find_map(|variant| variant.kernels().err()).map(|why| why.to_string());
-    let (kernels, globals) = match others().count() == image.variants().len() {
+    let (mut kernels, mut globals) = match others().count() == image.variants().len() {
         true => (Vec::new(), Vec::new()),
         false => (image.kernels()?, image.globals()?),
     };
-    if as_json {
+    if let Some(text) = name {
+        let squeeze = |text: &str| text.replace(' ', "");
+        let text = squeeze(text);
+        kernels.retain(|kernel| {
+            kernel.name().contains(&text) || squeeze(&kernel.demangled_name()).contains(&text)
+        });
+        globals.retain(|global| global.name().contains(&text));
+    }
+    if *as_json {
         let report = json!({
             "format": format_name(image.format()),
             "targets": Value::from_iter(image.variants().iter().map(variant_json)),
@@ -32,11 +67,7 @@ pub fn run(out: &mut impl Write, file: &Path, as_json: bool) -> Result<()> {
         return Ok(output::json(out, &report)?);
     }
 
-    writeln!(out, "Targets")?;
-    for variant in image.variants() {
-        let packing = if variant.is_compressed() { ", compressed" } else { "" };
-        writeln!(out, "  {}{packing}", visible(&variant.to_string()))?;
-    }
+    print_targets(out, image.variants())?;
     if let Some(warning) = warning {
         writeln!(out, "\nWarning: {warning}")?;
     } else if kernels.is_empty() {
@@ -60,6 +91,23 @@ pub fn run(out: &mut impl Write, file: &Path, as_json: bool) -> Result<()> {
         )?;
     }
     Ok(())
+}
+
+/// A library has the same few targets hundreds of times, so each is printed once with its count.
+fn print_targets(out: &mut impl Write, variants: &[ImageVariant]) -> io::Result<()> {
+    let describe = |variant: &ImageVariant| {
+        let packing = if variant.is_compressed() { ", compressed" } else { "" };
+        format!("{}{packing}", visible(&variant.to_string()))
+    };
+    let targets = Vec::from_iter(variants.iter().map(describe));
+    let mut counts = HashMap::<&str, usize>::new();
+    targets.iter().for_each(|target| *counts.entry(target).or_default() += 1);
+    writeln!(out, "{}", if targets.is_empty() { "No device code" } else { "Targets" })?;
+    targets.iter().try_for_each(|target| match counts.remove(&**target) {
+        None => Ok(()),
+        Some(1) => writeln!(out, "  {target}"),
+        Some(count) => writeln!(out, "  {target} ({count} times)"),
+    })
 }
 
 fn print_kernel(out: &mut impl Write, kernel: &KernelInfo) -> io::Result<()> {
@@ -105,7 +153,15 @@ fn variant_json(variant: &ImageVariant) -> Value {
 }
 
 fn kernel_json(kernel: &KernelInfo) -> Value {
-    let param = |param: &Param| json!({ "offset": param.offset(), "size": param.size(), "offset_exact": param.is_offset_exact(), "kind": kind_name(param.kind()) });
+    let param = |param: &Param| {
+        json!({
+            "offset": param.offset(),
+            "size": param.size(),
+            "offset_exact": param.is_offset_exact(),
+            "kind": kind_name(param.kind()),
+            "written": param.is_written(),
+        })
+    };
     let params = kernel.params().map(|params| Value::from_iter(params.iter().map(param)));
     json!({ "name": kernel.name(), "demangled": kernel.demangled_name(), "params": params })
 }
@@ -119,6 +175,8 @@ fn format_name(format: ImageFormat) -> &'static str {
         ImageFormat::Ptx => "ptx",
         ImageFormat::Cubin => "cubin",
         ImageFormat::Fatbin => "fatbin",
+        ImageFormat::HostCode => "host_code",
+        ImageFormat::StaticLibrary => "static_library",
         _ => "other",
     }
 }

@@ -1,12 +1,12 @@
 //! The `cudrive` command.
 
+mod bindgen;
 mod devices;
 mod doctor;
 mod inspect;
 mod output;
 
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -21,14 +21,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Lists the targets, kernels and parameters in PTX, a cubin or a fatbin. It needs no GPU.
-    Inspect {
-        /// The image.
-        file: PathBuf,
-        /// Prints JSON.
-        #[arg(long)]
-        json: bool,
-    },
+    /// Lists the targets, kernels and parameters in a file. It needs no GPU.
+    Inspect(inspect::Arguments),
+    /// Compiles CUDA C++ with nvcc, and writes its image and a typed Rust function for each kernel.
+    Bindgen(bindgen::Arguments),
     /// Lists the GPUs.
     Devices {
         /// Prints JSON.
@@ -42,7 +38,8 @@ enum Command {
 fn main() -> ExitCode {
     let out = &mut io::BufWriter::new(io::stdout().lock());
     let result = match Arguments::parse().command {
-        Command::Inspect { file, json } => inspect::run(out, &file, json),
+        Command::Inspect(arguments) => inspect::run(out, &arguments),
+        Command::Bindgen(arguments) => bindgen::run(arguments),
         Command::Devices { json } => devices::run(out, json),
         Command::Doctor => doctor::run(out),
     };

@@ -6,10 +6,14 @@ use serde_json::Value;
 
 /// Spells out whatever is not printable ASCII, which no real name has.
 pub fn visible(text: &str) -> String {
-    let spell = |c: char| {
-        if matches!(c, ' '..='~') { c.to_string() } else { c.escape_default().to_string() }
-    };
-    text.chars().map(spell).collect()
+    let mut spelled = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            ' '..='~' => spelled.push(c),
+            _ => spelled.extend(c.escape_default()),
+        }
+    }
+    spelled
 }
 
 /// Prints columns that line up.

@@ -9,25 +9,18 @@ use std::sync::atomic::Ordering;
 
 use super::deferred_free::{Source, free_on};
 use super::{DeferredFree, Kind, RawMemory};
-use crate::base::{Block, Result, bail};
+use crate::base::{Block, Result};
 use crate::driver::{Owned, PendingWork, RawContext};
 use crate::sync::{Cut, LockedClock, Status, StreamClock, SyncPoint};
 
 /// A larger block goes back to the driver, whose time is small beside the work on such a buffer.
 pub(crate) const LARGEST_CACHED: usize = 4 << 20;
 const DEFAULT_LIMIT: usize = 64 << 20;
-const CHECK_VARIABLE: &str = "CUDRIVE_CHECK";
 
 /// Sets the cache's limit, or with none its default. It stays off if the environment asks for checks.
-pub(crate) fn set_cache_limit(context: &RawContext, bytes: Option<usize>) -> Result<()> {
-    let value = std::env::var_os(CHECK_VARIABLE).unwrap_or_default();
-    let limit = match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
-        "" => bytes.unwrap_or(DEFAULT_LIMIT),
-        "all" => 0,
-        _ => bail!(InvalidInput, "{CHECK_VARIABLE} is {value:?}: set it to \"all\", or unset it"),
-    };
+pub(crate) fn set_cache_limit(context: &RawContext, bytes: Option<usize>) {
+    let limit = if context.checks_all { 0 } else { bytes.unwrap_or(DEFAULT_LIMIT) };
     context.ledger.cache_limit.store(limit, Ordering::Relaxed);
-    Ok(())
 }
 
 /// Rounds up by at most a sixteenth, so that a length which changes from step to step still finds its block.

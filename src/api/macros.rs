@@ -26,9 +26,6 @@ macro_rules! for_each_buffer {
 /// Makes a buffer of a struct that has a `buffer` and the `len` of its elements.
 macro_rules! buffer_type {
     ($name:ident) => {
-        impl<T> $crate::api::sealed::Sealed<T> for $name<T> {}
-        impl<T> $crate::api::sealed::Writable for $name<T> {}
-
         impl<T: bytemuck::Pod> $crate::AsView<T> for $name<T> {
             #[inline]
             fn as_view(&self) -> $crate::DeviceView<'_, T> {

@@ -16,7 +16,5 @@ pub mod stream;
 pub mod texture;
 
 mod sealed {
-    /// With the element type, or a user could implement a view of their own type for any buffer.
-    pub trait Sealed<T = ()> {}
-    pub trait Writable {}
+    pub trait Sealed {}
 }

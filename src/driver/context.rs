@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::deferred::DeferredDrops;
 use super::{CaptureGate, Ledger};
-use crate::base::{Mutex, Rank, Result, error};
+use crate::base::{Mutex, Rank, Result, bail, error};
 use crate::driver::{self, Device, Raw, Relaxed, call, out, report, retry_once, run_or_defer};
 use crate::sys::{
     CUcontext, CUctx_st, CUevent_flags, CUevent_st, CUmemPoolHandle_st, CUmemoryPool, CUstream,
@@ -23,6 +23,8 @@ pub(crate) struct RawContext {
     /// The device's memory.
     pub total_bytes: usize,
     pub ledger: Ledger,
+    /// Whether the environment asked for the checks that cost time, when the context was opened.
+    pub checks_all: bool,
     pub(super) deferred: DeferredDrops,
     /// Never used twice, unlike the driver's handles.
     pub id: u64,
@@ -54,6 +56,16 @@ struct FreeStream {
     event: Raw<CUevent_st>,
 }
 
+fn wants_all_checks() -> Result<bool> {
+    const VARIABLE: &str = "CUDRIVE_CHECK";
+    let value = std::env::var_os(VARIABLE).unwrap_or_default();
+    match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+        "" => Ok(false),
+        "all" => Ok(true),
+        _ => bail!(InvalidInput, "{VARIABLE} is {value:?}: set it to \"all\", or unset it"),
+    }
+}
+
 impl RawContext {
     pub fn retain_primary(device: Device) -> Result<Self> {
         let driver = driver::get()?;
@@ -77,6 +89,7 @@ impl RawContext {
             driver,
             device,
             total_bytes: 0,
+            checks_all: false,
             ledger: Ledger::default(),
             deferred: DeferredDrops::default(),
             raw: Raw(raw),
@@ -84,7 +97,7 @@ impl RawContext {
             pool: Mutex::default(),
             captures: CaptureGate::default(),
         };
-        context.total_bytes = device.total_memory()?;
+        (context.total_bytes, context.checks_all) = (device.total_memory()?, wants_all_checks()?);
         let cu = context.enter()?;
         let FreeStream { stream, event } = &mut context.free_stream;
         // SAFETY: both pointers are to live handles, which `Drop` destroys.

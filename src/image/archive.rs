@@ -5,15 +5,12 @@
 use std::collections::HashSet;
 
 use super::bytes::Bytes;
-use super::elf::{self, Allowance, Header, SymbolTable};
 use super::unpack::Budget;
-use super::{cubin, fatbin};
-use crate::base::Result;
+use super::{cubin, fatbin, host};
+use crate::base::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"!<arch>\n";
 const MEMBER_HEADER_BYTES: u64 = 60;
-/// The sections in which `nvcc` puts fatbins. On Windows, a name may be cut to these 8 letters.
-const FATBIN_SECTIONS: [&[u8]; 2] = [b".nv_fatb", b"__nv_rel"];
 
 struct Member<'a> {
     /// The offset of the member's header in the archive.
@@ -24,6 +21,18 @@ struct Member<'a> {
 
 /// Checks that everything the archive points to lies within it.
 pub(super) fn check(data: &[u8], mut budget: Budget) -> Result<()> {
+    objects(data)?.into_iter().try_for_each(|(offset, object)| {
+        check_object(object, &mut budget).map_err(|error| in_member(error, offset))
+    })
+}
+
+pub(super) fn in_member(error: Error, offset: u64) -> Error {
+    error.prefix(format_args!("the static library's member at offset {offset}"))
+}
+
+/// Checks the archive's tables, and returns each other member's offset and contents.
+pub(super) fn objects(data: &[u8]) -> Result<Vec<(u64, &[u8])>> {
+    let mut objects = Vec::new();
     let members = members(Bytes { data, format: "static library" })?;
     let offsets: HashSet<u64> = members.iter().map(|member| member.offset).collect();
     let long_names = members.iter().find(|member| member.name == b"//");
@@ -43,13 +52,11 @@ pub(super) fn check(data: &[u8], mut budget: Budget) -> Result<()> {
                 // BSD's `ar` puts a long name in front of the contents.
                 let name_bytes = name.strip_prefix(b"#1/").and_then(decimal).unwrap_or(0);
                 body.part(0, name_bytes, "a member's name")?;
-                check_object(&body.data[name_bytes as usize..], &mut budget).map_err(|error| {
-                    error.prefix(format_args!("the static library's member at offset {offset}"))
-                })?;
+                objects.push((*offset, &body.data[name_bytes as usize..]));
             }
         }
     }
-    Ok(())
+    Ok(objects)
 }
 
 fn members(file: Bytes<'_>) -> Result<Vec<Member<'_>>> {
@@ -66,7 +73,7 @@ fn members(file: Bytes<'_>) -> Result<Vec<Member<'_>>> {
     Ok(members)
 }
 
-fn decimal(field: &[u8]) -> Option<u64> {
+pub(super) fn decimal(field: &[u8]) -> Option<u64> {
     str::from_utf8(field).ok()?.trim_ascii().parse().ok()
 }
 
@@ -91,62 +98,15 @@ fn check_symbol_table(table: Bytes<'_>, width: u64, members: &HashSet<u64>) -> R
 
 /// Checks one member. A member of an unknown format is left to the linker.
 fn check_object(data: &[u8], budget: &mut Budget) -> Result<()> {
-    const COFF_MACHINES: [&[u8]; 2] = [&0x8664_u16.to_le_bytes(), &0xaa64_u16.to_le_bytes()];
-    let file = Bytes { data, format: "object file" };
-    let sections = if data.starts_with(fatbin::MAGIC) {
-        return fatbin::check_embedded(data, budget);
-    } else if data.starts_with(elf::MAGIC) {
-        match Header::of(file)? {
-            header if header.is_cubin() => return cubin::read(data).map(drop),
-            header if header.is_little_endian_64_bit() => elf_sections(file)?,
-            _ => Vec::new(),
-        }
-    } else if COFF_MACHINES.iter().any(|machine| data.starts_with(machine)) {
-        coff_sections(file)?
+    if data.starts_with(fatbin::MAGIC) {
+        fatbin::check_embedded(data, budget)
+    } else if host::is_host_code(data) {
+        let sections = host::fatbin_sections(data)?.into_iter();
+        let mut fatbins = sections.filter(|section| section.starts_with(fatbin::MAGIC));
+        fatbins.try_for_each(|section| fatbin::check_embedded(section, budget))
+    } else if cubin::is_cubin(data)? {
+        cubin::read(data).map(drop)
     } else {
-        Vec::new()
-    };
-    let mut allowance = Allowance::for_file(file);
-    for (name, body) in sections {
-        let has_fatbins = FATBIN_SECTIONS.iter().any(|start| name.starts_with(start));
-        if has_fatbins && body.data.starts_with(fatbin::MAGIC) {
-            allowance.spend(body.len())?;
-            fatbin::check_embedded(body.data, budget)?;
-        }
+        Ok(())
     }
-    Ok(())
-}
-
-/// Returns the name and contents of each section of an ELF object.
-fn elf_sections(file: Bytes<'_>) -> Result<Vec<(&[u8], Bytes<'_>)>> {
-    let sections = elf::sections(file, &mut Allowance::for_file(file))?;
-    SymbolTable::among(&sections)?;
-    Ok(sections.iter().map(|section| (section.name, section.body)).collect())
-}
-
-/// Returns the name and contents of each section of a Windows (COFF) object.
-fn coff_sections(file: Bytes<'_>) -> Result<Vec<(&[u8], Bytes<'_>)>> {
-    const HEADER_BYTES: u64 = 20;
-    const SECTION_HEADER_BYTES: u64 = 40;
-    const SYMBOL_BYTES: u64 = 18;
-    let (symbols_start, symbols_len) = (file.number(8, 4)?, file.number(12, 4)? * SYMBOL_BYTES);
-    // The strings follow the symbols, and start with their own length.
-    let strings_start = symbols_start + symbols_len;
-    let strings_len = if symbols_start == 0 { 0 } else { file.number(strings_start, 4)? };
-    let strings = file.part(strings_start, strings_len, "the string table")?;
-    let mut allowance = Allowance::for_file(file);
-    let (start, count) = (HEADER_BYTES + file.number(16, 2)?, file.number(2, 2)?);
-    let headers = file.records(start, count, SECTION_HEADER_BYTES, "the section table")?;
-    let sections = headers.map(|header| {
-        // A section of uninitialised data has a size, and no place in the file.
-        let start = header.number(20, 4)?;
-        let len = if start == 0 { 0 } else { header.number(16, 4)? };
-        let name = header.data[..8].split(|&byte| byte == 0).next().unwrap_or_default();
-        let name = match name.strip_prefix(b"/").and_then(decimal) {
-            Some(long_name) => allowance.name(strings, long_name)?,
-            None => name,
-        };
-        Ok((name, file.part(start, len, "a section")?))
-    });
-    sections.collect()
 }

@@ -5,8 +5,16 @@ use std::collections::HashSet;
 use super::bytes::Bytes;
 use super::elf::{self, Allowance, Header, Section, SymbolTable};
 use super::symbols::{LaunchBounds, Symbols};
-use super::{GlobalInfo, GlobalKind, ImageFormat, ImageVariant, KernelInfo, Param, ParamKind};
+use super::{
+    GlobalInfo, GlobalKind, ImageFormat, ImageVariant, KernelInfo, Param, ParamKind, ParamList,
+};
 use crate::base::{Result, bail};
+
+/// Fails for an ELF file that is cut short within its header.
+pub(super) fn is_cubin(data: &[u8]) -> Result<bool> {
+    Ok(data.starts_with(elf::MAGIC)
+        && Header::of(Bytes { data, format: "object file" })?.is_cubin())
+}
 
 pub(super) fn read(data: &[u8]) -> Result<ImageVariant> {
     let file = Bytes { data, format: "cubin" };
@@ -15,11 +23,12 @@ pub(super) fn read(data: &[u8]) -> Result<ImageVariant> {
         bail!(
             InvalidImage,
             "this is an ELF file but not a 64-bit cubin: if it is a host program or library, \
-             extract its kernels with cuobjdump"
+             list its kernels with ImageInfo::scan, or extract them with cuobjdump"
         );
     }
     // The architecture moved when the ABI version went from 7 to 8.
-    let architecture = file.number(if file.number(8, 1)? < 8 { 48 } else { 49 }, 1)?;
+    let is_old = file.number(8, 1)? < 8;
+    let architecture = file.number(if is_old { 48 } else { 49 }, 1)?;
 
     let mut allowance = Allowance::for_file(file);
     let sections = elf::sections(file, &mut allowance)?;
@@ -30,7 +39,19 @@ pub(super) fn read(data: &[u8]) -> Result<ImageVariant> {
     });
     let target = format!("sm_{architecture}");
     let format = ImageFormat::Cubin;
-    Ok(ImageVariant { format, target, ptx_version: None, is_compressed: false, symbols })
+    let note = sections.iter().find(|section| section.name == b".note.nv.cuinfo");
+    let source_architecture = match is_old {
+        true => file.number(50, 1).ok(),
+        false => note.and_then(|note| note.body.number(26, 2).ok()),
+    };
+    Ok(ImageVariant {
+        format,
+        target,
+        ptx_version: None,
+        is_compressed: false,
+        source_architecture,
+        symbols,
+    })
 }
 
 fn kernels(sections: &[Section<'_>], allowance: &mut Allowance<'_>) -> Result<Vec<KernelInfo>> {
@@ -46,7 +67,7 @@ fn kernels(sections: &[Section<'_>], allowance: &mut Allowance<'_>) -> Result<Ve
             let (params, bounds) = kernel_records(section.body).ok_or_else(|| {
                 section.body.damaged(format_args!("the parameters of {name:?} are garbled"))
             })?;
-            kernels.push(KernelInfo { name, params: Some(params), bounds });
+            kernels.push(KernelInfo { name, params: Some(ParamList::new(params)), bounds });
         }
     }
     Ok(kernels)

@@ -1,8 +1,11 @@
 //! Fatbins: bundles of PTX and cubins. The layout was read off `nvcc`'s output.
 
+use std::collections::HashSet;
+
 use super::bytes::Bytes;
 use super::symbols::Symbols;
 use super::unpack::{Budget, Codec, unpack};
+use super::writes::{Code, Module};
 use super::{ImageFormat, ImageVariant, cubin, ptx};
 use crate::base::{ErrorKind, Result, error};
 
@@ -22,6 +25,8 @@ struct Entry<'a> {
     has_options: bool,
     format: ImageFormat,
     architecture: u64,
+    /// The letter after the architecture, as in `sm_90a`.
+    suffix: &'static str,
     payload: &'a [u8],
     /// For a compressed entry, the codec (if known) and the decompressed size.
     packing: Option<(Option<Codec>, usize)>,
@@ -43,7 +48,7 @@ pub(super) fn split(mut data: &[u8]) -> impl Iterator<Item = Result<&[u8]>> {
 }
 
 /// Returns the body and the total length of the fatbin at the start of `data`.
-fn body(data: &[u8]) -> Result<(Bytes<'_>, usize)> {
+pub(super) fn body(data: &[u8]) -> Result<(Bytes<'_>, usize)> {
     let file = Bytes { data, format: "fatbin" };
     let header = file.part(0, 16, "its header")?;
     let header_bytes = header.number(6, 2)?;
@@ -58,7 +63,7 @@ fn body(data: &[u8]) -> Result<(Bytes<'_>, usize)> {
 pub(super) fn read_joined(data: &[u8], budget: &mut Budget) -> Result<Vec<ImageVariant>> {
     let mut variants = Vec::new();
     for (index, fatbin) in split(data).enumerate() {
-        let read = fatbin.and_then(|fatbin| read(fatbin, budget));
+        let read = fatbin.and_then(|fatbin| read(fatbin, budget, &|_| true));
         variants.extend(read.map_err(|error| match index {
             0 => error,
             _ => error.prefix(format_args!("joined fatbin {index} (counted from 0)")),
@@ -67,13 +72,37 @@ pub(super) fn read_joined(data: &[u8], budget: &mut Budget) -> Result<Vec<ImageV
     Ok(variants)
 }
 
-fn read(fatbin: &[u8], budget: &mut Budget) -> Result<Vec<ImageVariant>> {
-    let entries = entries(body(fatbin)?.0)?;
+/// Returns the number of bytes that the fatbin's compressed entries claim to hold.
+pub(super) fn unpacked_len(fatbin: &[u8]) -> Result<usize> {
+    Ok(unpacked_total(&entries(body(fatbin)?.0)?))
+}
+
+fn unpacked_total(entries: &[Entry<'_>]) -> usize {
     let packings = entries.iter().filter_map(|entry| entry.packing);
-    let total = packings.fold(0usize, |sum, (_, len)| sum.saturating_add(len));
-    let may_unpack = budget.spend(total)?;
+    packings.fold(0, |sum, (_, len)| sum.saturating_add(len))
+}
+
+/// Reads the entries of one fatbin whose architectures are `wanted`.
+pub(super) fn read(
+    fatbin: &[u8],
+    budget: &mut Budget,
+    wanted: &dyn Fn(u64) -> bool,
+) -> Result<Vec<ImageVariant>> {
+    let mut entries = entries(body(fatbin)?.0)?;
+    entries.retain(|entry| wanted(entry.architecture));
+    let may_unpack = budget.spend(unpacked_total(&entries))?;
     let mut variants: Vec<_> =
         entries.iter().map(|entry| entry.read(may_unpack)).collect::<Result<_>>()?;
+    // A cubin does what the PTX that it was compiled from does.
+    let is_ptx = |variant: &&ImageVariant| variant.format == ImageFormat::Ptx;
+    let sources =
+        HashSet::<String>::from_iter(variants.iter().filter(is_ptx).map(|ptx| ptx.target.clone()));
+    for (variant, Entry { suffix, .. }) in variants.iter_mut().zip(&entries) {
+        let source = variant.source_architecture.map(|number| format!("sm_{number}{suffix}"));
+        if source.is_some_and(|source| sources.contains(&source)) {
+            variant.set_code(&Code::default());
+        }
+    }
     if variants.iter().all(|variant| variant.format == ImageFormat::Other) {
         let unlisted = error!(
             Unsupported,
@@ -143,6 +172,11 @@ fn entries(body: Bytes<'_>) -> Result<Vec<Entry<'_>>> {
                 _ => ImageFormat::Other,
             },
             architecture: header.number(28, 4)?,
+            suffix: match header.number(40, 8)? {
+                flags if flags & 0x10_0000 != 0 => "a",
+                flags if flags & 0x20_0000 != 0 => "f",
+                _ => "",
+            },
             payload: if packing.is_some() { packed.data } else { payload.data },
             packing,
             is_scrambled: header.number(KEY_FIELD, 8)? != 0,
@@ -172,7 +206,12 @@ impl Entry<'_> {
     /// the variant.
     fn read(&self, may_unpack: bool) -> Result<ImageVariant> {
         let read_plain = |data: &[u8]| match self.format {
-            ImageFormat::Ptx => ptx::read(&String::from_utf8_lossy(data)),
+            ImageFormat::Ptx => {
+                let packed = self
+                    .packing
+                    .and_then(|(codec, len)| Some(Module::packed(codec?, self.payload, len)));
+                ptx::read(&String::from_utf8_lossy(data), packed)
+            }
             _ => cubin::read(data),
         };
         let outcome = match self.packing {
@@ -202,6 +241,7 @@ impl Entry<'_> {
             target: format!("sm_{}", self.architecture),
             ptx_version: None,
             is_compressed: self.packing.is_some(),
+            source_architecture: None,
             symbols: outcome,
         })
     }

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use super::symbols::Symbols;
 use super::unpack::Budget;
-use super::{GlobalInfo, KernelInfo, LaunchBounds, Param, archive, cubin, elf, fatbin, ptx, text};
+use super::writes::Code;
+use super::{GlobalInfo, KernelInfo, LaunchBounds, archive, cubin, elf, fatbin, ptx, text};
 use crate::base::{Error, ErrorKind, Result, Version, bail, error};
 
 /// The kernels and variables in PTX, a cubin or a fatbin, read with no driver and no GPU.
@@ -22,8 +23,8 @@ use crate::base::{Error, ErrorKind, Result, Version, bail, error};
 /// ```
 #[derive(Clone, Debug)]
 pub struct ImageInfo {
-    format: ImageFormat,
-    variants: Vec<ImageVariant>,
+    pub(super) format: ImageFormat,
+    pub(super) variants: Vec<ImageVariant>,
     /// For a library's image, the number of joined fatbins that the driver did not load.
     pub(super) fatbins_left_out: usize,
 }
@@ -41,15 +42,21 @@ pub enum ImageFormat {
     /// A variant that is neither PTX nor a cubin, such as LTO IR. A later release may give such a
     /// format its own name, so match this case with `_`.
     Other,
+    /// The host's object file, shared library or executable, from [`ImageInfo::scan`].
+    HostCode,
+    /// An archive of object files, from [`ImageInfo::scan`].
+    StaticLibrary,
 }
 
-/// An image's code for one target. Only a fatbin has more than one variant.
+/// An image's code for one target. PTX and a cubin have one variant each.
 #[derive(Clone, Debug)]
 pub struct ImageVariant {
     pub(super) format: ImageFormat,
     pub(super) target: String,
     pub(super) ptx_version: Option<Version>,
     pub(super) is_compressed: bool,
+    /// For a cubin, the target of the PTX that it was compiled from, such as 75.
+    pub(super) source_architecture: Option<u64>,
     pub(super) symbols: Result<Symbols>,
 }
 
@@ -71,9 +78,7 @@ impl ImageInfo {
     /// or a fatbin.
     pub fn parse(image: impl AsRef<[u8]>) -> Result<Self> {
         let (info, _) = Self::read(image.as_ref(), Budget::Refusing(Self::MAX_DECOMPRESSED_BYTES))?;
-        let mut errors = info.variants.iter().filter_map(|variant| variant.symbols.as_ref().err());
-        let damage = errors.find(|error| error.kind() == ErrorKind::InvalidImage).cloned();
-        damage.map_or(Ok(info), Err)
+        info.variants.iter().try_for_each(ImageVariant::check).map(|()| info)
     }
 
     /// Reads an image from a file.
@@ -90,7 +95,7 @@ impl ImageInfo {
     /// the driver is recorded in the variants, because the driver's compiler describes such damage
     /// better.
     pub(super) fn read(image: &[u8], mut budget: Budget) -> Result<(Self, Cow<'_, [u8]>)> {
-        check_size(image.len() as u64)?;
+        check_size(image.len() as u64, Self::MAX_BYTES)?;
         let (format, variants, checked) = if image.starts_with(elf::MAGIC) {
             (ImageFormat::Cubin, vec![cubin::read(image)?], image.into())
         } else if image.starts_with(fatbin::MAGIC) {
@@ -103,7 +108,7 @@ impl ImageInfo {
             bail!(
                 InvalidImage,
                 "this is a static library, not PTX, a cubin or a fatbin: pass it to link_library, \
-                 or extract its kernels with cuobjdump"
+                 list its kernels with ImageInfo::scan, or extract them with cuobjdump"
             );
         } else if image.starts_with(fatbin::WRAPPER_MAGIC) {
             bail!(
@@ -112,7 +117,7 @@ impl ImageInfo {
             );
         } else {
             let mut text = text::normalize(image)?;
-            let variant = ptx::read(&text)?;
+            let variant = ptx::read(&text, None)?;
             text.truncate(text.find('\0').unwrap_or(text.len()));
             (ImageFormat::Ptx, vec![variant], text.into_bytes().into())
         };
@@ -144,8 +149,7 @@ impl ImageInfo {
     pub(crate) fn launch_bounds(&self, kernel: &str, architecture: u32) -> Option<LaunchBounds> {
         let candidates = self.variants.iter().filter_map(|variant| {
             let found = variant.kernels().ok()?.iter().find(|other| other.name() == kernel)?;
-            let target: u32 =
-                variant.target.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok()?;
+            let target = variant.architecture()?;
             // The driver prefers a cubin, and a cubin runs only within its major version.
             let is_cubin = variant.format == ImageFormat::Cubin;
             let can_run = target <= architecture && (!is_cubin || target / 10 == architecture / 10);
@@ -162,7 +166,7 @@ impl ImageInfo {
         self.variants.iter().filter(move |variant| has_nothing_else || !is_other(variant))
     }
 
-    /// Returns whether the image is PTX, a cubin or a fatbin.
+    /// Returns the image's format.
     pub fn format(&self) -> ImageFormat {
         self.format
     }
@@ -192,12 +196,19 @@ impl ImageInfo {
     pub(crate) fn readable_kernels(&self) -> Vec<KernelInfo> {
         let (mut kernels, mut positions) = (Vec::<KernelInfo>::new(), HashMap::new());
         for kernel in self.variants.iter().flat_map(ImageVariant::kernels).flatten() {
-            let sizes = kernel.params().map(|all| Vec::from_iter(all.iter().map(Param::size)));
+            let sizes = kernel.params.as_ref().map(|params| Vec::from_iter(params.sizes()));
             let position = *positions.entry((kernel.name(), sizes)).or_insert(kernels.len());
             match kernels.get_mut(position) {
                 Some(known) => known.merge(kernel),
                 None => kernels.push(kernel.clone()),
             }
+        }
+        let is_unread = |variant: &ImageVariant| {
+            variant.symbols.is_err() && variant.format != ImageFormat::Other
+        };
+        if self.variants.iter().any(is_unread) {
+            let lists = kernels.iter_mut().flat_map(|kernel| &mut kernel.params);
+            lists.for_each(|list| list.change_code().has_other = true);
         }
         kernels
     }
@@ -225,6 +236,26 @@ impl ImageVariant {
     /// Returns the architecture that the variant was compiled for, such as `sm_90`.
     pub fn target(&self) -> &str {
         &self.target
+    }
+
+    /// Returns the number in the target, such as 90.
+    pub(super) fn architecture(&self) -> Option<u32> {
+        self.target.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok()
+    }
+
+    /// Fails if the variant has recorded damage.
+    pub(super) fn check(&self) -> Result<()> {
+        let damage =
+            self.symbols.as_ref().err().filter(|error| error.kind() == ErrorKind::InvalidImage);
+        damage.cloned().map_or(Ok(()), Err)
+    }
+
+    /// Replaces what is known of the kernels' code.
+    pub(super) fn set_code(&mut self, code: &Code) {
+        let kernels = self.symbols.iter_mut().flat_map(|symbols| &mut symbols.kernels);
+        kernels
+            .flat_map(|kernel| &mut kernel.params)
+            .for_each(|list| list.change_code().clone_from(code));
     }
 
     /// Returns the PTX ISA version, or `None` if the variant is not readable PTX.
@@ -269,19 +300,25 @@ impl fmt::Display for ImageVariant {
     }
 }
 
-fn check_size(bytes: u64) -> Result<()> {
-    let limit = ImageInfo::MAX_BYTES;
+fn check_size(bytes: u64, limit: usize) -> Result<()> {
     (bytes <= limit as u64)
         .then_some(())
         .ok_or_else(|| error!(InvalidImage, "the image is larger than the limit of {limit} bytes"))
 }
 
-/// Reads a file, but stops just past the image size limit, because a pipe or a device may never
-/// end.
+/// Reads a file of up to the size of an image.
 pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
+    read_up_to(path, |_| ImageInfo::MAX_BYTES)
+}
+
+/// Reads a file whose first bytes decide its size limit. A pipe or a device may never end.
+pub(super) fn read_up_to(path: &Path, limit_for: impl Fn(&[u8]) -> usize) -> Result<Vec<u8>> {
     let failed = |reason: std::io::Error| error!(Io, "{reason}").with_source(reason);
     let (file, mut bytes) = (std::fs::File::open(path).map_err(failed)?, Vec::new());
-    check_size(file.metadata().map_err(failed)?.len())?;
-    file.take(ImageInfo::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
-    Ok(bytes)
+    (&file).take(64).read_to_end(&mut bytes).map_err(failed)?;
+    let (len, limit) = (file.metadata().map_err(failed)?.len(), limit_for(&bytes));
+    check_size(len, limit)?;
+    bytes.reserve_exact(len as usize);
+    file.take((limit + 1 - bytes.len()) as u64).read_to_end(&mut bytes).map_err(failed)?;
+    check_size(bytes.len() as u64, limit).map(|()| bytes)
 }

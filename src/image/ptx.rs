@@ -1,9 +1,15 @@
 //! The kernel signatures and variables in PTX. Instructions are left for the compiler to judge.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::ptx_variables::{Variables, scalar, vector_lanes};
 use super::symbols::{LaunchBounds, Symbols};
 use super::tokens::{Tokens, is_name, number};
-use super::{GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo, Param, ParamKind};
+use super::writes::{Code, Module};
+use super::{
+    GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo, Param, ParamKind, ParamList,
+};
 use crate::base::{Error, Result, Version, bail, error};
 
 /// The first parameter's address is a multiple of this on every GPU. With a larger alignment, a
@@ -26,11 +32,13 @@ struct Reader<'a> {
 
 /// Reads PTX up to the first NUL, as the driver does. Fails if the NUL would hide code. Other
 /// damage is recorded in the variant.
-pub(super) fn read(text: &str) -> Result<ImageVariant> {
+///
+/// The kernels keep a copy of the text, or else its `packed` form.
+pub(super) fn read(text: &str, packed: Option<Module>) -> Result<ImageVariant> {
     let (text, after_nul) = text.split_once('\0').unwrap_or((text, ""));
     let tokens = Tokens::new(text);
     let mut reader = Reader { text, tokens, version: None, target: None, is_cut_short: false };
-    let symbols = reader.header().and_then(|()| reader.items());
+    let symbols = reader.header().and_then(|()| reader.items(packed));
 
     let is_the_end = after_nul.trim_matches(|c: char| c == '\0' || c.is_whitespace()).is_empty();
     if !is_the_end && (reader.is_cut_short || has_definitions(after_nul)) {
@@ -46,6 +54,7 @@ pub(super) fn read(text: &str) -> Result<ImageVariant> {
         target: reader.target.unwrap_or("an unknown target").to_owned(),
         ptx_version: reader.version,
         is_compressed: false,
+        source_architecture: None,
         symbols,
     })
 }
@@ -64,13 +73,15 @@ impl<'a> Reader<'a> {
         self.target.map(drop).ok_or_else(|| self.damaged("it must start with .version and .target"))
     }
 
-    fn items(&mut self) -> Result<Symbols> {
+    fn items(&mut self, packed: Option<Module>) -> Result<Symbols> {
+        let mut functions = HashMap::new();
         let (mut kernels, mut variables) = (Vec::new(), Variables::default());
         let (mut is_extern, mut is_managed, mut is_in_statement) = (false, false, false);
         while let Some(token) = self.tokens.next() {
+            let start = self.text.len() - self.tokens.rest().len();
             match token {
-                ".entry" => kernels.extend(self.kernel()?),
-                ".func" => _ = self.rest_of_function()?,
+                ".entry" => kernels.extend(self.kernel()?.map(|kernel| (kernel, start))),
+                ".func" => functions.extend(self.device_function()?.map(|name| (name, start))),
                 ".global" | ".const" => {
                     let declaration = self.tokens.clone();
                     while self.take()? != ";" {}
@@ -102,7 +113,27 @@ impl<'a> Reader<'a> {
         if is_in_statement || self.tokens.ran_out_in_comment() {
             return Err(self.cut_short());
         }
+        let module = Arc::new(packed.unwrap_or_else(|| Module::new(self.text, functions)));
+        let with_code = |(mut kernel, start): (KernelInfo, usize)| {
+            if let Some(params) = &mut kernel.params {
+                params.code = Code::in_ptx(module.clone(), start);
+            }
+            kernel
+        };
+        let kernels = kernels.into_iter().map(with_code).collect();
         Ok(Symbols { kernels, globals: variables.into_list(self.text) })
+    }
+
+    /// Skips a device function. Returns its name, unless it has no body.
+    fn device_function(&mut self) -> Result<Option<String>> {
+        let mut header = self.tokens.clone();
+        let has_body = self.rest_of_function()?.is_some();
+        let mut name = header.next().filter(|_| has_body);
+        if name == Some("(") {
+            name =
+                header.take_while(|&token| token != "{").skip_while(|&token| token != ")").nth(1);
+        }
+        Ok(name.map(str::to_owned))
     }
 
     /// Reads a kernel. Returns `None` for a declaration with no body.
@@ -113,7 +144,7 @@ impl<'a> Reader<'a> {
         }
         let params =
             if self.tokens.clone().next() == Some("(") { self.params()? } else { Some(Vec::new()) };
-        let bounds = self.rest_of_function()?;
+        let (params, bounds) = (params.map(ParamList::new), self.rest_of_function()?);
         Ok(bounds.map(|bounds| KernelInfo { name: name.to_owned(), params, bounds }))
     }
 
@@ -170,6 +201,7 @@ impl<'a> Reader<'a> {
     fn skip_block(&mut self) -> Result<()> {
         let mut depth = 1;
         while depth > 0 {
+            self.tokens.skip_instructions();
             match self.take()? {
                 "{" if depth == ImageInfo::MAX_NESTING => {
                     let why = format!("braces nest deeper than the limit of {depth}");

@@ -1,6 +1,6 @@
 //! The kernels and variables that an image defines.
 
-use super::Param;
+use super::{Param, ParamList};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Symbols {
@@ -12,7 +12,7 @@ pub(super) struct Symbols {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KernelInfo {
     pub(super) name: String,
-    pub(super) params: Option<Vec<Param>>,
+    pub(crate) params: Option<ParamList>,
     pub(super) bounds: LaunchBounds,
 }
 
@@ -41,15 +41,18 @@ impl KernelInfo {
 
     /// Returns the kernel's parameters, or `None` if a parameter has no known size, as with a
     /// texture reference.
+    ///
+    /// The first call reads the kernel's PTX, for [`Param::is_written`].
     pub fn params(&self) -> Option<&[Param]> {
-        self.params.as_deref()
+        self.params.as_ref().map(ParamList::traced)
     }
 
     /// Merges in `other`, which is the same kernel for another target and has the same parameter
     /// sizes.
     pub(super) fn merge(&mut self, other: &Self) {
-        let pairs = self.params.iter_mut().flatten().zip(other.params.iter().flatten());
-        pairs.for_each(|(own, other)| own.merge(other));
+        if let (Some(own), Some(other)) = (&mut self.params, &other.params) {
+            own.merge(other);
+        }
     }
 }
 

@@ -16,6 +16,14 @@ impl<'a> Tokens<'a> {
         self.rest
     }
 
+    /// Skips to the next brace, comment, string or directive that starts with `.e`. Most of a module lies between those.
+    pub fn skip_instructions(&mut self) {
+        let stops = |pair: &[u8]| matches!(pair, [b'{' | b'}' | b'/' | b'"', _] | [b'.', b'e']);
+        let stop = self.rest.as_bytes().windows(2).position(stops);
+        let last = || self.rest.char_indices().next_back().map_or(0, |(at, _)| at);
+        self.rest = &self.rest[stop.unwrap_or_else(last)..];
+    }
+
     /// Returns whether the text ended inside a block comment or a string.
     pub fn ran_out_in_comment(&self) -> bool {
         self.ran_out_in_comment

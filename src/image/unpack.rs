@@ -47,7 +47,6 @@ pub(super) fn unpack(_: Codec, _: &[u8], _: usize) -> Result<Vec<u8>> {
 /// decompressed size.
 #[cfg(feature = "decompress")]
 pub(super) fn unpack(codec: Codec, packed: &[u8], len: usize) -> Result<Vec<u8>> {
-    use std::io::Read;
     const LZ4_BEST_RATIO: usize = 255;
     let damaged = |why: &dyn std::fmt::Display| {
         error!(InvalidImage, "the fatbin is damaged: an entry does not decompress: {why}")
@@ -56,11 +55,7 @@ pub(super) fn unpack(codec: Codec, packed: &[u8], len: usize) -> Result<Vec<u8>>
         Codec::Lz4 => lz4_flex::block::decompress(packed, len.min(LZ4_BEST_RATIO * packed.len()))
             .map_err(|why| damaged(&why))?,
         Codec::Zstd => {
-            let decoder = ruzstd::decoding::StreamingDecoder::new(packed);
-            let mut unpacked = Vec::new();
-            let mut decoder = decoder.map_err(|why| damaged(&why))?.take(len as u64 + 1);
-            decoder.read_to_end(&mut unpacked).map_err(|why| damaged(&why))?;
-            unpacked
+            zrip_decode::decompress_with_limit(packed, len).map_err(|why| damaged(&why))?
         }
     };
     match unpacked.len() == len {

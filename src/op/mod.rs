@@ -29,7 +29,9 @@ pub(crate) use self::fill::{Fill, Memset};
 pub(crate) use self::hints::{Prefetch, SetCachePolicy};
 pub(crate) use self::host_fn::{Callback, HostFn};
 pub use self::launch::{Arg, Dim3, LaunchConfig};
-pub(crate) use self::launch::{Function, Launch, Shape, Signature, describe, probe_params};
+pub(crate) use self::launch::{
+    Element, Function, Launch, Shape, Signature, describe, probe_params,
+};
 pub(crate) use self::node::{NodeOp, NodeParams, OwnedOp};
 pub(crate) use self::replay::{OwnedExec, Preload, Replay, instantiate};
 pub(crate) use self::resources::{GraphResources, KernelUse, Resources};

@@ -50,7 +50,7 @@ impl ContextState {
     /// Gives the state that another thread made meanwhile, if there is one.
     pub fn share(raw: RawContext) -> Result<Arc<Self>> {
         let (address, raw) = (raw.raw().addr(), Arc::new(raw));
-        set_cache_limit(&raw, None)?;
+        set_cache_limit(&raw, None);
         let fresh = Arc::new(Self {
             pool: Pool::create_if_supported(&raw)?.map(Arc::new),
             raw,

@@ -116,7 +116,7 @@ impl Graph {
             // SAFETY: whoever added the node keeps its function live.
             None => Arc::new(unsafe { Signature::of_function(guard, launch.func) }?),
         };
-        let (name, params) = (signature.name.clone(), signature.params.as_ref().ok());
+        let (name, params) = (signature.name.clone(), signature.layout());
         let read = |(index, param): (usize, &Param)| {
             if known.iter().any(|known| known.padded.contains(&index)) {
                 return Vec::new();

@@ -12,8 +12,10 @@ use crate::{Arg, AsView, AsViewMut, DeviceView, DeviceViewMut, ParamKind};
 /// - `&buffer` and views pass a pointer to memory that the kernel reads. `&mut buffer`, mutable
 ///   views and [`shared_mut`](crate::DeviceSlice::shared_mut) pass a pointer to memory that the
 ///   kernel may also write.
-/// - [`Arg`] covers the other cases: a null pointer, an optional buffer, a padded struct and raw
-///   bytes.
+/// - [`null`](crate::launch::null) and [`OrNull`](crate::launch::OrNull) pass a null pointer and an
+///   optional buffer.
+/// - [`Arg`] covers the other cases: a buffer whose use the kernel's code decides, a padded struct
+///   and raw bytes.
 ///
 /// To implement the trait for your own type, return the `Arg` of the value that the type wraps. For
 /// a buffer that the kernel writes, return `Arg::from(self.buffer.shared_mut())`, because `as_arg`
@@ -32,14 +34,40 @@ impl<'a> Arg<'a> {
     /// Creates a pointer argument for a buffer that the kernel reads, like passing `&buffer`.
     #[inline]
     pub fn reading<T: Pod>(buffer: &'a impl AsView<T>) -> Self {
-        Self::pointer(buffer.as_view().access(AccessKind::Read))
+        Self::pointer::<T>(buffer.as_view().access(AccessKind::Read))
     }
 
     /// Creates a pointer argument for a buffer that the kernel may write, like passing `&mut
     /// buffer`.
     #[inline]
     pub fn writing<T: Pod>(buffer: &'a mut impl AsViewMut<T>) -> Self {
-        Self::from(buffer.as_view_mut())
+        Self::from(AsView::as_view(buffer).shared_mut())
+    }
+
+    /// Creates a pointer argument that declares what the kernel's code does with the buffer: a read if
+    /// [`Param::is_written`](crate::Param::is_written) is `Some(false)`, and otherwise a write.
+    ///
+    /// Use this where the caller does not know which buffers are outputs. The first such launch of a kernel
+    /// reads the kernel's PTX.
+    ///
+    /// ```
+    /// use cudrive::{Arg, LaunchConfig};
+    ///
+    /// # cudrive_emulator::install_if_no_gpu()?;
+    /// # let stream = cudrive::Context::new(0)?.create_stream()?;
+    /// # let saxpy = stream.context().load_library_file("kernels/vector.ptx")?.kernel("saxpy")?;
+    /// let (x, y) = (stream.upload(&[1.0f32])?, stream.zeros::<f32>(1)?);
+    /// let args = (2.0f32, Arg::inferred(&x), Arg::inferred(&y), 1u32);
+    /// // SAFETY: saxpy reads one float of x and updates one of y.
+    /// unsafe { stream.launch(&saxpy, LaunchConfig::for_elements(1), args)? };
+    /// assert_eq!(stream.download(&y)?, [2.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[inline]
+    pub fn inferred<T: Pod>(buffer: &'a impl AsView<T>) -> Self {
+        let mut arg = Self::pointer::<T>(buffer.as_view().access(AccessKind::Write));
+        arg.is_inferred = true;
+        arg
     }
 
     /// Creates a pointer argument for `buffer`, or a null pointer for `None`.
@@ -70,13 +98,13 @@ impl<'a> Arg<'a> {
 
 impl<'a, T: Pod> From<DeviceView<'a, T>> for Arg<'a> {
     fn from(view: DeviceView<'a, T>) -> Self {
-        Self::pointer(view.access(AccessKind::Read))
+        Self::pointer::<T>(view.access(AccessKind::Read))
     }
 }
 
 impl<'a, T: Pod> From<DeviceViewMut<'a, T>> for Arg<'a> {
     fn from(view: DeviceViewMut<'a, T>) -> Self {
-        Self::pointer(view.into_view().access(AccessKind::Write))
+        Self::pointer::<T>(view.into_view().access(AccessKind::Write))
     }
 }
 
@@ -100,7 +128,7 @@ macro_rules! buffer {
         impl<T: Pod> KernelArg for $ty {
             #[inline]
             fn as_arg(&self) -> Arg<'_> {
-                Arg::pointer(self.as_view().access(AccessKind::$kind))
+                Arg::pointer::<T>(self.as_view().access(AccessKind::$kind))
             }
         }
     )*};

@@ -1,6 +1,6 @@
 //! Checks a launch against its kernel, and explains why the driver refused a launch.
 
-use super::{Arg, Dim3, LaunchConfig};
+use super::{Arg, Dim3, LaunchConfig, strict};
 use crate::base::{bail, error};
 use crate::driver::{RawContext, call, out};
 use crate::image::{LaunchBounds, Param, ParamKind};
@@ -12,7 +12,8 @@ const PORTABLE_CLUSTER_BLOCKS: u128 = 8;
 
 #[inline]
 pub(super) fn arguments(kernel: &Kernel, args: &[Arg<'_>]) -> Result<()> {
-    shapes(kernel, args.iter().map(|arg| arg.shape))
+    shapes(kernel, args.iter().map(|arg| arg.shape))?;
+    if kernel.context().raw_context().checks_all { strict::check(kernel, args) } else { Ok(()) }
 }
 
 #[inline]

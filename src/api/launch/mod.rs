@@ -5,8 +5,8 @@
 //! parameters, and orders the launch with the other uses of its buffers.
 //!
 //! - [`KernelArg`] is one argument: a value, `&buffer` for memory that the kernel reads, or `&mut
-//!   buffer` for memory that the kernel writes. [`Arg`] covers the other cases, such as a null
-//!   pointer.
+//!   buffer` for memory that the kernel writes. [`null`] and [`OrNull`] pass null pointers, and
+//!   [`Arg`] covers the other cases.
 //! - [`LaunchArgs`] is all the arguments of a launch: usually a tuple, or an [`Args`] list that is
 //!   built at run time.
 //! - [`Kernel::typed`] checks a [`KernelSignature`] of [`In`], [`Out`] and value types, and returns
@@ -23,6 +23,8 @@ mod arg;
 mod args;
 mod check;
 mod erased;
+mod null;
+mod strict;
 mod tensor_map;
 mod typed;
 
@@ -31,6 +33,7 @@ use std::ffi::c_void;
 pub use self::arg::KernelArg;
 pub use self::args::{Args, LaunchArgs};
 pub(crate) use self::check::explain_listed;
+pub use self::null::{Null, OrNull, null};
 pub use self::tensor_map::{TensorElement, TensorMap, TensorMapOptions};
 pub use self::typed::{ArgFor, ArgsFor, In, KernelSignature, Out, TypedKernel};
 pub use crate::op::{Arg, Dim3, LaunchConfig};
@@ -47,7 +50,9 @@ impl Stream {
     ///
     /// # Errors
     /// - [`ArgumentMismatch`](crate::ErrorKind::ArgumentMismatch) if the arguments do not match the
-    ///   parameters.
+    ///   parameters. With `CUDRIVE_CHECK=all` in the environment, that includes `&buffer` for a
+    ///   parameter that [is written](crate::Param::is_written), and an element type that the kernel's
+    ///   mangled name contradicts.
     /// - [`InvalidLaunch`](crate::ErrorKind::InvalidLaunch) if the driver refuses `config`. The
     ///   message names the broken limit, where cudrive can find it.
     ///
@@ -57,7 +62,8 @@ impl Stream {
     /// - the kernel touches only the buffers and views in `args`, memory that the caller keeps
     ///   alive and in order, and what an enclosing [`with_ptrs`](Self::with_ptrs) on this stream
     ///   declares, unless that call began in a capture that has since ended;
-    /// - the kernel writes only those passed as `&mut`, as a mutable view or by `shared_mut`;
+    /// - the kernel writes only those passed as `&mut`, as a mutable view, by `shared_mut` or by
+    ///   [`Arg::inferred`];
     /// - the kernel follows the rules of a
     ///   [programmatic dependency](LaunchConfig::programmatic_dependency), if the launch has one;
     /// - each argument is valid for the parameter's real type, and, if [`Kernel::params`] gives an

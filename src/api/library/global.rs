@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::{Library, suggest};
+use super::{Library, names};
 use crate::alloc::{Buffer, Region};
 use crate::driver::{call, process};
 use crate::{DeviceView, Error, ErrorKind, Result};
@@ -77,7 +77,7 @@ impl Library {
             }
             let globals = self.image().and_then(|image| image.globals().ok()).unwrap_or_default();
             let names: Vec<_> = globals.iter().map(|global| global.name().to_owned()).collect();
-            let advice = suggest::advice(name, &names);
+            let advice = names::advice(name, &names);
             self.explain_missing(error.with_kind(ErrorKind::NotFound))
                 .prefix(format_args!("the library has no variable {name:?}: {advice}"))
         })?;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Library, Param, suggest};
+use super::{Library, Param, names};
 use crate::driver::{call, out, process};
-use crate::image::LaunchBounds;
+use crate::image::{LaunchBounds, ParamList};
 use crate::op::{self, Signature, probe_params};
 use crate::sys::{CUfunction, CUkernel, Function};
 use crate::{Context, ErrorKind, Result};
@@ -28,8 +28,10 @@ enum Owner {
 impl Library {
     /// Returns the kernel called `name`.
     ///
-    /// Use the mangled name, unless the kernel was declared `extern "C"`. A library that was
-    /// compiled at run time also accepts its name expressions.
+    /// Use the mangled name, unless the kernel was declared `extern "C"`. With the feature
+    /// `demangle`, a template instance or an overload can be named as in C++, such as
+    /// `ns::scale<float, 2>` or `fill(float *, int)`. A library that was compiled at run time also
+    /// accepts its name expressions.
     ///
     /// The first request for a kernel calls
     /// [`cuLibraryGetKernel`](crate::sys::Driver::cuLibraryGetKernel), and may wait for the device.
@@ -46,11 +48,21 @@ impl Library {
         let signature = match cached {
             Some(signature) => signature,
             None => {
-                let found = Arc::new(self.look_up(name)?);
+                let found = self.find(name)?;
                 self.shared.kernels.lock().entry(name.to_owned()).or_insert(found).clone()
             }
         };
         Ok(Kernel { signature, owner: Owner::Library(self.clone()) })
+    }
+
+    fn find(&self, name: &str) -> Result<Arc<Signature>> {
+        #[cfg(feature = "demangle")]
+        if names::is_cpp(name)
+            && let [mangled] = names::instances(name, &self.kernel_names()?)[..]
+        {
+            return Ok(self.kernel(mangled)?.signature);
+        }
+        self.look_up(name).map(Arc::new)
     }
 
     fn look_up(&self, name: &str) -> Result<Signature> {
@@ -61,7 +73,7 @@ impl Library {
         });
         let raw = found.map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::InvalidInput => {
-                let advice = suggest::advice(name, &self.kernel_names().unwrap_or_default());
+                let advice = names::advice(name, &self.kernel_names().unwrap_or_default());
                 let error = self.explain_missing(error.with_kind(ErrorKind::NotFound));
                 error.prefix(format_args!("the library has no kernel {name:?}: {advice}"))
             }
@@ -77,11 +89,7 @@ impl Library {
             unsafe { cu.cuKernelGetParamInfo(raw, index, offset, size) }
         });
         let params = match (asked, in_image) {
-            (Ok(mut params), typed) => {
-                let typed = typed.filter(|typed| typed.iter().map(Param::size).eq(params.iter().map(Param::size)));
-                params.iter_mut().zip(typed.into_iter().flatten()).for_each(|(own, typed)| own.learn_kind(typed));
-                Ok(params)
-            }
+            (Ok(layout), declared) => Ok(ParamList::confirmed(layout, declared)),
             (Err(error), _) if error.kind() != ErrorKind::DriverTooOld => return Err(error),
             (Err(_), Some(params)) => Ok(params.clone()),
             (Err(error), None) => Err(error.prefix(format_args!(
@@ -140,12 +148,14 @@ impl Kernel {
     /// from the image. In that case a compressed fatbin needs the feature `decompress`, and an
     /// offset from PTX may not be [exact](Param::is_offset_exact).
     ///
+    /// The first call reads the kernel's PTX, for [`Param::is_written`].
+    ///
     /// # Errors
     /// [`DriverTooOld`](crate::ErrorKind::DriverTooOld) if neither the driver nor the image gives
     /// the parameters. The kernel's launches are then unchecked.
     #[doc(alias = "cuKernelGetParamInfo")]
     pub fn params(&self) -> Result<&[Param]> {
-        self.signature.params.as_deref().map_err(Clone::clone)
+        self.signature.params.as_ref().map(ParamList::traced).map_err(Clone::clone)
     }
 
     /// Returns the `CUkernel`, which is valid while the library lives. The handle is null for a
@@ -163,7 +173,7 @@ impl Kernel {
 
     #[inline]
     pub(crate) fn known_params(&self) -> Option<&[Param]> {
-        self.signature.params.as_deref().ok()
+        self.signature.layout()
     }
 
     /// Returns the kernel's `CUfunction` in `context`.

@@ -183,9 +183,8 @@ impl Library {
     ) -> Self {
         let mut declared = HashMap::new();
         for kernel in image.iter().flat_map(ImageInfo::readable_kernels) {
-            let params = kernel.params().map(<[_]>::to_vec);
             let entry = declared.entry(kernel.name().to_owned());
-            entry.and_modify(|other| *other = None).or_insert(params);
+            entry.and_modify(|other| *other = None).or_insert(kernel.params);
         }
         let loaded = Arc::new(loaded);
         let shared = Shared {

@@ -10,6 +10,7 @@
 //! - [`Library::global`] returns a variable as a [`Global`], which works like any other buffer.
 //! - [`ImageInfo`] reads an image with no driver and no GPU. It lists an [`ImageVariant`] for each
 //!   target, a [`KernelInfo`] for each kernel and a [`GlobalInfo`] for each variable.
+//!   [`ImageInfo::scan`] also finds the images in object files, libraries and executables.
 //!
 //! Kernels and variables keep their library loaded, so you can drop the `Library` once you have
 //! them.
@@ -23,8 +24,8 @@ mod jit;
 mod kernel;
 mod link;
 mod load;
+mod names;
 mod occupancy;
-mod suggest;
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char};
@@ -42,8 +43,10 @@ pub use self::occupancy::BlockSize;
 use crate::alloc::Buffer;
 use crate::base::{Mutex, Retained, error};
 use crate::driver::{Owned, Raw, call, out};
+use crate::image::ParamList;
 pub use crate::image::{
     GlobalInfo, GlobalKind, ImageFormat, ImageInfo, ImageVariant, KernelInfo, Param, ParamKind,
+    ScanOptions,
 };
 use crate::op::Signature;
 use crate::sys::{CUkernel, CUlibrary, CUmod_st, CUmodule};
@@ -68,7 +71,7 @@ struct Shared {
     image: Option<ImageInfo>,
     /// Each kernel's parameters according to the image, or `None` if they are unknown or the
     /// variants disagree.
-    declared: HashMap<String, Option<Vec<Param>>>,
+    declared: HashMap<String, Option<ParamList>>,
     /// Maps each name expression to its mangled name.
     aliases: HashMap<String, String>,
     jit_log: String,

@@ -50,8 +50,9 @@ impl Stream {
     /// Allocates a copy of `source`.
     #[doc(alias = "clone_dtod")]
     pub fn duplicate<T: Pod>(&self, source: &impl AsView<T>) -> Result<DeviceSlice<T>> {
-        let mut buffer = self.alloc(source.as_view().len())?;
-        self.copy(source, &mut buffer).map(|()| buffer)
+        let source = source.as_view();
+        let mut buffer = self.alloc(source.len())?;
+        self.copy(&source, &mut buffer).map(|()| buffer)
     }
 
     #[inline]

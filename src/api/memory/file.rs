@@ -54,7 +54,7 @@ impl Stream {
         offset: u64,
         destination: &mut impl AsViewMut<T>,
     ) -> Result<()> {
-        self.upload_file_ranges(file, [(offset, destination.as_view_mut())], |_, _| {})
+        self.upload_file_ranges(file, [(offset, destination.as_view().shared_mut())], |_, _| {})
     }
 
     /// Fills many buffers from one file, each from its own offset. This is faster than an

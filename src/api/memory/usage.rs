@@ -35,7 +35,7 @@ impl Context {
     /// allocating and dropping them make no driver call. The default is 64 MiB for all of the
     /// context's streams together. With `CUDRIVE_CHECK=all` in the environment, the cache stays off.
     pub fn set_block_cache_limit(&self, bytes: usize) -> Result<()> {
-        set_cache_limit(self.raw_context(), Some(bytes))?;
+        set_cache_limit(self.raw_context(), Some(bytes));
         self.0.release_caches(true)
     }
 }

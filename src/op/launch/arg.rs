@@ -4,8 +4,9 @@ use std::any::TypeId;
 use std::ffi::c_void;
 use std::fmt;
 
+use super::Signature;
 use crate::alloc::Access;
-use crate::base::Retained;
+use crate::base::{AccessKind, Retained};
 use crate::driver::RawContext;
 use crate::image::ParamKind;
 
@@ -18,7 +19,17 @@ pub struct Arg<'a> {
     pub(super) is_padded: bool,
     /// The memory that the kernel reaches through the argument.
     pub(super) access: Option<Access<'a>>,
+    /// The access is a write, unless the kernel's code shows that it only reads.
+    pub(crate) is_inferred: bool,
+    /// For a buffer. It is a function so that it costs nothing unless it is checked.
+    pub(crate) element: Option<fn() -> Element>,
     pub(super) object: Option<Object<'a>>,
+}
+
+/// The type of a buffer's elements.
+pub(crate) struct Element {
+    pub name: &'static str,
+    pub shape: Shape,
 }
 
 /// A driver object that a graph must retain, and the only context in which the object is valid.
@@ -29,12 +40,34 @@ impl<'a> Arg<'a> {
     #[inline]
     pub fn null() -> Self {
         let (start, shape) = (std::ptr::null(), Shape::POINTER);
-        Self { start, shape, is_padded: false, access: None, object: None }
+        Self {
+            start,
+            shape,
+            is_padded: false,
+            access: None,
+            is_inferred: false,
+            element: None,
+            object: None,
+        }
     }
 
     #[inline]
-    pub(crate) fn pointer(access: Access<'a>) -> Self {
-        Self { access: Some(access), ..Self::null() }
+    pub(crate) fn pointer<T: 'static>(access: Access<'a>) -> Self {
+        let element = || Element { name: std::any::type_name::<T>(), shape: Shape::of::<T>() };
+        Self { access: Some(access), element: Some(element), ..Self::null() }
+    }
+
+    /// What a kernel does to the memory, if this is its argument number `index`.
+    #[inline(always)]
+    pub(super) fn access_by(&self, kernel: &Signature, index: usize) -> Option<Access<'a>> {
+        match self.is_inferred && kernel.is_written(index) == Some(false) {
+            true => self.access.map(|access| Access { kind: AccessKind::Read, ..access }),
+            false => self.access,
+        }
+    }
+
+    pub(crate) fn declares_a_read(&self) -> bool {
+        self.access.is_some_and(|access| access.kind == AccessKind::Read)
     }
 
     #[inline]

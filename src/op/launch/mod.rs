@@ -11,7 +11,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 pub use self::arg::Arg;
-pub(crate) use self::arg::{Shape, describe};
+pub(crate) use self::arg::{Element, Shape, describe};
 pub(super) use self::attributes::Attributes;
 pub use self::config::{Dim3, LaunchConfig};
 pub(crate) use self::signature::{Signature, probe_params};
@@ -50,6 +50,10 @@ impl<'a> Launch<'a> {
         args: &'a [Arg<'a>],
         pointers: &'a [*mut c_void],
     ) -> Self {
+        if args.iter().any(|arg| arg.is_inferred) {
+            // The PTX is read now, while no lock is held.
+            function.signature.is_written(0);
+        }
         Self { function, config, args, pointers }
     }
 
@@ -74,7 +78,8 @@ impl Op for Launch<'_> {
 
     #[inline(always)]
     fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
-        self.args.iter().filter_map(|arg| arg.access)
+        let signature = &**self.function.signature;
+        self.args.iter().enumerate().filter_map(move |(index, arg)| arg.access_by(signature, index))
     }
 
     #[inline(always)]
@@ -182,11 +187,12 @@ impl KernelParams {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::image::ParamKind;
+    use crate::image::{ParamKind, ParamList};
 
     fn owned(grid: u32, value: u32, is_padded: bool) -> NodeParams {
         let (raw, function) = Default::default();
-        let signature = Arc::new(Signature::new(String::new(), raw, function, Ok(Vec::new())));
+        let signature =
+            Arc::new(Signature::new(String::new(), raw, function, Ok(ParamList::new(Vec::new()))));
         let function = Function { raw: std::ptr::null_mut(), signature: &signature, library: None };
         let args = [Arg::by_value(&value, ParamKind::Unknown, is_padded)];
         let pointers = [args[0].as_param(&0)];

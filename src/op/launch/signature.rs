@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::base::{Mutex, Result};
 use crate::driver::{Raw, call, failure, out};
-use crate::image::{Param, ParamKind};
+use crate::image::{Param, ParamKind, ParamList};
 use crate::sys::{CUfunc_st, CUfunction, CUkern_st, CUkernel, CUresult, Driver, Function};
 
 /// What was looked up once about a kernel. It does not keep the library loaded.
@@ -18,7 +18,7 @@ pub(crate) struct Signature {
     pub raw: Raw<CUkern_st>,
     /// Launching through this, the kernel's form in its library's context, is faster.
     pub function: Raw<CUfunc_st>,
-    pub params: Result<Vec<Param>>,
+    pub params: Result<ParamList>,
     /// Its `.reqntid` in its own context. Finding that takes a search of the image, so it is kept.
     pub required_block: OnceLock<Option<[u32; 3]>>,
     /// The same in every run of the program.
@@ -60,12 +60,24 @@ impl Signature {
         name: String,
         raw: CUkernel,
         function: CUfunction,
-        params: Result<Vec<Param>>,
+        params: Result<ParamList>,
     ) -> Self {
         let name_hash = hash_of(&name);
         let (raw, function) = (Raw(raw), Raw(function));
         let (required_block, settings) = Default::default();
         Self { name, raw, function, params, required_block, name_hash, settings }
+    }
+
+    /// The parameters, without finding out which are written.
+    #[inline]
+    pub fn layout(&self) -> Option<&[Param]> {
+        self.params.as_ref().ok().map(|params| &params.layout[..])
+    }
+
+    /// As [`Param::is_written`]. The first call reads the kernel's PTX.
+    #[inline]
+    pub fn is_written(&self, index: usize) -> Option<bool> {
+        self.params.as_ref().ok()?.traced().get(index)?.is_written()
     }
 
     /// What the driver tells of another library's function, whose name needs CUDA 12.3.
@@ -80,7 +92,7 @@ impl Signature {
                 cu.cuFuncGetParamInfo(function, index, offset, size)
             });
             let name = CStr::from_ptr(name).to_string_lossy().into_owned();
-            Ok(Self::new(name, std::ptr::null_mut(), function, params))
+            Ok(Self::new(name, std::ptr::null_mut(), function, params.map(ParamList::new)))
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::alloc::Access;
 use crate::base::Result;
 use crate::driver::{Destroy, Owned, PendingWork, Raw, RawContext, call, out};
 use crate::image::ParamKind;
+use crate::image::ParamList;
 use crate::op::{Arg, Function, Launch, LaunchConfig, Signature};
 use crate::sync::HazardTracker;
 use crate::sys::CUlib_st;
@@ -104,7 +105,12 @@ impl Movers {
                 let raw = out(|raw| call!(cu, cuLibraryGetKernel(raw, library, symbol.as_ptr())))?;
                 (raw, out(|function| call!(cu, cuKernelGetFunction(function, raw)))?)
             };
-            Result::<_>::Ok(Arc::new(Signature::new(name, raw, function, Ok(Vec::new()))))
+            Result::<_>::Ok(Arc::new(Signature::new(
+                name,
+                raw,
+                function,
+                Ok(ParamList::new(Vec::new())),
+            )))
         };
         let [small, large] = CAPACITIES.map(|bytes| find(format!("cudrive_write_{bytes}")));
         Ok(Self { copy: find("cudrive_copy".into())?, writes: [small?, large?], library })

@@ -11,7 +11,6 @@ use bytemuck::Pod;
 
 pub use self::chunks::{Chunks, ChunksMut};
 use crate::alloc::{Access, Buffer};
-use crate::api::sealed::{Sealed, Writable};
 use crate::base::{AccessKind, ByteRange, bail};
 use crate::{DevicePtr, Result};
 
@@ -31,14 +30,17 @@ pub struct DeviceViewMut<'a, T>(DeviceView<'a, T>);
 
 /// Memory that device work can read: any buffer, or a view of one.
 ///
-/// The trait is sealed. Give your own type a method that returns a [`DeviceView`] instead.
-pub trait AsView<T: Pod>: Sealed<T> {
+/// Implement the trait for a type that wraps a buffer, and copies, fills and [`Arg`](crate::Arg)'s constructors
+/// accept that type. To pass the type straight to a launch, also implement [`KernelArg`](crate::KernelArg).
+pub trait AsView<T: Pod> {
     /// Returns a view of all the elements.
     fn as_view(&self) -> DeviceView<'_, T>;
 }
 
 /// Memory that device work can write: any buffer, or a mutable view of one.
-pub trait AsViewMut<T: Pod>: AsView<T> + Writable {
+///
+/// Your own type needs only an empty `impl`. A write goes to the view that [`as_view`](AsView::as_view) returns.
+pub trait AsViewMut<T: Pod>: AsView<T> {
     /// Returns a mutable view of all the elements.
     #[inline]
     fn as_view_mut(&mut self) -> DeviceViewMut<'_, T> {
@@ -138,17 +140,12 @@ impl<T> Clone for DeviceView<'_, T> {
 
 impl<T> Copy for DeviceView<'_, T> {}
 
-impl<T> Sealed<T> for DeviceView<'_, T> {}
-
 impl<T: Pod> AsView<T> for DeviceView<'_, T> {
     #[inline]
     fn as_view(&self) -> DeviceView<'_, T> {
         *self
     }
 }
-
-impl<T> Sealed<T> for DeviceViewMut<'_, T> {}
-impl<T> Writable for DeviceViewMut<'_, T> {}
 
 impl<T: Pod> AsView<T> for DeviceViewMut<'_, T> {
     #[inline]
