@@ -28,6 +28,7 @@
 //! | Allocate and copy memory | [`memory`] | [`DeviceSlice`], [`PinnedSlice`], [`DeviceView`] |
 //! | Use pools, managed or virtual memory | [`memory`] | [`MemoryPool`], [`ManagedSlice`], [`GrowableSlice`] |
 //! | Use textures and surfaces | [`texture`] | [`Array`], [`Texture`], [`Surface`] |
+//! | Call the kernels of a `.cu` file | | [The manual](manual::bindings), and the `cudrive-build` crate |
 //! | Load kernels and read their parameters | [`library`] | [`Library`], [`Kernel`] |
 //! | Inspect PTX, cubins, fatbins and host libraries with no driver | [`library`] | [`ImageInfo`] |
 //! | Launch kernels | [`launch`] | [`Stream::launch`], [`KernelArg`], [`TypedKernel`] |

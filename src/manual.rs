@@ -13,11 +13,18 @@ macro_rules! page {
 
 page!(guide, "Contexts, buffers, streams, launches, timing, errors and environment variables.");
 page!(memory, "Pools; pinned, managed and virtual memory; textures; several GPUs and processes.");
-page!(kernels, "Parameters, typed launches and launch attributes.");
+page!(
+    bindings,
+    "From a `.cu` file to a typed Rust call, with `cudrive-build` or `cudrive bindgen`."
+);
+page!(kernels, "Names, parameters, what a kernel writes, typed launches and launch attributes.");
 // The page's example compiles only with the feature.
 #[cfg(any(feature = "nvrtc", not(doctest)))]
-page!(compiling, "Compiling CUDA C++ with nvcc, or at run time with NVRTC.");
-page!(images, "Reading and checking PTX, cubins and fatbins, and the `cudrive` command.");
+page!(compiling, "Compiling CUDA C++ to PTX by hand, or at run time with NVRTC.");
+page!(
+    images,
+    "Reading and checking PTX, cubins, fatbins and host libraries, and the `cudrive` command."
+);
 page!(steps, "`GraphCache`: graph speed for ordinary code whose steps change.");
 page!(graphs, "Capture, building, updates, loops on the device and `parallelize`.");
 page!(interop, "cuBLAS, NCCL, PyTorch, raw handles and coming from cudarc.");

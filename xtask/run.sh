@@ -29,9 +29,9 @@ unfit='faults::|at_exit|long_run|breaks_its_capture'
 unfit+='|unloading_code|loops_nest'
 # It makes some calls wait for a kernel, which in these waits for the host.
 unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_early|signals_other_streams|urgent_kernels|does_not_tie|is_not_held_back|stream_values::.*wait'
-unfit+='|blocked_threads::|blocking_calls::|futures::|many_streams::|overlap::|finished_work::|running_out::'
+unfit+='|blocked_threads::|blocking_calls::|futures::|many_streams::|overlap::|finished_work::|running_out::|is_ordered_as_the_kernel'
 # These never use the GPU.
-unfit+='|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|ptx_variables::|two_devices::'
+unfit+='|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|ptx_variables::|scanning::|two_devices::'
 # Tests with graphs that branch or with green contexts, in which its check of stream order faults even correct programs.
 branching='graph_(building|conditions)::|parallelize::|random_programs::(on|in_steps)_|joined_streams|event_midway|a_bad_update|graph_attributes::branches|two_fills_alike|an_export_that_ends|green'
 # The module that loops on the device. The sanitizer faults any such loop while another process uses the GPU.

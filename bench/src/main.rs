@@ -4,6 +4,7 @@
 //! that need no GPU.
 
 mod api;
+mod bindings;
 mod copies;
 mod graphs;
 mod launches;

@@ -11,7 +11,7 @@ use cudrive::sys::*;
 use crate::api::{Api, Cudrive};
 use crate::measure::{Round, Row, time_each};
 use crate::steps::Kind;
-use crate::{launches, ordering, steps};
+use crate::{bindings, launches, ordering, steps};
 
 const ROUNDS: usize = 201;
 const FEW_ROUNDS: usize = 21;
@@ -82,6 +82,8 @@ pub fn rows(wants: &dyn Fn(&str) -> bool) -> Result<Vec<Row>> {
     let mut rounds = Vec::from(
         [
             ("own_launch", launches::launch(&api)?),
+            ("own_launch_typed", bindings::launch(&api.ctx, false)?),
+            ("own_launch_bindings", bindings::launch(&api.ctx, true)?),
             ("own_tensor_op", launches::allocate_and_launch(&api, 1, false)?),
             ("own_tensor_op_args", launches::allocate_and_launch_lists(&api)?),
             ("own_step_changing", steps::cached(&api, Kind::Changing, 640, false)?),

@@ -55,6 +55,31 @@ Variables
 }
 
 #[test]
+fn inspect_filters_by_name_and_architecture_and_tells_what_is_written() {
+    let inspect = |args: &[&str]| -> Value {
+        serde_json::from_str(&run(&[&["inspect", "--json"], args].concat()).1).unwrap()
+    };
+    let written = |report: &Value| {
+        Value::from_iter(
+            report["kernels"][0]["params"].as_array().unwrap().iter().map(|p| p["written"].clone()),
+        )
+    };
+    let old = inspect(&["--name", "scatter", "--arch", "sm_75,8.0", "writes.fatbin"]);
+    assert_eq!(
+        (written(&old), old["targets"].as_array().unwrap().len()),
+        (json!([false, false, true]), 1)
+    );
+    assert_eq!(written(&inspect(&["--name=scatter", "writes.fatbin"])), json!([null, null, true]));
+    let scales = inspect(&["--name", "scale<float,", "bindings.fatbin"]);
+    assert_eq!(scales["kernels"].as_array().unwrap().len(), 2);
+    assert!(run(&["inspect", "--arch=hopper", "writes.fatbin"]).2.contains("as sm_90"));
+
+    let program = env!("CARGO_BIN_EXE_cudrive");
+    assert_eq!(inspect(&[program])["format"], "host_code");
+    assert_eq!(run(&["inspect", program]).1, "No device code\n\nNo kernels\n");
+}
+
+#[test]
 fn inspect_prints_the_same_json_parameters_for_every_form() {
     for file in [
         "images.ptx",

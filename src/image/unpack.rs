@@ -49,7 +49,10 @@ pub(super) fn unpack(_: Codec, _: &[u8], _: usize) -> Result<Vec<u8>> {
 pub(super) fn unpack(codec: Codec, packed: &[u8], len: usize) -> Result<Vec<u8>> {
     const LZ4_BEST_RATIO: usize = 255;
     let damaged = |why: &dyn std::fmt::Display| {
-        error!(InvalidImage, "the fatbin is damaged: an entry does not decompress: {why}")
+        error!(
+            InvalidImage,
+            "the fatbin is damaged: an entry does not decompress, and should give {len} bytes: {why}"
+        )
     };
     let unpacked = match codec {
         Codec::Lz4 => lz4_flex::block::decompress(packed, len.min(LZ4_BEST_RATIO * packed.len()))
@@ -60,6 +63,6 @@ pub(super) fn unpack(codec: Codec, packed: &[u8], len: usize) -> Result<Vec<u8>>
     };
     match unpacked.len() == len {
         true => Ok(unpacked),
-        false => Err(damaged(&format_args!("it should give {len} bytes"))),
+        false => Err(damaged(&format_args!("it gives {}", unpacked.len()))),
     }
 }

@@ -4,6 +4,7 @@
 mod support;
 
 mod arguments;
+mod bindings;
 mod block_cache;
 mod blocked_threads;
 mod blocking_calls;
@@ -60,6 +61,7 @@ mod refusals;
 mod repeated_replays;
 mod replay;
 mod running_out;
+mod scanning;
 mod scratch;
 mod shaped_copies;
 mod sketch;
@@ -77,3 +79,4 @@ mod transfers;
 mod triton;
 mod two_devices;
 mod virtual_memory;
+mod writes;

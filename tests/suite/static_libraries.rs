@@ -8,7 +8,7 @@ const CALLER: &[u8] = include_bytes!("../../kernels/caller.ptx");
 const CALLEE: &str = include_str!("../../kernels/callee.ptx");
 
 /// An x86-64 ELF object whose only contents are `fatbins`.
-fn elf_object(fatbins: &[u8]) -> Vec<u8> {
+pub fn elf_object(fatbins: &[u8]) -> Vec<u8> {
     let (names, len) = (b"\0__nv_relfatbin\0", fatbins.len() as u64);
     let header: [u64; 8] = [
         0x0001_0102_464c_457f,
@@ -26,7 +26,7 @@ fn elf_object(fatbins: &[u8]) -> Vec<u8> {
 }
 
 /// The same for Windows.
-fn coff_object(fatbins: &[u8]) -> Vec<u8> {
+pub fn coff_object(fatbins: &[u8]) -> Vec<u8> {
     let len = fatbins.len() as u32;
     let header: [u32; 5] = [1 << 16 | 0x8664, 0, 60 + len, 0, 0];
     let section: [u32; 10] = [u32::from_le_bytes(*b"/4\0\0"), 0, 0, 0, len, 60, 0, 0, 0, 0];
@@ -40,7 +40,7 @@ fn member(name: &str, body: &[u8]) -> Vec<u8> {
 }
 
 /// As GNU `ar` writes it, with a symbol table and a table of long names.
-fn archive_of(object: &[u8]) -> Vec<u8> {
+pub fn archive_of(object: &[u8]) -> Vec<u8> {
     let names = member("//", b"an_object_with_a_long_name.o/\n");
     let offset = (8 + 60 + 10 + names.len() as u32).to_be_bytes();
     let symbols = member("/", &[&1u32.to_be_bytes()[..], &offset, b"f\0"].concat());

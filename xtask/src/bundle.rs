@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::shell;
+use crate::{shell, user_crate};
 
 const FEATURES: &str =
     "--features=cudrive/decompress,cudrive/demangle,cudrive/dlpack,cudrive/nvrtc";
@@ -37,6 +37,12 @@ pub fn build() -> Result<()> {
         cargo("--release -p cudrive -p cudrive-cli -p bench --examples --bins").arg(FEATURES),
         &programs,
     )?;
+    let user = user_crate::create()?;
+    let mut user_tests = user_crate::cargo_test(user.path())?;
+    user_tests
+        .env("CARGO_PROFILE_DEV_STRIP", "true")
+        .args(["--no-run", "--message-format=json-render-diagnostics"]);
+    collect(&mut user_tests, &programs)?;
     let archive = bundle.join("programs.tar.gz");
     shell::run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(&programs).arg("."))?;
     let bytes = fs::metadata(archive)?.len();
@@ -74,6 +80,7 @@ fn collect(cargo: &mut Command, programs: &Path) -> Result<()> {
         let place = match (kind, name) {
             (Some("test"), _) if in_emulator => format!("tests/emulator-{name}"),
             (Some("test"), _) => format!("tests/{name}"),
+            (Some("lib"), "my_kernels") => "tests/user-crate".to_owned(),
             (Some("cdylib"), "torch_plugin") => format!("tests/lib{name}.so"),
             (Some("example"), _) => format!("examples/{name}"),
             (Some("bin"), _) => format!("bin/{name}"),

@@ -22,7 +22,7 @@ const SPECIAL: [(&str, &str, &[&str]); 6] = [
 ];
 
 /// The other forms that tests need, each made from the source that its name starts with.
-const BINARY_IMAGES: [(&str, &str, &[&str]); 7] = [
+const OTHER_IMAGES: [(&str, &str, &[&str]); 8] = [
     ("images.sm_50.cubin", OLDEST, &["-cubin", "-arch=sm_50", "-Wno-deprecated-gpu-targets"]),
     ("images.sm_90.cubin", OLDEST, &["-cubin", "-arch=sm_90"]),
     ("images.fatbin", OLDEST, &["-fatbin", "-arch=sm_75", "--no-compress"]),
@@ -42,7 +42,21 @@ const BINARY_IMAGES: [(&str, &str, &[&str]); 7] = [
             "-Xfatbin=-compress-all",
         ],
     ),
+    (
+        "writes.fatbin",
+        OLDEST,
+        &[
+            "-fatbin",
+            "--no-compress",
+            "-gencode=arch=compute_75,code=compute_75",
+            "-gencode=arch=compute_90,code=sm_90",
+        ],
+    ),
 ];
+
+/// These become a fatbin and Rust bindings instead, with these options of `cudrive bindgen`.
+const BINDINGS: [(&str, &[&str]); 2] =
+    [("bindings.cu", &["--map=float2=[f32; 2]"]), ("saxpy.cu", &[])];
 
 /// `given` is one compiler for everything, in place of the fetched ones.
 pub fn compile(given: Option<&str>) -> Result<()> {
@@ -56,7 +70,12 @@ pub fn compile(given: Option<&str>) -> Result<()> {
     };
     for entry in fs::read_dir(&dir)? {
         let source = PathBuf::from(entry?.file_name());
-        if source.extension().is_some_and(|extension| extension == "cu") {
+        if let Some((_, options)) = BINDINGS.iter().find(|(name, _)| source.ends_with(name)) {
+            let mut bindgen = shell::cargo();
+            bindgen.current_dir(&dir).env("CUDRIVE_NVCC", nvcc(OLDEST)?.get_program());
+            bindgen.args(["run", "--quiet", "--package=cudrive-cli", "--", "bindgen", "--out=."]);
+            shell::run(bindgen.args(*options).arg(source))?;
+        } else if source.extension().is_some_and(|extension| extension == "cu") {
             let special = SPECIAL.iter().find(|(name, ..)| source.ends_with(name));
             let (toolkit, flags) =
                 special.map_or((OLDEST, &["-arch=sm_75"][..]), |entry| (entry.1, entry.2));
@@ -64,7 +83,7 @@ pub fn compile(given: Option<&str>) -> Result<()> {
             shell::run(nvcc(toolkit)?.args(flags).args(["-ptx", "-o"]).arg(ptx).arg(source))?;
         }
     }
-    for (name, toolkit, flags) in BINARY_IMAGES {
+    for (name, toolkit, flags) in OTHER_IMAGES {
         let source = format!("{}.cu", name.split('.').next().unwrap_or(name));
         shell::run(nvcc(toolkit)?.args(flags).args(["-o", name, &source]))?;
     }
@@ -72,7 +91,7 @@ pub fn compile(given: Option<&str>) -> Result<()> {
 }
 
 fn fetch_nvcc(toolkit: &str) -> Result<PathBuf> {
-    let packages = ["cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev"]
+    let packages = ["cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cccl"]
         .map(|name| format!("{name}={toolkit}"));
     Ok(shell::conda_prefix(&format!("nvcc-{toolkit}"), "bin/nvcc", &packages)?.join("bin/nvcc"))
 }

@@ -8,6 +8,7 @@ mod kernels;
 mod release;
 mod shell;
 mod toolchains;
+mod user_crate;
 
 use anyhow::{Result, bail};
 
@@ -19,6 +20,7 @@ const USAGE: &str = "usage: cargo xtask <command>
   api [--check]           compare the API with the release, and list it in api/ (micromamba fetches Rust)
   release COMMIT          freeze that commit's API and examples in api/released/ (micromamba fetches Rust)
   released-examples       run the examples of every release against today's code
+  user-crate              test the crate that docs/bindings.md shows, outside the checkout (pip fetches nvcc)
   portability             type-check with the oldest Rust, and for Windows and aarch64 (micromamba fetches Rust)";
 
 fn main() -> Result<()> {
@@ -34,6 +36,7 @@ fn main() -> Result<()> {
         ["api", "--check"] => api::list(api::Mode::Check),
         ["release", commit] => release::freeze(commit),
         ["released-examples"] => release::run_examples(),
+        ["user-crate"] => user_crate::test(),
         ["portability"] => toolchains::check_portability(),
         _ => bail!(USAGE),
     }

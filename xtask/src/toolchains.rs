@@ -12,7 +12,8 @@ pub const PINNED: &str = "1.94.0";
 const OLDEST: &str = concat!(env!("CARGO_PKG_RUST_VERSION"), ".0");
 pub const WINDOWS_TARGET: &str = "x86_64-pc-windows-msvc";
 const OTHER_SYSTEMS: [&str; 2] = [WINDOWS_TARGET, "aarch64-unknown-linux-gnu"];
-const PUBLISHED: [&str; 4] = ["-pcudrive", "-pcudrive-cli", "-pcudrive-emulator", "-pcudrive-sys"];
+const PUBLISHED: [&str; 5] =
+    ["-pcudrive", "-pcudrive-build", "-pcudrive-cli", "-pcudrive-emulator", "-pcudrive-sys"];
 
 /// Type-checks the published crates with the oldest supported Rust, and for other systems.
 pub fn check_portability() -> Result<()> {

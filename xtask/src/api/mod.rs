@@ -15,7 +15,9 @@ use anyhow::{Context, Result, ensure};
 use self::listing::Listing;
 use crate::shell;
 
-const CRATES: [&str; 3] = ["cudrive-sys", "cudrive-emulator", "cudrive"];
+const CRATES: [&str; 4] = ["cudrive-sys", "cudrive-emulator", "cudrive", "cudrive-build"];
+/// These have no released listing until the next release is frozen.
+const UNRELEASED: [&str; 1] = ["cudrive-build"];
 
 /// What to do with the listings. Every mode fails if a released item was removed or changed.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,8 +40,8 @@ pub fn list(mode: Mode) -> Result<()> {
     for name in CRATES {
         let file = format!("{name}.txt");
         let frozen = released_dir().join(&file);
-        let is_first_release = mode == Mode::Freeze && !frozen.exists();
-        let released = if is_first_release { Listing::default() } else { read(&frozen)? };
+        let is_unreleased = UNRELEASED.contains(&name) && !frozen.exists();
+        let released = if is_unreleased { Listing::default() } else { read(&frozen)? };
         let today = builds::list(name, &released)?;
         broken += report_breaks(name, &released, &today);
         listings.push((file, today));
