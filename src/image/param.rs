@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use super::writes::Code;
 
 /// One parameter of a kernel. Two are equal if they have the same layout and kind.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Param {
     offset: usize,
     size: usize,
@@ -14,8 +14,12 @@ pub struct Param {
     is_offset_exact: bool,
     /// The offset is a compiler's or the driver's for some GPU, and no guess.
     is_offset_real: bool,
-    is_written: Option<bool>,
+    is_written: Uncompared,
 }
+
+/// Programs compare the parameters of different kernels, to see whether the same arguments fit.
+#[derive(Clone, Copy, Debug, Eq)]
+struct Uncompared(Option<bool>);
 
 /// As much of a parameter's type as PTX tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +41,7 @@ impl Param {
             kind,
             is_offset_exact,
             is_offset_real: is_offset_exact,
-            is_written: None,
+            is_written: Uncompared(None),
         }
     }
 
@@ -81,15 +85,11 @@ impl Param {
     /// ```
     #[inline]
     pub fn is_written(&self) -> Option<bool> {
-        self.is_written
+        self.is_written.0
     }
 
     pub(super) fn with_written(self, is_written: Option<bool>) -> Self {
-        Self { is_written, ..self }
-    }
-
-    fn identity(&self) -> (usize, usize, ParamKind, bool, bool) {
-        (self.offset, self.size, self.kind, self.is_offset_exact, self.is_offset_real)
+        Self { is_written: Uncompared(is_written), ..self }
     }
 
     /// Takes in the same parameter as another target has it.
@@ -108,18 +108,14 @@ impl Param {
     }
 }
 
-impl PartialEq for Param {
-    fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
+impl PartialEq for Uncompared {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
 }
 
-impl Eq for Param {}
-
-impl Hash for Param {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
-    }
+impl Hash for Uncompared {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 /// A kernel's parameters, with the code from which to find out on request which are written.
