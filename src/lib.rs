@@ -104,8 +104,8 @@ pub use crate::library::{
 pub use crate::memory::{
     AddressRange, Advice, AsView, AsViewMut, Buffers, Chunks, ChunksMut, DevicePtr, DeviceSlice,
     DeviceSpan, DeviceView, DeviceViewMut, GrowableSlice, Location, ManagedSlice, MemoryPool,
-    MemoryUsage, PhysicalMemory, PinnedSlice, PoolOptions, PoolStats, ReadGuard, Until, Word,
-    WriteGuard,
+    MemoryUsage, PhysicalMemory, PinnedSlice, PoolOptions, PoolStats, PtrGuard, ReadGuard, Until,
+    Word, WriteGuard,
 };
 pub use crate::stream::{Completion, Event, EventFlags, GreenContext, Stream, StreamOptions};
 pub use crate::texture::{AddressMode, Array, Surface, Texel, Texture, TextureOptions};

@@ -67,11 +67,22 @@ pub fn run(out: &mut impl Write, arguments: &Arguments) -> Result<()> {
         return Ok(output::json(out, &report)?);
     }
 
+    if image.variants().is_empty() && !arch.is_empty() {
+        writeln!(out, "No code is for those architectures\n")?;
+        return Ok(print_targets(
+            out,
+            ImageInfo::scan_file(file, &ScanOptions::new().skip_writes(true))?.variants(),
+        )?);
+    }
     print_targets(out, image.variants())?;
     if let Some(warning) = warning {
         writeln!(out, "\nWarning: {warning}")?;
     } else if kernels.is_empty() {
-        writeln!(out, "\nNo kernels")?;
+        writeln!(
+            out,
+            "\nNo kernels{}",
+            if name.is_some() { " have that in their name" } else { "" }
+        )?;
     }
     kernels.iter().try_for_each(|kernel| print_kernel(out, kernel))?;
     if !globals.is_empty() {

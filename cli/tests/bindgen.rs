@@ -155,6 +155,25 @@ fn each_architecture_gets_code_and_may_have_kernels_of_its_own() {
 
 #[test]
 #[ignore = "needs nvcc"]
+fn structs_that_nvcc_describes_oddly_still_get_their_fields() {
+    let source = "namespace geo { struct alignas(16) Unread { float x, y, z; }; }  struct Unknown;
+        struct Base { float a = 1; char c = 0; };  struct Derived : Base { float e; union { int i; float f; }; struct { int n; } inner; };
+        __global__ void k(const geo::Unread *unread, Unknown *unknown, Derived d, float *out) { *out = *(const float *)unread + d.a; }";
+    let dir = folder_with(&[("odd.cu", source.as_bytes())]);
+    outcome(cudrive(dir.path()).args(["bindgen", "odd.cu", "--out=."])).unwrap();
+    let bindings = fs::read_to_string(dir.path().join("odd.rs")).unwrap();
+    let bindings = Vec::from_iter(bindings.split_whitespace()).join(" ");
+    for part in [
+        "unread: impl cudrive::ArgFor<cudrive::In<Unread>>, unknown: impl cudrive::ArgFor<cudrive::Out<T0>>",
+        "align(16))] pub struct Unread { pub x: f32,",
+        "struct Derived { pub a: f32, pub c: i8, pub _padding_at_5: [u8; 3], pub e: f32, pub unnamed: Derived_unnamed, pub inner: Derived_inner, }",
+    ] {
+        assert!(bindings.contains(part), "{part:?} is not in: {bindings}");
+    }
+}
+
+#[test]
+#[ignore = "needs nvcc"]
 fn a_source_that_does_not_compile_gives_the_place_and_a_remedy() {
     let dir = folder_with(&[
         ("typo.cu", b"__global__ void k(int *x) {\n    *x = missing; // \x1b[2J\n}"),

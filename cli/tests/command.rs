@@ -72,6 +72,11 @@ fn inspect_filters_by_name_and_architecture_and_tells_what_is_written() {
     assert_eq!(written(&inspect(&["--name=scatter", "writes.fatbin"])), json!([null, null, true]));
     let scales = inspect(&["--name", "scale<float,", "bindings.fatbin"]);
     assert_eq!(scales["kernels"].as_array().unwrap().len(), 2);
+    assert!(
+        run(&["inspect", "--arch=80", "writes.fatbin"])
+            .1
+            .contains("those architectures\n\nTargets\n  PTX 8.0 for sm_75")
+    );
     assert!(run(&["inspect", "--arch=hopper", "writes.fatbin"]).2.contains("as sm_90"));
 
     let program = env!("CARGO_BIN_EXE_cudrive");

@@ -23,21 +23,28 @@ macro_rules! for_each_buffer {
     };
 }
 
-/// Makes a buffer of a struct that has a `buffer` and the `len` of its elements.
+/// Makes a buffer of a struct that has a `buffer`, the `len` of its elements and a `context()`.
 macro_rules! buffer_type {
     ($name:ident) => {
+        impl<T> $name<T> {
+            #[inline]
+            pub(crate) fn whole(&self) -> $crate::DeviceView<'_, T> {
+                $crate::DeviceView::whole(&self.buffer, self.context(), self.len)
+            }
+        }
+
         impl<T: bytemuck::Pod> $crate::AsView<T> for $name<T> {
             #[inline]
             fn as_view(&self) -> $crate::DeviceView<'_, T> {
-                $crate::DeviceView::whole(&self.buffer, self.len)
+                self.whole()
             }
         }
 
         impl<T: bytemuck::Pod> $crate::AsViewMut<T> for $name<T> {}
 
-        impl<T: bytemuck::Pod> std::fmt::Debug for $name<T> {
+        impl<T> std::fmt::Debug for $name<T> {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                $crate::AsView::as_view(self).debug(stringify!($name), f)
+                self.whole().debug(stringify!($name), f)
             }
         }
     };

@@ -22,7 +22,11 @@ impl fmt::Write for Bounded {
 /// Demangles a C++ name. Returns the name unchanged if it is not mangled or exceeds the limits.
 pub(crate) fn demangle(name: &str) -> String {
     let mut output = Bounded { text: String::new(), limit: MOST_GROWTH * name.len() };
-    let symbol = Some(name).filter(|name| name.starts_with("_Z") && name.len() <= LONGEST_NAME);
+    // In relocatable code, a static kernel's name starts with its file's.
+    let own =
+        name.strip_prefix("__nv_static_").and_then(|rest| Some(&rest[rest.find("__Z")? + 1..]));
+    let symbol =
+        own.or(Some(name)).filter(|name| name.starts_with("_Z") && name.len() <= LONGEST_NAME);
     let symbol = symbol.and_then(|name| cpp_demangle::Symbol::new(name).ok());
     let done =
         symbol.and_then(|symbol| symbol.structured_demangle(&mut output, &Default::default()).ok());

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::info::read_up_to;
 use super::unpack::Budget;
 use super::writes::Code;
-use super::{ImageFormat, ImageInfo, ImageVariant, archive, cubin, fatbin, host};
+use super::{ImageFormat, ImageInfo, ImageVariant, archive, cubin, elf, fatbin, host, text};
 use crate::base::{Error, Result, bail, error};
 
 const MOST_HOST_BYTES: usize = 8 << 30;
@@ -97,8 +97,21 @@ impl ImageInfo {
         } else if file.starts_with(fatbin::MAGIC) {
             scan.add_object(file)?;
             ImageFormat::Fatbin
+        } else if file.starts_with(elf::MAGIC) && !cubin::is_cubin(file)? {
+            bail!(
+                InvalidImage,
+                "this ELF file is damaged, or is not for a 64-bit little-endian machine"
+            );
         } else {
-            let Self { format, variants, .. } = Self::parse(file)?;
+            let Self { format, variants, .. } = Self::parse(file).map_err(|error| match !error
+                .to_string()
+                .starts_with(text::UNKNOWN_FORMAT)
+            {
+                true => error,
+                false => {
+                    error!(InvalidImage, "{error}, nor an object file, a library or an executable")
+                }
+            })?;
             return Ok(Self { format, variants: options.apply(variants), fatbins_left_out: 0 });
         };
         scan.check_growth()?;

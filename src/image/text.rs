@@ -4,6 +4,8 @@ use super::ptx::has_definitions;
 use super::tokens::Tokens;
 use crate::base::{Result, error};
 
+pub(super) const UNKNOWN_FORMAT: &str = "this is not PTX, a cubin or a fatbin";
+
 /// Converts PTX to ASCII with Unix line endings. Line numbers do not change, so the compiler's
 /// messages stay correct. A NUL and the text after the NUL are kept.
 pub(super) fn normalize(image: &[u8]) -> Result<String> {
@@ -36,7 +38,7 @@ pub(super) fn normalize(image: &[u8]) -> Result<String> {
     } else if is_path(line) {
         "this looks like a path: use load_library_file, or pass the file's contents"
     } else {
-        "this is not PTX, a cubin or a fatbin"
+        UNKNOWN_FORMAT
     };
     Err(error!(InvalidImage, "{looks_like}"))
 }

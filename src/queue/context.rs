@@ -71,10 +71,10 @@ impl ContextState {
         }))
     }
 
-    pub fn create_queue(self: &Arc<Self>, priority: i32) -> Result<Arc<Queue>> {
+    pub fn create_queue(self: &Arc<Self>, priority: i32, is_blocking: bool) -> Result<Arc<Queue>> {
         // SAFETY: the call stores a new stream of the current context.
         unsafe {
-            self.create_queue_by(None, |cu, raw, flags| {
+            self.create_queue_by(None, is_blocking, |cu, raw, flags| {
                 call!(cu, cuStreamCreateWithPriority(raw, flags, priority))
             })
         }
@@ -85,32 +85,39 @@ impl ContextState {
     pub unsafe fn create_queue_by(
         self: &Arc<Self>,
         green: Option<Retained>,
+        is_blocking: bool,
         create: impl FnOnce(&Driver, &mut CUstream, u32) -> Result<()>,
     ) -> Result<Arc<Queue>> {
         let cu = self.raw.enter()?;
+        let flags = if is_blocking {
+            CUstream_flags::CU_STREAM_DEFAULT
+        } else {
+            CUstream_flags::CU_STREAM_NON_BLOCKING
+        };
         // SAFETY: as the caller promises.
-        let owned = unsafe {
-            Owned::create(&self.raw, |raw| {
-                create(&cu, raw, CUstream_flags::CU_STREAM_NON_BLOCKING.0)
-            })
-        }?;
+        let owned = unsafe { Owned::create(&self.raw, |raw| create(&cu, raw, flags.0)) }?;
         // SAFETY: it was just made, and the context is current.
         unsafe { self.raw.sync_for_sanitizer(owned.raw()) }?;
-        Ok(self.queue_of(StreamClock::new(&self.raw, owned.raw(), Some(owned)), green, false))
+        Ok(self.queue_of(
+            StreamClock::new(&self.raw, owned.raw(), Some(owned)),
+            green,
+            Some(is_blocking),
+        ))
     }
 
     /// The queue of a stream whose handle other code has.
     pub fn borrow_queue(self: &Arc<Self>, raw: CUstream) -> Arc<Queue> {
-        let queue = self.queue_of(StreamClock::new(&self.raw, raw, None), None, true);
+        let queue = self.queue_of(StreamClock::new(&self.raw, raw, None), None, None);
         queue.clock.share_raw_handle();
         queue
     }
 
+    /// Only of a stream that cudrive has created is it known whether it `is_blocking`.
     fn queue_of(
         self: &Arc<Self>,
         clock: Arc<StreamClock>,
         green: Option<Retained>,
-        is_borrowed: bool,
+        is_blocking: Option<bool>,
     ) -> Arc<Queue> {
         let mut all = self.streams.lock();
         all.get(&clock.raw().addr()).and_then(|(queue, _)| queue.upgrade()).unwrap_or_else(|| {
@@ -118,7 +125,8 @@ impl ContextState {
                 clock: clock.clone(),
                 context: self.clone(),
                 green,
-                is_borrowed,
+                is_borrowed: is_blocking.is_none(),
+                may_be_blocking: is_blocking != Some(false),
                 capture: Mutex::default(),
             });
             all.insert(clock.raw().addr(), (Arc::downgrade(&queue), clock));

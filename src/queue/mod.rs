@@ -4,6 +4,7 @@
 mod allocate;
 mod capture;
 mod context;
+mod open;
 mod shortage;
 mod step;
 mod submit;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use self::capture::{CaptureSession, Captured, refuse_if_captured};
 pub(crate) use self::context::ContextState;
+pub(crate) use self::open::OpenSubmission;
 pub use self::shortage::MemoryUsage;
 pub(crate) use self::shortage::Need;
 pub(crate) use self::step::{CallSite, Step};
@@ -30,6 +32,8 @@ pub(crate) struct Queue {
     pub green: Option<Retained>,
     /// Other code made the stream.
     is_borrowed: bool,
+    /// Whether it may synchronize with the legacy stream.
+    may_be_blocking: bool,
     /// Set while the clock's status is `Capturing`. Both change under the clock's lock.
     capture: Mutex<Option<Arc<CaptureSession>>>,
 }

@@ -1,27 +1,20 @@
 //! Submitting an operation: checking it, ordering it, and enqueueing or capturing it.
 
-use std::cell::Cell;
-
-use super::step::{Candidate, make_way_for_other_code};
-use super::{CallSite, Queue, refuse_if_captured};
+use super::step::Candidate;
+use super::{Queue, refuse_if_captured};
 use crate::alloc::Access;
 use crate::base::{Result, Retained, error};
 use crate::driver::{Current, Holds, process};
 use crate::op::{CaptureSupport, Declare, Mode, Nodes, Op, OpInfo, Resources, Target};
 use crate::sync::{Cut, LockedClock, Status, SyncPoint, Use, Visit, Watcher};
 
-thread_local! {
-    /// The calls of [`Queue::submit_while`] that this thread is inside.
-    pub(super) static OPEN_SUBMISSIONS: Cell<usize> = const { Cell::new(0) };
-}
-
 #[inline(always)]
-fn accesses(op: &impl Op) -> impl Iterator<Item = Access<'_>> + Clone {
+pub(super) fn accesses(op: &impl Op) -> impl Iterator<Item = Access<'_>> + Clone {
     op.accesses().filter(Access::has_bytes)
 }
 
 #[inline(always)]
-fn uses(op: &impl Op) -> impl Iterator<Item = Use<'_>> + Clone {
+pub(super) fn uses(op: &impl Op) -> impl Iterator<Item = Use<'_>> + Clone {
     accesses(op).map(Access::as_use)
 }
 
@@ -130,7 +123,12 @@ impl Queue {
     fn check_capturable(&self, op: &Needs<'_, '_>, stream: &LockedClock<'_>) -> Result<Mode> {
         let OpInfo { name, capture, .. } = op.info;
         (op.accesses)(&mut Access::check_mapped)?;
-        if stream.status != Status::Capturing {
+        if self.clock.is_legacy() {
+            Err(error!(
+                RefusedInCapture,
+                "cannot {name} on the legacy stream while a blocking stream is being captured"
+            ))
+        } else if stream.status != Status::Capturing {
             let mut is_on_host = false;
             (op.accesses)(&mut |access| {
                 is_on_host |= access.region().is_on_host();
@@ -174,72 +172,6 @@ impl Queue {
             _ = self.submit(Declare::new(info, []));
         }
         Ok(())
-    }
-
-    /// Orders the stream for `op`'s accesses, and runs `work`, which enqueues by several calls or by user code.
-    ///
-    /// The context is current and the stream is unlocked meanwhile. Other threads' conflicting uses wait, and
-    /// so does a capture of the stream. A step may capture work that has a `site`.
-    pub fn submit_while<R>(
-        &self,
-        op: impl Op,
-        site: Option<CallSite>,
-        work: impl FnOnce() -> R,
-    ) -> Result<R> {
-        struct AtEnd<F: FnMut()>(F);
-
-        impl<F: FnMut()> Drop for AtEnd<F> {
-            fn drop(&mut self) {
-                if !process::is_forked() {
-                    self.0();
-                }
-            }
-        }
-
-        let mut target = self.prepare(&op)?;
-        let mode = target.mode;
-        let session = if target.mode == Mode::Captured { self.session() } else { None };
-        let mut ends = None;
-        if let Some(session) = &session {
-            session.order_and_keep(self, Resources::of(&op))?;
-            ends = Some(session.ends(&target)?);
-        }
-        let for_each_use =
-            |stream: &LockedClock<'_>, action: fn(Use<'_>, &LockedClock<'_>)| match &session {
-                Some(session) => session.for_each_use(self, accesses(&op), action),
-                None if mode == Mode::Direct => {
-                    accesses(&op).for_each(|access| action(access.as_use(), stream))
-                }
-                None => {}
-            };
-        if self.clock.is_in_step() {
-            let is_exported = accesses(&op).any(Access::conflicts_with_an_export);
-            let is_open = !is_exported && self.is_open_to_listing(mode, &target.stream, 0);
-            make_way_for_other_code(site.filter(|_| is_open), &mut target.stream);
-        }
-        for_each_use(&target.stream, |one, stream| one.lock_range(stream));
-        target.stream.range_locks += 1;
-        OPEN_SUBMISSIONS.set(OPEN_SUBMISSIONS.get() + 1);
-        let Target { stream, cu: _current, .. } = target;
-        drop(stream);
-        let even_after_a_panic = AtEnd(|| {
-            let (mut stream, _) = self.clock.lock_after_other_code();
-            for_each_use(&stream, |one, stream| one.unlock_range(stream));
-            OPEN_SUBMISSIONS.set(OPEN_SUBMISSIONS.get() - 1);
-            stream.range_locks -= 1;
-            stream.wake_sleepers();
-            stream.note_work();
-            if mode == Mode::Direct {
-                stream.end_work(uses(&op));
-            }
-            session.iter().for_each(|session| session.mark(self));
-        });
-        let output = work();
-        drop(even_after_a_panic);
-        if ends.is_some() && self.captured_ends().ok().map(|(_, ends)| ends) == ends {
-            self.skip()?;
-        }
-        Ok(output)
     }
 
     /// Makes later work follow `points`, if an operation with `info` may come next. A capture can't wait on

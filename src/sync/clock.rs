@@ -12,7 +12,9 @@ use super::markers::Markers;
 use super::wait_log::WaitLog;
 use crate::base::{Bins, ErrorKind, HeldBlocks, Mutex, MutexGuard, Rank, Result, bail};
 use crate::driver::{CaptureGate, Owned, Raw, RawContext, call, out};
-use crate::sys::{CU_STREAM_LEGACY, CUgraph, CUstream, CUstream_st, CUstreamCaptureStatus};
+use crate::sys::{
+    CU_STREAM_LEGACY, CUgraph, CUresult, CUstream, CUstream_st, CUstreamCaptureStatus,
+};
 
 /// A thread that has held a stream's lock for this long is taken to be blocked in the driver.
 const LONGEST_ENQUEUE: Duration = Duration::from_millis(1);
@@ -262,7 +264,11 @@ impl StreamClock {
         // SAFETY: as the caller promises.
         let status =
             out(|status| unsafe { call!(driver, cuStreamIsCapturing(self.raw(), status)) });
-        Ok(status? != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+        match status {
+            // The legacy stream, while a blocking stream is being captured.
+            Err(error) if error.has_code(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) => Ok(true),
+            status => Ok(status? != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
+        }
     }
 
     /// Ends the driver's capture of the stream, and gives its graph.

@@ -170,6 +170,7 @@ fn a_name_in_cpp_that_is_not_found_gets_that_templates_instances() {
             ErrorKind::NotFound,
             &["are \"_ZN6shapes5scaleIfLi3EEEvPT_\""],
         );
+        fails(library.kernel("scael<float, 3>"), ErrorKind::NotFound, &["are \"_ZN6shapes5scaleI"]);
         let message = error.to_string();
         assert_eq!(
             (message.matches("\"_Z").count(), message.matches("5scaleI").count()),

@@ -125,6 +125,7 @@ const NEVER_BLOCK: &[Case] = cases! { k:
     "Stream::write_value Stream::wait_value" => (k.a.write_value(&mut k.plain, 1)?, k.gpu.b.wait_value(&k.plain, Until::Equal(1))?),
     "Stream::prefetch ManagedSlice::advise" => (k.a.prefetch(&k.managed, Location::Host)?, k.managed.advise(.., Advice::ReadMostly(true))?),
     "Stream::set_persisting Stream::clear_persisting" => (k.a.set_persisting(&k.x, 0.5)?, k.a.clear_persisting()?),
+    "Stream::declare Context::make_current" => (drop(k.gpu.b.declare(&mut k.x)?), on_another_thread(|| k.gpu.ctx.make_current())?),
     "Stream::with_ptrs Stream::export Stream::export_mut" => (k.gpu.b.with_ptrs(&mut k.x, drop)?, k.a.export(&k.x)?, k.gpu.b.export_mut(&mut k.y)?),
     "Stream::import Stream::import_read_only" => (k.a.import(k.x.as_span(), ())?, k.a.import_read_only(k.y.as_span(), ())?),
     "Context::create_stream Context::create_stream_with" => {

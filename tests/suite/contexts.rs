@@ -146,3 +146,20 @@ fn objects_can_be_dropped_while_their_thread_exits() {
         Ok(())
     });
 }
+
+#[test]
+fn a_context_that_is_made_current_stays_so_and_lives_as_long_as_the_thread() {
+    test_harness::emulated(|| {
+        on_another_thread(|| {
+            let raw = Context::new(0).and_then(|ctx| ctx.make_current().map(|()| ctx.as_raw()))?;
+            let other = Context::new(1)?;
+            other.create_stream()?.synchronize()?;
+            assert_eq!(current_context(), raw);
+            raw!(cuCtxSynchronize());
+            other.make_current()?;
+            assert_eq!(current_context(), other.as_raw());
+            Result::<()>::Ok(())
+        })?;
+        Ok(())
+    });
+}

@@ -159,3 +159,88 @@ fn a_guard_on_another_thread_waits_for_the_closure_and_one_inside_it_is_refused(
         })
     });
 }
+
+#[test]
+fn guards_order_their_work_whatever_order_they_end_in() {
+    anywhere(|gpu| {
+        let (first, second) = (gpu.b.zeros::<u32>(1)?, gpu.b.zeros::<u32>(1)?);
+        gpu.stall(&gpu.b)?;
+        gpu.bump(&gpu.b, &first, 1)?;
+        let (outer, inner) =
+            (gpu.a.declare(first.shared_mut())?, gpu.a.declare(second.shared_mut())?);
+        gpu.stall(&gpu.a)?;
+        gpu.run(&gpu.a, "bump", (outer.ptrs(), 10u32, 1u32))?;
+        drop(outer);
+        assert_eq!(gpu.b.download(&first)?, [11]);
+        gpu.stall(&gpu.a)?;
+        gpu.run(&gpu.a, "bump", (inner.ptrs(), 100u32, 1u32))?;
+        drop(inner);
+        assert_eq!(gpu.b.download(&second)?, [100]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_guard_makes_the_calls_that_the_closure_does_and_one_more_question() {
+    emulated(|gpu| {
+        let (mut buffer, _current) = (gpu.a.zeros::<u32>(1)?, gpu.ctx.enter()?);
+        assert_eq!(
+            driver_calls(|| Ok(gpu.a.with_ptrs(&mut buffer, drop)?))?,
+            [("cuCtxGetCurrent", 1)]
+        );
+        assert_eq!(
+            driver_calls(|| Ok(gpu.a.declare(&mut buffer).map(drop)?))?,
+            [("cuCtxGetCurrent", 2)]
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_guards_buffers_belong_to_the_graph_and_its_work_stays_in_order_in_a_step() {
+    anywhere(|gpu| {
+        let (total, input) = (gpu.a.zeros::<u32>(1)?, gpu.a.upload(&[5u32])?);
+        let overwrite = |value| {
+            let (guard, _current) = (gpu.a.declare(input.shared_mut())?, gpu.ctx.enter()?);
+            raw!(cuMemsetD32Async(guard.ptrs().as_raw(), value, 1, gpu.a.as_raw()));
+            gpu.mix(&gpu.a, &mut total.shared_mut(), &input, 0)
+        };
+        let mut cache =
+            GraphCache::with_options(&GraphCacheOptions::new().capture_other_code(true));
+        step(&mut cache, &gpu.a, || {
+            gpu.mix(&gpu.a, &mut total.shared_mut(), &input, 0).and_then(|()| overwrite(1))
+        })?;
+        assert_eq!(gpu.b.download(&total)?, [16]);
+
+        let graph = gpu.a.capture(|| overwrite(2))?;
+        drop(input);
+        let other = gpu.a.upload(&[7u32])?;
+        run_once(&graph, &gpu.a)?;
+        assert_eq!([gpu.b.download(&total)?, gpu.b.download(&other)?], [[50], [7]]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_guard_may_outlive_a_capture_or_a_step_and_may_be_leaked() {
+    anywhere(|gpu| {
+        let buffer = gpu.a.zeros::<u32>(1)?;
+        let mut guard = None;
+        gpu.a.capture(|| gpu.a.declare(buffer.shared_mut()).map(|open| guard = Some(open)))?;
+        drop(guard);
+        drop(step(&mut GraphCache::new(), &gpu.a, || gpu.a.declare(buffer.shared_mut()))?);
+        on_another_thread(|| gpu.bump(&gpu.b, &buffer, 1))?;
+        assert_eq!(gpu.a.download(&buffer)?, [1]);
+        Ok(())
+    });
+    test_harness::emulated_messily(Config::new(), || {
+        let gpu = Gpu::open(0)?;
+        let buffer = gpu.a.upload(&[1u32])?;
+        std::mem::forget(gpu.a.declare(buffer.shared_mut())?);
+        gpu.bump(&gpu.b, &buffer, 1)?;
+        assert_eq!(gpu.a.download(&buffer)?, [2]);
+        drop(buffer);
+        assert_eq!(gpu.a.download(&gpu.a.zeros::<u32>(1)?)?, [0]);
+        Ok(())
+    });
+}

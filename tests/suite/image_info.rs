@@ -276,6 +276,7 @@ fn names_are_demangled_unless_that_would_explode() -> Outcome {
             .kernels()
             .map(|all| all[0].demangled_name())
     };
+    assert_eq!(demangled("__nv_static_23__8e1b5f2c_4_a_cu_3f1d0c9b__Z4initPi")?, "init(int*)");
     assert_eq!(demangled("_ZN4tour7reverseIfEEvPT_")?, "void tour::reverse<float>(float*)");
     // Each substitution doubles the one before it.
     let doubling: String =

@@ -298,3 +298,20 @@ fn an_error_in_a_drop_goes_to_the_handler_and_not_to_the_next_call() {
         Ok(())
     });
 }
+
+#[test]
+fn generic_code_needs_no_bound_to_measure_slice_or_print_a_buffer() {
+    fn describe<T>(buffer: &DeviceSlice<T>) -> (usize, usize, Context, String) {
+        let view = buffer.slice(1..);
+        (buffer.len(), view.len(), view.shared_mut().context().clone(), format!("{buffer:?}"))
+    }
+    anywhere(|gpu| {
+        let (len, rest, context, text) = describe(&gpu.a.zeros::<u16>(3)?);
+        assert!(
+            (len, rest, &context) == (3, 2, &gpu.ctx) && text.starts_with("DeviceSlice<u16>"),
+            "{text}"
+        );
+        assert_eq!(gpu.a.alloc::<u8>(0)?.as_view().context(), &gpu.ctx);
+        Ok(())
+    });
+}

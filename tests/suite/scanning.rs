@@ -98,6 +98,12 @@ fn a_file_that_is_cut_anywhere_gives_an_error_with_an_offset() {
             fails(scan(&file[..len]), ErrorKind::InvalidImage, &["cut short", "offset"]);
         }
     }
+    fails(
+        scan(&[b"\x7fELF\x01".as_slice(), &[0; 64]].concat()),
+        ErrorKind::InvalidImage,
+        &["64-bit"],
+    );
+    fails(scan(b"\x7fELX"), ErrorKind::InvalidImage, &["not PTX", "nor an object file"]);
     fails(scan(b"!<thin>\n"), ErrorKind::InvalidImage, &["thin archive"]);
 }
 

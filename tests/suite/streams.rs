@@ -103,3 +103,44 @@ fn a_borrowed_stream_shares_its_state_and_is_not_destroyed() {
         Ok(())
     });
 }
+
+#[test]
+fn a_blocking_stream_is_in_order_with_stream_0() {
+    anywhere(|gpu| {
+        let stream = gpu.ctx.create_stream_with(&StreamOptions::new().blocking(true))?;
+        let (buffer, _current) = (stream.zeros::<u32>(1)?, gpu.ctx.enter()?);
+        gpu.stall(&stream)?;
+        gpu.bump(&stream, &buffer, 1)?;
+        raw!(cuMemsetD32Async(buffer.as_ptr().as_raw(), 10, 1, std::ptr::null_mut()));
+        gpu.bump(&stream, &buffer, 100)?;
+        assert_eq!(stream.download(&buffer)?, [110]);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_legacy_stream_is_refused_while_a_blocking_one_is_captured() {
+    anywhere(|gpu| {
+        let (stream, legacy) = (
+            gpu.ctx.create_stream_with(&StreamOptions::new().blocking(true))?,
+            gpu.ctx.legacy_stream()?,
+        );
+        let (buffer, other, dropped) =
+            (stream.zeros::<u32>(1)?, legacy.zeros::<u32>(1)?, legacy.zeros::<u32>(2 << 20)?);
+        let errors = handled_errors();
+        let graph = stream.capture(|| {
+            fails(gpu.bump(&legacy, &other, 1), ErrorKind::RefusedInCapture, &["blocking"]);
+            fails(
+                on_another_thread(|| legacy.synchronize()),
+                ErrorKind::RefusedInCapture,
+                &["captured"],
+            );
+            drop(dropped);
+            gpu.bump(&stream, &buffer, 1)
+        })?;
+        run_once(&graph, &stream)?;
+        assert_eq!([stream.download(&buffer)?, legacy.download(&other)?], [[1], [0]]);
+        assert!(errors.lock().unwrap().is_empty(), "{errors:?}");
+        Ok(())
+    });
+}

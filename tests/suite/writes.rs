@@ -104,6 +104,9 @@ fn what_cannot_be_followed_is_unknown() {
         ("", "mov.b64 t, first; cvta.param.u64 t, t;", "?r"),
         ("", "mov.b64 {r, _}, a; cvt.u64.u32 t, r; st.u32 [t], r;", "?r"),
         ("", "shr.u64 t, a, 16; and.b64 t, t, 65535; shl.b64 t, t, 16; st.u32 [t], r;", "?r"),
+        ("", "sub.s64 t, a, 8; sub.s64 t, t, a; add.s64 t, b, t; st.u32 [t], r;", "?w"),
+        // The source says `if (b == a) *b = 0`, and the compiler stores through the other.
+        ("", "setp.eq.s64 p, b, a; @p st.u32 [a], 0;", "w?"),
         // Only `b` is written, by way of its distance from `a`.
         ("", "cvta.to.global.u64 a, a; sub.s64 t, b, a; add.s64 t, a, t; st.u32 [t], r;", "??"),
     ] {

@@ -16,10 +16,7 @@ const MOST_BYTES: u64 = 40 << 20;
 pub fn build() -> Result<()> {
     let (bundle, programs) = (shell::root().join("gpu-bundle"), shell::tool_dir("programs"));
     for dir in [&bundle, &programs] {
-        if dir.exists() {
-            fs::remove_dir_all(dir)?;
-        }
-        fs::create_dir_all(dir)?;
+        shell::empty_dir(dir)?;
     }
     let cargo = |arguments: &str| {
         let mut cargo = shell::cargo();

@@ -4,6 +4,7 @@ mod api;
 #[cfg(feature = "generator")]
 mod bindings;
 mod bundle;
+mod candle;
 mod kernels;
 mod release;
 mod shell;
@@ -17,6 +18,7 @@ const USAGE: &str = "usage: cargo xtask <command>
   bindings [INCLUDE_DIR]  regenerate cuda-sys from cuda.h (needs libclang; pip fetches the header)
   kernels [NVCC]          recompile the test kernels (micromamba fetches nvcc)
   bundle                  build gpu-bundle/, which runs on a GPU machine without Rust
+  candle                  build candle-bundle/, which checks and times candle on a GPU machine
   api [--check]           compare the API with the release, and list it in api/ (micromamba fetches Rust)
   release COMMIT          freeze that commit's API and examples in api/released/ (micromamba fetches Rust)
   released-examples       run the examples of every release against today's code
@@ -32,6 +34,7 @@ fn main() -> Result<()> {
         ["kernels"] => kernels::compile(None),
         ["kernels", nvcc] => kernels::compile(Some(nvcc)),
         ["bundle"] => bundle::build(),
+        ["candle"] => candle::build(),
         ["api"] => api::list(api::Mode::Update),
         ["api", "--check"] => api::list(api::Mode::Check),
         ["release", commit] => release::freeze(commit),

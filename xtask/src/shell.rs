@@ -25,6 +25,14 @@ pub fn conda_prefix(name: &str, program: &str, packages: &[String]) -> Result<Pa
     Ok(prefix)
 }
 
+/// Creates a folder, or empties it.
+pub fn empty_dir(dir: &Path) -> Result<()> {
+    if dir.exists() {
+        std::fs::remove_dir_all(dir)?;
+    }
+    Ok(std::fs::create_dir_all(dir)?)
+}
+
 pub fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(root());

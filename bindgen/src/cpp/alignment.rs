@@ -5,25 +5,15 @@
 
 use std::collections::HashSet;
 
-use super::Kernel;
 use super::types::{Kind, Type, TypeId, Types};
+use super::{Kernel, spelling};
 use crate::error::Result;
 
 /// An answer is the question's number times this, plus the alignment.
 const STRIDE: u64 = 1 << 32;
 
-const PRELUDE: &str = "
+const TELL: &str = "
 template <unsigned long long cudrive_answer> struct cudrive_tell { static_assert(cudrive_answer == ~0ull, \"\"); };
-template <class T> struct cudrive_leaf { using type = T; };
-template <class T> struct cudrive_leaf<T *> : cudrive_leaf<T> {};
-template <class T> struct cudrive_leaf<T *const> : cudrive_leaf<T> {};
-template <class T> struct cudrive_leaf<T *__restrict__> : cudrive_leaf<T> {};
-template <class T> struct cudrive_leaf<T &> : cudrive_leaf<T> {};
-template <class T, decltype(sizeof 0) N> struct cudrive_leaf<T[N]> : cudrive_leaf<T> {};
-template <int I, class F> struct cudrive_param;
-template <class T, class... Rest> struct cudrive_param<0, void(T, Rest...)> { using type = T; };
-template <int I, class T, class... Rest>
-struct cudrive_param<I, void(T, Rest...)> : cudrive_param<I - 1, void(Rest...)> {};
 ";
 
 /// Finds the alignment of each record that `kernels` reach. `errors_in` compiles code after the kernels' source.
@@ -32,19 +22,16 @@ pub(super) fn find(
     types: &mut Types,
     errors_in: impl FnOnce(&str) -> Result<String>,
 ) -> Result<()> {
-    let mut questions =
-        Questions { types, code: PRELUDE.to_owned(), asked: Vec::new(), seen: HashSet::new() };
+    let mut questions = Questions {
+        types,
+        code: [spelling::HELPERS, TELL].concat(),
+        asked: Vec::new(),
+        seen: HashSet::new(),
+    };
     let mut passed = Vec::new();
-    for kernel in kernels {
-        let function = match kernel.demangled() {
-            (_, Some(params)) => format!("void{params}"),
-            (name, None) => format!("decltype({name})"),
-        };
-        for (index, param) in kernel.params.iter().enumerate() {
-            let Some(ty) = param.ty else { continue };
-            questions.reach(ty, &format!("cudrive_param<{index}, {function}>::type"));
-            passed.push((types.plain(ty), param.layout.align));
-        }
+    for (param, ty, spelling) in spelling::params(kernels) {
+        questions.reach(ty, &spelling);
+        passed.push((types.plain(ty), param.layout.align));
     }
     let Questions { code, asked, .. } = questions;
     let errors = if asked.is_empty() { String::new() } else { errors_in(&code)? };

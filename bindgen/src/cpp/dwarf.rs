@@ -70,9 +70,10 @@ impl<'a> Unit<'a> {
             functions.extend(symbol.map(|symbol| (symbol, params)));
         } else if let Some(kind) = self.kind(&entry, &children) {
             let size = number(&entry, gimli::DW_AT_byte_size).unwrap_or(0);
-            types
-                .all
-                .insert(self.id(entry.offset()), Type { name: name.map(unqualified), size, kind });
+            types.all.insert(
+                self.id(entry.offset()),
+                Type { name: name.map(unqualified).filter(|name| !is_made_up(name)), size, kind },
+            );
         }
         Ok(entry)
     }
@@ -177,6 +178,12 @@ fn unqualified(name: String) -> String {
         c == ':' && depth == 0
     };
     whole.rsplit(is_last_scope).next().unwrap_or_default().replace(", ", ",")
+}
+
+/// Returns whether the compiler has invented a type's name, such as `__C10`.
+fn is_made_up(name: &str) -> bool {
+    name.starts_with('{')
+        || name.strip_prefix("__C").is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
 fn tagged<'a, 'b>(

@@ -4,8 +4,10 @@
 //! build, so macros, templates and overloads need no handling here.
 
 mod alignment;
+mod completion;
 mod dwarf;
 mod ptx;
+mod spelling;
 mod types;
 
 use std::collections::{BTreeSet, HashMap};
@@ -78,6 +80,12 @@ impl Unit {
                     );
                 }
                 kernels.push(Kernel { symbol: symbol.to_owned(), params });
+            }
+            let compile = |code: &str| nvcc.debug_ptx_with(file, target, code);
+            if completion::complete(&kernels[first..], &mut types, compile).is_err() {
+                warnings += &format!(
+                    "\nnvcc does not describe some structs that {file:?} points to, so those pointers take any buffer"
+                );
             }
             alignment::find(&kernels[first..], &mut types, |code| {
                 nvcc.errors_in(file, target, code)

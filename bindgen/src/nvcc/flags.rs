@@ -9,6 +9,9 @@ use crate::error::{Result, bail};
 const DEFAULT_ARCHITECTURE: &str = "75";
 const ARCHITECTURE_FLAGS: [&str; 2] = ["-arch", "--gpu-architecture"];
 const CODE_FLAGS: [&str; 4] = ["-code", "--gpu-code", "-gencode", "--generate-code"];
+/// With these, nvcc makes something else than one image that loads by itself.
+const OUTPUT_FLAGS: &str = "-o -c -dc -ptx -cubin -lib -E -M -dlto -rdc=true --output-file --compile --device-c --ptx --cubin \
+    --relocatable-device-code=true";
 
 pub(super) struct Flags {
     pub targets: Vec<String>,
@@ -41,6 +44,14 @@ impl Flags {
             targets.iter().chain(&others).find(|flag| flag.contains(['$', '`', '\n']))
         {
             bail!("the flag {flag:?} has a character that nvcc would pass to a shell");
+        }
+
+        if let Some(flag) =
+            others.iter().find(|flag| OUTPUT_FLAGS.split_whitespace().any(|known| known == *flag))
+        {
+            bail!(
+                "leave out the flag {flag}: each file becomes a fatbin that is not linked with others"
+            );
         }
 
         let mut numbers =
@@ -130,5 +141,6 @@ mod tests {
             assert!(Flags::new(&build).err().unwrap().to_string().contains("shell"));
         }
         assert!(Flags::new(&Build::new().architecture("hopper")).is_err());
+        assert!(Flags::new(&Build::new().flag("-rdc=true")).is_err());
     }
 }

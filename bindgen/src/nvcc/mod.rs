@@ -76,14 +76,16 @@ impl Nvcc {
         read_text(&ptx)
     }
 
+    /// As [`debug_ptx`](Self::debug_ptx), with `code` after the contents of `file`.
+    pub fn debug_ptx_with(&self, file: &Path, target: &str, code: &str) -> Result<String> {
+        let dir = scratch_dir()?;
+        self.debug_ptx(&extend(file, code, &dir)?, target)
+    }
+
     /// Compiles `code` after the contents of `file`, and returns all of the compiler's errors.
     pub fn errors_in(&self, file: &Path, target: &str, code: &str) -> Result<String> {
-        let (dir, file) =
-            (scratch_dir()?, std::path::absolute(file).map_err(cannot("find", file))?);
-        let source = dir.path().join("questions.cu");
-        let include = format!("#include \"{}\"\n", plain_path(&file)?);
-        fs::write(&source, include + code).map_err(cannot("write", &source))?;
-        let mut command = self.command(&source)?;
+        let dir = scratch_dir()?;
+        let mut command = self.command(&extend(file, code, &dir)?)?;
         command.args([
             "-w",
             "-Xcudafe=--error_limit=1000000",
@@ -91,7 +93,7 @@ impl Nvcc {
             &virtual_architecture(target),
             "-o",
         ]);
-        Ok(messages(&self.run(command.arg(dir.path().join("questions.ptx")))?))
+        Ok(messages(&self.run(command.arg(dir.path().join("unused.ptx")))?))
     }
 
     fn command(&self, file: &Path) -> Result<Command> {
@@ -120,6 +122,15 @@ impl Nvcc {
     }
 }
 
+/// Writes a source file in `dir` that includes `file` and then has `code`.
+fn extend(file: &Path, code: &str, dir: &TempDir) -> Result<PathBuf> {
+    let (file, source) =
+        (std::path::absolute(file).map_err(cannot("find", file))?, dir.path().join("extended.cu"));
+    let include = format!("#include \"{}\"\n", plain_path(&file)?);
+    fs::write(&source, include + code).map_err(cannot("write", &source))?;
+    Ok(source)
+}
+
 fn remedy(messages: &str) -> &'static str {
     let mentions = |words: &[&str]| words.iter().any(|word| messages.contains(word));
     if mentions(&[
@@ -135,7 +146,7 @@ fn remedy(messages: &str) -> &'static str {
     } else if mentions(&["nvcc fatal"]) {
         "Correct the flags."
     } else {
-        "Correct the source. If it needs a newer GPU, choose one with Build::architecture or -arch."
+        "Correct the source. If it needs a newer GPU, choose one with Build::architecture or --arch."
     }
 }
 

@@ -72,6 +72,11 @@ impl<'a> RustTypes<'a> {
 
     /// Returns the type of a value in memory, which is always `Pod`.
     pub fn of(&mut self, types: &Types, id: TypeId) -> String {
+        self.of_or_called(types, id, "Anonymous")
+    }
+
+    /// As [`of`](Self::of). A type that has no name in C++ gets `fallback`.
+    fn of_or_called(&mut self, types: &Types, id: TypeId, fallback: &str) -> String {
         let size = types.size(id);
         if let Some(key) = self.mapping(types, id).filter(|_| size > 0) {
             let rust = self.mapped[&key];
@@ -92,14 +97,16 @@ impl<'a> RustTypes<'a> {
             (Kind::Pointer(target), _) => {
                 format!("cudrive::DevicePtr<{}>", self.of(types, *target))
             }
-            (Kind::Array(element, lens), _) => lens
-                .iter()
-                .rfold(self.of(types, *element), |inner, len| format!("[{inner}; {len}]")),
+            (Kind::Array(element, lens), _) => {
+                lens.iter().rfold(self.of_or_called(types, *element, fallback), |inner, len| {
+                    format!("[{inner}; {len}]")
+                })
+            }
             // A kernel can store any byte in a bool.
             (Kind::Bool, 1) => "u8".to_owned(),
             (Kind::Integer { is_signed }, 1 | 2 | 4 | 8 | 16) => integer(*is_signed, size),
             (Kind::Float, 4 | 8) => format!("f{}", 8 * size),
-            _ => self.define(types, id),
+            _ => self.define(types, id, fallback),
         }
     }
 
@@ -130,8 +137,8 @@ impl<'a> RustTypes<'a> {
         )
     }
 
-    fn define(&mut self, types: &Types, id: TypeId) -> String {
-        let spelling = types.spell(id);
+    fn define(&mut self, types: &Types, id: TypeId, fallback: &str) -> String {
+        let spelling = types[id].name.as_deref().unwrap_or(fallback).to_owned();
         let (name, is_new) = self.name(fingerprint(types, id), &spelling);
         if is_new {
             let layout = Layout { size: types.size(id), align: types.align(id) };
@@ -140,7 +147,7 @@ impl<'a> RustTypes<'a> {
                     self.definitions += &enumeration(&name, &spelling, layout.size, values);
                     return name;
                 }
-                Kind::Record(members) => self.fields(types, members, layout),
+                Kind::Record(members) => self.fields(types, &name, members, layout),
                 _ => None,
             };
             let doc = match fields {
@@ -156,12 +163,14 @@ impl<'a> RustTypes<'a> {
     }
 
     /// Returns a record's fields, with its padding made explicit. Returns `None` if they overlap or are packed.
-    fn fields(&mut self, types: &Types, members: &[Member], layout: Layout) -> Option<Vec<Field>> {
-        // An empty base class takes no room.
-        let is_empty = |member: &&Member| matches!(&types[types.plain(member.ty)].kind, Kind::Record(all) if all.is_empty());
-        let members = members.iter().filter(|member| !is_empty(member));
-        let mut members =
-            members.map(|member| Some((member.offset?, member))).collect::<Option<Vec<_>>>()?;
+    fn fields(
+        &mut self,
+        types: &Types,
+        record: &str,
+        members: &[Member],
+        layout: Layout,
+    ) -> Option<Vec<Field>> {
+        let mut members = placed(types, members, 0)?;
         members.sort_by_key(|&(offset, _)| offset);
         let mut end = 0;
         for &(offset, member) in &members {
@@ -190,11 +199,13 @@ impl<'a> RustTypes<'a> {
                 fields.push(Field { name, ty: format!("[u8; {}]", offset - end), offset: end });
             }
             if let Some(member) = member {
-                fields.push(Field {
-                    name: field_names.next()?,
-                    ty: self.of(types, member.ty),
-                    offset,
-                });
+                let name = field_names.next()?;
+                let ty = self.of_or_called(
+                    types,
+                    member.ty,
+                    &format!("{record} {name}").replace("r#", ""),
+                );
+                fields.push(Field { name, ty, offset });
                 end = offset + types.size(member.ty);
             }
         }
@@ -218,6 +229,29 @@ struct Field {
     name: String,
     ty: String,
     offset: u64,
+}
+
+/// Returns the members that take room, with their offsets from `start`. Returns `None` if there is a bit field.
+fn placed<'a>(
+    types: &'a Types,
+    members: &'a [Member],
+    start: u64,
+) -> Option<Vec<(u64, &'a Member)>> {
+    let mut all = Vec::new();
+    for member in members {
+        let offset = start + member.offset?;
+        match &types[types.plain(member.ty)] {
+            // An empty base class has no size here, and one without its last padding has a size that no Rust struct has.
+            Type { kind: Kind::Record(inner), name, .. }
+                if inner.is_empty()
+                    || name.as_ref().is_some_and(|name| name.starts_with("__SO__")) =>
+            {
+                all.extend(placed(types, inner, offset)?);
+            }
+            _ => all.push((offset, member)),
+        }
+    }
+    Some(all)
 }
 
 /// Returns text that is the same for two types only if they can share a definition.

@@ -42,6 +42,9 @@ impl Call {
         status: Out<CUstreamCaptureStatus>,
     ) -> Status {
         let id = self.stream(stream)?;
+        if self.implicit_capture(id).is_some() {
+            return Err(fail!(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT));
+        }
         status.set(match self.membership(id) {
             Ok(None) => CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
             Ok(Some(_)) => CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE,

@@ -130,10 +130,26 @@ impl State {
 
     /// For a call that no captured stream allows, in any mode.
     pub fn check_not_captured(&mut self, stream: Id) -> Status {
+        self.check_no_implicit_capture(stream)?;
         let capture = self.streams[&stream].capture.as_ref().map(|member| member.capture);
         capture.map_or(Ok(()), |id| {
             Err(self.kill(id, CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED))
         })
+    }
+
+    /// For the legacy stream, the capture of a blocking stream that its work would be ordered with.
+    pub fn implicit_capture(&self, stream: Id) -> Option<Id> {
+        let own = Some(&self.streams[&stream])
+            .filter(|own| own.is_legacy && !self.captures.is_empty())?;
+        let mut blocking =
+            self.streams.values().filter(|other| other.is_blocking && other.context == own.context);
+        blocking.find_map(|other| Some(other.capture.as_ref()?.capture))
+    }
+
+    fn check_no_implicit_capture(&mut self, stream: Id) -> Status {
+        let capture = self.implicit_capture(stream);
+        capture
+            .map_or(Ok(()), |id| Err(self.kill(id, CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)))
     }
 
     pub fn check_none_captured_in(&mut self, context: Context) -> Status {
@@ -158,6 +174,7 @@ impl State {
         action: Action,
     ) -> Status {
         let Some(member) = self.membership(stream)? else {
+            self.check_no_implicit_capture(stream)?;
             self.enqueue(stream, &[], name, action);
             return Ok(());
         };

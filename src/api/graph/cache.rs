@@ -117,9 +117,10 @@ impl GraphCache {
     ///
     /// # Safety
     /// - Until `run` returns, other code uses `stream`'s raw handle only inside
-    ///   [`with_ptrs`](Stream::with_ptrs), or to work on a buffer that is
+    ///   [`with_ptrs`](Stream::with_ptrs), under a [guard](Stream::declare), or to work on a buffer that is
     ///   [exported](Stream::export) on this stream. Such work may overtake the step's operations
-    ///   that do not declare that buffer.
+    ///   that do not declare that buffer. For a [blocking](crate::StreamOptions::blocking) stream, the same
+    ///   holds for work on the legacy stream.
     /// - The operations that follow a rejected launch may run before it is reported. If the driver
     ///   can reject a launch, those kernels must be safe on buffers that it has not written.
     /// - With [`capture_other_code`](GraphCacheOptions::capture_other_code), the work inside each

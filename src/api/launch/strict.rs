@@ -16,7 +16,8 @@ pub(super) fn check(kernel: &Kernel, args: &[Arg<'_>]) -> Result<()> {
             bail!(
                 ArgumentMismatch,
                 "argument {index} (counted from 0) is declared as only read, and the kernel writes through \
-                 it: pass `&mut buffer`, `buffer.shared_mut()` or `Arg::inferred(&buffer)`"
+                 it: pass `&mut buffer`, `buffer.shared_mut()` or `Arg::inferred(&buffer)`, and for generated \
+                 bindings remove the parameter's `const`"
             );
         }
     }

@@ -29,7 +29,7 @@ impl<S: private::Shapes> KernelSignature for S {}
 /// Implement this trait for your own [`KernelArg`] type that wraps a matching buffer or value.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an argument for a parameter of type `{P}`",
-    note = "`In<T>` takes `&buffer` or a view, `Out<T>` takes `&mut buffer` or a mutable view, both take `null()`, and any other type takes itself"
+    note = "`In<T>` takes `&buffer` or a view, `Out<T>` takes `&mut buffer` or a mutable view, both take `cudrive::launch::null()` and `OrNull(option)`, and any other type takes itself"
 )]
 pub trait ArgFor<P>: KernelArg {}
 

@@ -49,7 +49,8 @@ impl Library {
                 globals.entry(key.to_owned()).or_insert_with(|| found.clone()).clone()
             }
         };
-        let elements = DeviceView::<u8>::whole(&buffer, buffer.range().len()).cast::<T>();
+        let elements =
+            DeviceView::<u8>::whole(&buffer, &self.context, buffer.range().len()).cast::<T>();
         let explain = |error: Error| error.prefix(format_args!("cannot use the variable {name:?}"));
         let len = elements.map_err(explain)?.len();
         Ok(Global { buffer, library: self.clone(), len, element: PhantomData })
@@ -90,6 +91,11 @@ impl Library {
 }
 
 impl<T> Global<T> {
+    /// Returns the context that the variable is in.
+    pub fn context(&self) -> &crate::Context {
+        self.library.context()
+    }
+
     /// Returns the library that defines the variable.
     pub fn library(&self) -> &Library {
         &self.library

@@ -106,17 +106,31 @@ pub(super) fn advice(wanted: &str, names: &[String]) -> String {
     let instances =
         Vec::from_iter(names.iter().filter_map(|name| Some((as_instance(name)?, name))));
     if instances.is_empty() {
-        let rank = |name: &String| (!name.contains(wanted), distance(wanted, name));
+        let rank = |name: &String| {
+            // In a mangled name, each part starts with its length.
+            let starts = name
+                .match_indices(|c: char| c.is_ascii_digit())
+                .filter(|_| name.starts_with("_Z"))
+                .take(16);
+            let parts = starts.filter_map(|(at, _)| name.get(at..at + base.len()));
+            (
+                !name.contains(wanted),
+                parts.map(|part| distance(&base, part)).fold(distance(wanted, name), usize::min),
+            )
+        };
         return match names {
             [] => "it has none that can be listed".to_owned(),
             _ => nearest(names.iter().map(|name| (rank(name), name)).collect()),
         };
     }
     let remedy = match (is_cpp(wanted), cfg!(feature = "demangle")) {
-        (false, _) => "C++ mangles names, so use the mangled one or declare it extern \"C\"",
+        (false, false) => "C++ mangles names, so use the mangled one or declare it extern \"C\"",
+        (false, true) => {
+            "C++ mangles names, so add its parameter types or template arguments, or declare it extern \"C\""
+        }
         (true, false) => "use the mangled name, or turn on cudrive's feature `demangle`",
         (true, true) => {
-            "give its namespace, all of its template arguments and, for an overload, its parameter types"
+            "give its namespace, all of its template arguments with enums and characters as numbers, and for an overload its parameter types"
         }
     };
     format!("{remedy}; {}", nearest(instances))

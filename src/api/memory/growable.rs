@@ -36,6 +36,13 @@ pub struct GrowableSlice<T> {
 
 buffer_type!(GrowableSlice);
 
+impl<T> GrowableSlice<T> {
+    /// Returns the context that the buffer belongs to.
+    pub fn context(&self) -> &Context {
+        self.range.context()
+    }
+}
+
 /// # Growable buffers
 impl Context {
     /// Creates an empty buffer, and reserves addresses for `capacity` elements.
@@ -55,11 +62,6 @@ impl Context {
 }
 
 impl<T: Pod> GrowableSlice<T> {
-    /// Returns the context that the buffer belongs to.
-    pub fn context(&self) -> &Context {
-        self.range.context()
-    }
-
     /// Returns the number of elements that the buffer can grow to.
     pub fn capacity(&self) -> usize {
         self.capacity

@@ -38,6 +38,13 @@ pub struct ManagedSlice<T> {
 
 buffer_type!(ManagedSlice);
 
+impl<T> ManagedSlice<T> {
+    /// Returns the context that allocated the buffer. Every context's streams can use the buffer.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+}
+
 /// A place where managed memory can reside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -104,11 +111,6 @@ impl Context {
 }
 
 impl<T: Pod> ManagedSlice<T> {
-    /// Returns the context that allocated the buffer. Every context's streams can use the buffer.
-    pub fn context(&self) -> &Context {
-        &self.context
-    }
-
     /// Tells the driver how the elements in `range` will be used. Advice applies to whole pages.
     ///
     /// Calls [`cuMemAdvise`](crate::sys::Driver::cuMemAdvise).

@@ -249,8 +249,8 @@ impl AddressRange {
     /// [cast](DeviceView::cast) to `T`.
     pub fn view<T: Pod>(&self, bytes: Range<usize>) -> Result<DeviceView<'_, T>> {
         process::check_usable()?;
-        let view =
-            DeviceView::<u8>::whole(&self.buffer, self.byte_len()).try_slice(bytes.clone())?;
+        let view = DeviceView::<u8>::whole(&self.buffer, &self.context, self.byte_len())
+            .try_slice(bytes.clone())?;
         let (mappings, mut covered) = (self.mappings.lock(), bytes.start);
         while covered < bytes.end {
             let last = mappings.range(..=covered).next_back();

@@ -34,6 +34,16 @@ pub struct PinnedSlice<T> {
 
 buffer_type!(PinnedSlice);
 
+impl<T> PinnedSlice<T> {
+    /// Returns the context that created the buffer.
+    ///
+    /// Every context's streams can use the buffer, unless the memory is registered or
+    /// write-combined on a system that maps such memory to different device addresses.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+}
+
 /// The owner of some memory, which stays where it is for as long as the driver has that memory pinned.
 struct Registered<O> {
     start: u64,
@@ -206,14 +216,6 @@ impl Context {
 impl<T: Pod> PinnedSlice<T> {
     fn new(context: &Context, region: Region, len: usize) -> Self {
         Self { buffer: region.into(), context: context.clone(), len, element: PhantomData }
-    }
-
-    /// Returns the context that created the buffer.
-    ///
-    /// Every context's streams can use the buffer, unless the memory is registered or
-    /// write-combined on a system that maps such memory to different device addresses.
-    pub fn context(&self) -> &Context {
-        &self.context
     }
 
     /// Takes ownership of pinned memory.

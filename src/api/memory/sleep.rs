@@ -159,6 +159,6 @@ unsafe fn behind_the_bar(
     let alias = Buffer::from(unsafe {
         Region::foreign(context, range.as_ptr().as_raw(), bytes, None, None)
     });
-    copy(&stream, DeviceView::whole(&alias, bytes))?;
+    copy(&stream, DeviceView::whole(&alias, stream.context(), bytes))?;
     stream.synchronize().inspect_err(|_| report(stream.synchronize()))
 }

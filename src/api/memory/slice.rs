@@ -39,11 +39,6 @@ impl<T: Pod> DeviceSlice<T> {
         &self.stream
     }
 
-    /// Returns the context that the buffer belongs to.
-    pub fn context(&self) -> &Context {
-        self.stream.context()
-    }
-
     /// Returns whether the buffer was [imported](Stream::import_read_only) as memory that no work
     /// may write.
     pub fn is_read_only(&self) -> bool {
@@ -129,3 +124,10 @@ pub(super) fn give_away(buffer: Buffer) {
 }
 
 buffer_type!(DeviceSlice);
+
+impl<T> DeviceSlice<T> {
+    /// Returns the context that the buffer belongs to.
+    pub fn context(&self) -> &Context {
+        self.stream.context()
+    }
+}

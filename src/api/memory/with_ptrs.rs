@@ -1,11 +1,16 @@
 //! Declaring the buffers that other code's device work uses.
 
+use std::fmt;
+use std::marker::PhantomData;
+
 use bytemuck::Pod;
 
 use super::AsView;
 use crate::alloc::Access;
 use crate::base::AccessKind;
-use crate::op::{self, CaptureSupport, Nodes, OpInfo};
+use crate::driver::report;
+use crate::op::{self, CaptureSupport, Nodes, Op, OpInfo};
+use crate::queue::OpenSubmission;
 use crate::{DevicePtr, Result, Stream};
 
 /// # Passing buffers to other libraries
@@ -41,14 +46,77 @@ impl Stream {
         buffers: B,
         work: impl FnOnce(B::Ptrs) -> R,
     ) -> Result<R> {
-        let accesses = buffers.declare().map(|declared| declared.0);
-        let info = OpInfo::new("declare buffers", CaptureSupport::AnyCapture, Nodes::Several);
         let site = Some(std::panic::Location::caller());
-        self.0.submit_while(op::Declare::new(info, accesses), site, || work(buffers.ptrs()))
+        self.0.submit_while(declaration(&buffers), site, || work(buffers.ptrs()))
+    }
+
+    /// Declares `buffers` as [`with_ptrs`](Self::with_ptrs) does, until the returned guard is dropped. Use
+    /// this method where the work cannot be put in a closure.
+    ///
+    /// The guard differs from `with_ptrs` in two ways. It does not make the context current. And in a
+    /// [`GraphCache`](crate::GraphCache)'s step, all of the stream's work runs directly while the guard lives.
+    ///
+    /// Guards can be dropped in any order. Like locks, they can deadlock if two threads take guards with
+    /// conflicting uses in opposite orders, so declare several buffers with one guard where you can. A guard that
+    /// is leaked keeps other threads' conflicting uses waiting, and their captures of the stream.
+    ///
+    /// ```
+    /// # fn c_launcher(_: u64, _: u64, _: cudrive::sys::CUstream) {}
+    /// # cudrive_emulator::install_if_no_gpu()?;
+    /// # let stream = cudrive::Context::new(0)?.create_stream()?;
+    /// let (x, mut y) = (stream.zeros::<f32>(8)?, stream.zeros::<f32>(8)?);
+    /// let guard = stream.declare((&x, &mut y))?;
+    /// let (x_ptr, y_ptr) = guard.ptrs();
+    /// c_launcher(x_ptr.as_raw(), y_ptr.as_raw(), stream.as_raw());
+    /// drop(guard);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "device_ptr", alias = "device_ptr_mut", alias = "SyncOnDrop")]
+    pub fn declare<B: Buffers>(&self, buffers: B) -> Result<PtrGuard<B>> {
+        let (submission, _) = self.0.open(&declaration(&buffers), None)?;
+        Ok(PtrGuard { stream: self.clone(), buffers, submission, not_send: PhantomData })
     }
 }
 
-/// The buffers that [`Stream::with_ptrs`] accepts: a reference to a buffer or view, a view, or an
+fn declaration(buffers: &impl Buffers) -> impl Op {
+    let info = OpInfo::new("declare buffers", CaptureSupport::AnyCapture, Nodes::Several);
+    op::Declare::new(info, buffers.declare().map(|declared| declared.0))
+}
+
+/// Declares that other code's work on a stream uses some buffers, until the guard is dropped.
+/// [`Stream::declare`] returns it.
+#[must_use = "only work that is enqueued while this lives is ordered"]
+pub struct PtrGuard<B: Buffers> {
+    stream: Stream,
+    buffers: B,
+    submission: OpenSubmission,
+    /// The thread that declares the buffers is the one that may use them meanwhile.
+    not_send: PhantomData<*const ()>,
+}
+
+impl<B: Buffers> PtrGuard<B> {
+    /// Returns the addresses of the buffers.
+    pub fn ptrs(&self) -> B::Ptrs {
+        self.buffers.ptrs()
+    }
+}
+
+impl<B: Buffers> Drop for PtrGuard<B> {
+    fn drop(&mut self) {
+        // The buffers must be unlocked even if the context cannot be entered.
+        let _current = self.stream.raw_context().enter_to_enqueue();
+        self.stream.0.close(&self.submission, &declaration(&self.buffers));
+        report(self.stream.0.skip_if_nothing_was_captured(&self.submission));
+    }
+}
+
+impl<B: Buffers> fmt::Debug for PtrGuard<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PtrGuard").field("stream", &self.stream).finish_non_exhaustive()
+    }
+}
+
+/// The buffers that [`Stream::with_ptrs`] and [`Stream::declare`] accept: a reference to a buffer or view, a view, or an
 /// `Option`, array, `Vec` or tuple of those.
 pub trait Buffers: private::Declare {
     /// A [`DevicePtr`] for each buffer, in the same shape.

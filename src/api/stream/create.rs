@@ -13,10 +13,11 @@ use crate::{Context, Result, Stream};
 #[must_use]
 pub struct StreamOptions {
     pub(super) priority: i32,
+    pub(super) is_blocking: bool,
 }
 
 impl StreamOptions {
-    /// Creates the default options: priority 0.
+    /// Creates the default options: a non-blocking stream with priority 0.
     pub fn new() -> Self {
         Self::default()
     }
@@ -25,6 +26,17 @@ impl StreamOptions {
     /// higher priority.
     pub fn priority(mut self, priority: i32) -> Self {
         self.priority = priority;
+        self
+    }
+
+    /// Sets whether the stream synchronizes with the [legacy stream](Context::legacy_stream), as CUDA's
+    /// per-thread stream does. Choose this if a C library enqueues its work on stream 0.
+    ///
+    /// While a blocking stream is being captured, work on the legacy stream is an error. If other code
+    /// enqueues that work, the driver also invalidates the capture.
+    #[doc(alias = "CU_STREAM_DEFAULT")]
+    pub fn blocking(mut self, is_blocking: bool) -> Self {
+        self.is_blocking = is_blocking;
         self
     }
 }
@@ -37,12 +49,12 @@ impl Context {
         self.create_stream_with(&StreamOptions::new())
     }
 
-    /// Creates a non-blocking stream with these options.
+    /// Creates a stream with these options.
     ///
     /// Calls [`cuStreamCreateWithPriority`](crate::sys::Driver::cuStreamCreateWithPriority).
     #[doc(alias = "cuStreamCreateWithPriority")]
     pub fn create_stream_with(&self, options: &StreamOptions) -> Result<Stream> {
-        self.0.create_queue(options.priority).map(Stream)
+        self.0.create_queue(options.priority, options.is_blocking).map(Stream)
     }
 
     /// Returns the range of stream priorities, from the highest priority to the lowest.
@@ -69,7 +81,7 @@ impl Context {
     /// until the thread ends.
     ///
     /// Unlike the driver's `CU_STREAM_PER_THREAD`, the handle still names the same stream when sent
-    /// to another thread.
+    /// to another thread, and the stream is not [blocking](StreamOptions::blocking).
     #[doc(alias = "CU_STREAM_PER_THREAD", alias = "per_thread_stream")]
     pub fn thread_stream(&self) -> Result<Stream> {
         thread_local! {

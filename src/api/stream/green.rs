@@ -122,10 +122,16 @@ impl GreenContext {
     /// Creates a stream like [`create_stream`](Self::create_stream), with these options.
     ///
     /// Calls [`cuGreenCtxStreamCreate`](crate::sys::Driver::cuGreenCtxStreamCreate).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a blocking stream, which a green context cannot have.
     pub fn create_stream_with(&self, options: &StreamOptions) -> Result<Stream> {
+        if options.is_blocking {
+            bail!(InvalidInput, "a green context cannot have a blocking stream");
+        }
         // SAFETY: the green context is live and locked, and the call stores a new stream of it.
         unsafe {
-            self.context.0.create_queue_by(Some(self.raw.clone()), |cu, raw, flags| {
+            self.context.0.create_queue_by(Some(self.raw.clone()), false, |cu, raw, flags| {
                 let green = self.raw.lock();
                 call!(cu, cuGreenCtxStreamCreate(raw, green.raw(), flags, options.priority))
             })

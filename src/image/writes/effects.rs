@@ -38,6 +38,9 @@ impl<'a, 'b> Effects<'a, 'b> {
         let is_integer = || instruction.modifiers.iter().all(|m| m.starts_with(['s', 'u']));
         let mut guess = Guess::Anything;
         match (instruction.opcode, sources) {
+            ("setp", [a, b, ..]) if instruction.has("eq") || instruction.has("ne") => {
+                return self.equate(a, b);
+            }
             // A condition is no address, and a pointer that is rebuilt from conditions is not valid.
             ("setp" | "isspacep" | "testp", _) => return,
             ("mov", [source]) if is_plain(source) && is_plain(target) => {
@@ -49,7 +52,11 @@ impl<'a, 'b> Effects<'a, 'b> {
             }
             ("add", [a, b]) => guess = self.add(a, b),
             ("sub", [a, b]) => match self.pass(b, Flow::SCALE) {
-                Guess::Anything => guess = self.pass(a, Flow::CARRY),
+                Guess::Anything if is_constant(b) || self.guess(a) == Guess::Pointer => {
+                    guess = self.pass(a, Flow::CARRY)
+                }
+                // With no sign of which is a pointer, both may be.
+                Guess::Anything => _ = self.pass(a, Flow::SCALE),
                 _ => {
                     self.pass(a, Flow::SCALE);
                     guess = Guess::Distance;
@@ -91,6 +98,15 @@ impl<'a, 'b> Effects<'a, 'b> {
         self.pass(a, flows[0]);
         self.pass(b, flows[1]);
         guess
+    }
+
+    fn equate(&mut self, a: &Operand, b: &Operand) {
+        let [a, b] = [a, b].map(|operand| self.instruction.names(operand).next());
+        if let Some([a, b]) = a.zip(b).map(|(a, b)| [a, b].map(|name| self.variables.read(name).0))
+        {
+            self.variables.values.derive(a, b, Flow::EQUAL);
+            self.variables.values.derive(b, a, Flow::EQUAL);
+        }
     }
 
     fn access_memory(&mut self) {

@@ -34,6 +34,8 @@ impl Flow {
     pub const MIX: Self = Self([Unrelated, Part, Part, Part, Part]);
     /// Clearing all but the lowest bits.
     pub const MASK: Self = Self([Unrelated, LowBits, LowBits, LowBits, LowBits]);
+    /// Between two values that are tested for equality, after which a compiler may use either for the other.
+    pub const EQUAL: Self = Self([Unrelated, Unrelated, Unrelated, Part, Part]);
     /// From an address to what is loaded from there. An index that is loaded says nothing of its table.
     pub const LOAD: Self = Self([Unrelated, Unrelated, Unrelated, Holder, Holder]);
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub(crate) use self::streams::Captured;
-use super::submit::OPEN_SUBMISSIONS;
+use super::open::OPEN_SUBMISSIONS;
 use super::{ContextState, Queue};
 use crate::alloc::{Access, Scratch};
 use crate::base::{AccessKind, GraphId, Mutex, Node, Result, bail};
@@ -63,7 +63,7 @@ impl CaptureSession {
     /// A stream outside the capture, for what must happen now and not at replay.
     pub(super) fn side_queue(&self, context: &Arc<ContextState>) -> Result<Arc<Queue>> {
         let existing = self.state.lock().side_queue.clone();
-        let queue = existing.map_or_else(|| context.create_queue(0), Ok)?;
+        let queue = existing.map_or_else(|| context.create_queue(0, false), Ok)?;
         Ok(self.state.lock().side_queue.insert(queue).clone())
     }
 

@@ -13,7 +13,7 @@ use crate::op::{
     CaptureSupport, CaptureView, Declare, EventState, GraphResources, Mode, Nodes, Op, OpInfo,
     Resources, Target, Wait,
 };
-use crate::queue::{Queue, submit::OPEN_SUBMISSIONS};
+use crate::queue::{Queue, open::OPEN_SUBMISSIONS};
 use crate::sync::{Status, interrupt_brief_captures};
 use crate::sys::{CUgraph, CUgraphNode, CUstreamCaptureMode};
 

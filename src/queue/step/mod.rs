@@ -14,7 +14,7 @@ pub(super) use self::other_code::make_way_for_other_code;
 use self::other_code::{OtherCode, Pause};
 pub use self::stats::{ChunkCuts, ChunkMisses, GraphCacheStats};
 use self::store::Store;
-use super::submit::OPEN_SUBMISSIONS;
+use super::open::OPEN_SUBMISSIONS;
 use super::{ContextState, Queue};
 use crate::alloc::free_held;
 use crate::base::{Error, Result};

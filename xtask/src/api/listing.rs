@@ -80,7 +80,17 @@ impl Listing {
     fn keeps(&self, line: &Line<'_>) -> bool {
         // A function may become `const`.
         let made_const = Fact { claim: format!("const {}", line.fact.claim), ..line.fact.clone() };
-        let found = self.0.get(&line.fact).or_else(|| self.0.get(&made_const));
+        // An item may lose all of its bounds.
+        let unbounded = line
+            .fact
+            .claim
+            .split_once(" where ")
+            .map(|(claim, _)| Fact { claim: claim.to_owned(), ..line.fact.clone() });
+        let unbounded = unbounded.filter(|fact| !fact.claim.starts_with("trait"));
+        let found = [&line.fact, &made_const]
+            .into_iter()
+            .chain(&unbounded)
+            .find_map(|fact| self.0.get(fact));
         found.is_some_and(|builds| builds.include(line.builds))
     }
 

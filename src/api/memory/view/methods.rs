@@ -4,8 +4,8 @@ use std::ops::RangeBounds;
 
 use bytemuck::Pod;
 
-use super::{AsView, Chunks, ChunksMut, DeviceView, DeviceViewMut};
-use crate::{DevicePtr, DeviceSpan, Result};
+use super::{Chunks, ChunksMut, DeviceView, DeviceViewMut};
+use crate::{Context, DevicePtr, DeviceSpan, Result};
 
 /// `$view` is all of `$this`, borrowed for `$life`.
 macro_rules! reading_methods {
@@ -72,7 +72,7 @@ macro_rules! reading_methods {
         /// # Panics
         /// If `size` is zero.
         #[track_caller]
-        pub fn chunks(&$this, size: usize) -> Chunks<$life, T> {
+        pub fn chunks(&$this, size: usize) -> Chunks<$life, T> where T: Pod {
             Chunks::new($view, size)
         }
 
@@ -81,7 +81,7 @@ macro_rules! reading_methods {
         /// # Errors
         /// Fails if the bytes are not a whole number of `U`, or are not aligned for `U`.
         #[doc(alias = "transmute")]
-        pub fn cast<U: Pod>(&$this) -> Result<DeviceView<$life, U>> {
+        pub fn cast<U: Pod>(&$this) -> Result<DeviceView<$life, U>> where T: Pod {
             $view.reinterpret()
         }
 
@@ -134,23 +134,39 @@ macro_rules! writing_methods {
         /// # Panics
         /// If `size` is zero.
         #[track_caller]
-        pub fn chunks_mut(&mut self, size: usize) -> ChunksMut<'_, T> {
+        pub fn chunks_mut(&mut self, size: usize) -> ChunksMut<'_, T>
+        where
+            T: Pod,
+        {
             ChunksMut(self.chunks(size))
         }
 
         /// Returns a mutable view of the same bytes as elements of `U`. Fails where
         /// [`cast`](Self::cast) would.
-        pub fn cast_mut<U: Pod>(&mut self) -> Result<DeviceViewMut<'_, U>> {
+        pub fn cast_mut<U: Pod>(&mut self) -> Result<DeviceViewMut<'_, U>>
+        where
+            T: Pod,
+        {
             self.cast().map(DeviceViewMut)
         }
     };
 }
 
-impl<'a, T: Pod> DeviceView<'a, T> {
+impl<'a, T> DeviceView<'a, T> {
+    /// Returns the context of the view's buffer.
+    pub fn context(&self) -> &'a Context {
+        self.context
+    }
+
     reading_methods!('a, self => *self);
 }
 
-impl<'a, T: Pod> DeviceViewMut<'a, T> {
+impl<'a, T> DeviceViewMut<'a, T> {
+    /// Returns the context of the view's buffer.
+    pub fn context(&self) -> &'a Context {
+        self.0.context
+    }
+
     reading_methods!('_, self => self.0);
     writing_methods!();
 
@@ -164,15 +180,18 @@ impl<'a, T: Pod> DeviceViewMut<'a, T> {
 
     /// Casts the view like [`cast_mut`](Self::cast_mut), but consumes it, so the result keeps its
     /// lifetime.
-    pub fn into_cast<U: Pod>(self) -> Result<DeviceViewMut<'a, U>> {
+    pub fn into_cast<U: Pod>(self) -> Result<DeviceViewMut<'a, U>>
+    where
+        T: Pod,
+    {
         self.0.reinterpret().map(DeviceViewMut)
     }
 }
 
 macro_rules! owners {
     ($($name:ident)*) => {$(
-        impl<T: Pod> crate::$name<T> {
-            reading_methods!('_, self => self.as_view());
+        impl<T> crate::$name<T> {
+            reading_methods!('_, self => self.whole());
             writing_methods!();
         }
     )*};

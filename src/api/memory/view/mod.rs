@@ -12,12 +12,13 @@ use bytemuck::Pod;
 pub use self::chunks::{Chunks, ChunksMut};
 use crate::alloc::{Access, Buffer};
 use crate::base::{AccessKind, ByteRange, bail};
-use crate::{DevicePtr, Result};
+use crate::{Context, DevicePtr, Result};
 
 /// Elements that device work may read, borrowed from a buffer: the device's `&[T]`.
 #[doc(alias = "CudaView")]
 pub struct DeviceView<'a, T> {
     buffer: &'a Buffer,
+    context: &'a Context,
     /// In bytes, from the start of the region.
     offset: usize,
     len: usize,
@@ -48,11 +49,11 @@ pub trait AsViewMut<T: Pod>: AsView<T> {
     }
 }
 
-impl<'a, T: Pod> DeviceView<'a, T> {
+impl<'a, T> DeviceView<'a, T> {
     /// Returns a view of the first `len` elements of `buffer`, which must have room for them.
     #[inline]
-    pub(crate) fn whole(buffer: &'a Buffer, len: usize) -> Self {
-        Self { buffer, offset: buffer.range().start, len, element: PhantomData }
+    pub(crate) fn whole(buffer: &'a Buffer, context: &'a Context, len: usize) -> Self {
+        Self { buffer, context, offset: buffer.range().start, len, element: PhantomData }
     }
 
     #[inline]
@@ -94,8 +95,8 @@ impl<'a, T: Pod> DeviceView<'a, T> {
             let (offset, align) = (self.offset, align_of::<U>());
             bail!(InvalidInput, "byte {offset} of a buffer is not {align}-aligned for {name}");
         }
-        let Self { buffer, offset, .. } = self;
-        Ok(DeviceView { buffer, offset, len: bytes / size, element: PhantomData })
+        let Self { buffer, context, offset, .. } = self;
+        Ok(DeviceView { buffer, context, offset, len: bytes / size, element: PhantomData })
     }
 
     pub(crate) fn debug(self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -104,7 +105,7 @@ impl<'a, T: Pod> DeviceView<'a, T> {
     }
 }
 
-impl<'a, T: Pod> DeviceViewMut<'a, T> {
+impl<'a, T> DeviceViewMut<'a, T> {
     pub(crate) fn into_view(self) -> DeviceView<'a, T> {
         self.0
     }
@@ -156,13 +157,13 @@ impl<T: Pod> AsView<T> for DeviceViewMut<'_, T> {
 
 impl<T: Pod> AsViewMut<T> for DeviceViewMut<'_, T> {}
 
-impl<T: Pod> fmt::Debug for DeviceView<'_, T> {
+impl<T> fmt::Debug for DeviceView<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.debug("DeviceView", f)
     }
 }
 
-impl<T: Pod> fmt::Debug for DeviceViewMut<'_, T> {
+impl<T> fmt::Debug for DeviceViewMut<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.debug("DeviceViewMut", f)
     }
