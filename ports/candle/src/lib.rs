@@ -1,5 +1,8 @@
 #![doc = include_str!("../README.md")]
 
+#[cfg(any(feature = "cudnn", feature = "nccl"))]
+compile_error!("cudrive's adapter does not cover candle's features `cudnn` and `nccl`");
+
 #[macro_use]
 mod loading;
 

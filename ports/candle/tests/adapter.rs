@@ -46,8 +46,8 @@ impl Device {
 
     /// Passes the addresses as integers, as candle's strided copy does.
     fn mix_by_address(&self, out: &CudaSlice<u32>, input: &CudaSlice<u32>) -> io::Result<()> {
-        let ((out, _out), (input, _input)) =
-            (out.device_ptr(&self.stream), input.device_ptr(&self.stream));
+        let _guards = (out.device_ptr(&self.stream).1, input.device_ptr(&self.stream).1);
+        let [out, input] = [out, input].map(|buffer| buffer.slice(0..).device_ptr(&self.stream).0);
         let mut launch = self.stream.launch_builder(&self.mix);
         // SAFETY: as in `mix`.
         unsafe { launch.arg(&out).arg(&input).arg(&0u32).arg(&1u32).launch(ONE) }

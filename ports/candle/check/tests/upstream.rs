@@ -3,4 +3,7 @@
 
 extern crate candle_core as candle;
 
+// One file names these from its crate's root.
+use candle::quantized::{self, k_quants};
+
 include!(env!("CANDLE_TEST_MODULES"));

@@ -10,6 +10,7 @@
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Arc;
 
 use cudrive::{DeviceView, PtrGuard, Stream};
 
@@ -53,6 +54,21 @@ struct Loan {
     bytes: Bytes,
     range: Range<usize>,
     is_claimed: Cell<bool>,
+}
+
+impl Loan {
+    /// Removes a loan, and returns it if its use has yet to be declared.
+    fn end(loans: &mut Vec<Self>, id: u64) -> Option<Self> {
+        let loan = loans.remove(loans.iter().rposition(|loan| loan.id == id)?);
+        // candle's strided copy keeps the guard of a whole buffer, and drops that of the part which it uses.
+        let covers = |other: &Self| {
+            Arc::ptr_eq(&other.bytes, &loan.bytes)
+                && other.range.start <= loan.range.start
+                && loan.range.end <= other.range.end
+        };
+        let is_left_to_another = loans.iter().any(|other| covers(other) && !other.is_claimed.get());
+        (!loan.is_claimed.get() && !is_left_to_another).then_some(loan)
+    }
 }
 
 thread_local! {
@@ -126,10 +142,7 @@ impl Drop for SyncOnDrop<'_> {
     fn drop(&mut self) {
         let Some((id, stream)) = self.loan else { return };
         self.guard = None;
-        let take = |loans: &mut Vec<Loan>| {
-            Some(loans.remove(loans.iter().rposition(|loan| loan.id == id)?))
-        };
-        if let Some(loan) = LOANS.with_borrow_mut(take).filter(|loan| !loan.is_claimed.get()) {
+        if let Some(loan) = LOANS.with_borrow_mut(|loans| Loan::end(loans, id)) {
             _ = stream.declare(loan.bytes.slice(loan.range.clone()).shared_mut());
         }
     }
