@@ -9,10 +9,26 @@ use crate::{Kernel, ParamKind, Result};
 /// CUDA's classes that stand for a number, and their Rust types in the `half` crate.
 const HALVES: [(&str, &str); 2] = [("__half", "::f16"), ("__nv_bfloat16", "::bf16")];
 
-#[cold]
+/// What these checks need of an argument.
+struct Declared {
+    is_read: bool,
+    element: Option<fn() -> Element>,
+}
+
+/// Only copies leave this function, so that the compiler can still fold the arguments of an ordinary launch.
+#[inline(always)]
 pub(super) fn check(kernel: &Kernel, args: &[Arg<'_>]) -> Result<()> {
+    let mut declared = Vec::with_capacity(args.len());
+    for arg in args {
+        declared.push(Declared { is_read: arg.declares_a_read(), element: arg.element });
+    }
+    check_declared(kernel, &declared)
+}
+
+#[cold]
+fn check_declared(kernel: &Kernel, args: &[Declared]) -> Result<()> {
     for (index, (param, arg)) in kernel.params().unwrap_or_default().iter().zip(args).enumerate() {
-        if arg.declares_a_read() && param.is_written() == Some(true) {
+        if arg.is_read && param.is_written() == Some(true) {
             bail!(
                 ArgumentMismatch,
                 "argument {index} (counted from 0) is declared as only read, and the kernel writes through \

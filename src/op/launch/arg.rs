@@ -66,6 +66,7 @@ impl<'a> Arg<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn declares_a_read(&self) -> bool {
         self.access.is_some_and(|access| access.kind == AccessKind::Read)
     }
