@@ -174,6 +174,37 @@ fn structs_that_nvcc_describes_oddly_still_get_their_fields() {
 
 #[test]
 #[ignore = "needs nvcc"]
+fn several_files_share_the_types_that_are_the_same_and_no_name() {
+    let source = |field| {
+        format!(
+            "struct Same {{ int x; }}; struct Other {{ {field} y; }}; __global__ void init(Same s, Other *o) {{ o->y = s.x + N; }}"
+        )
+    };
+    let dir =
+        folder_with(&[("a.cu", source("int").as_bytes()), ("b.cu", source("float").as_bytes())]);
+    let build =
+        cudrive_build::Build::new().files(["a.cu", "b.cu"].map(|name| dir.path().join(name)));
+    build
+        .define("N", "max(1, 2)")
+        .out_dir(dir.path())
+        .cargo_metadata(false)
+        .generate("both")
+        .unwrap();
+    let bindings = fs::read_to_string(dir.path().join("both.rs")).unwrap();
+    let parts = [
+        "unsafe fn init_a(",
+        "unsafe fn init_b(",
+        "struct Same",
+        "struct Other",
+        "Out<Other_>",
+        "libraries[1]",
+    ];
+    assert_eq!(parts.map(|part| bindings.matches(part).count()), [1, 1, 1, 2, 1, 1], "{bindings}");
+    assert!(["both.0.fatbin", "both.1.fatbin"].iter().all(|name| dir.path().join(name).exists()));
+}
+
+#[test]
+#[ignore = "needs nvcc"]
 fn a_source_that_does_not_compile_gives_the_place_and_a_remedy() {
     let dir = folder_with(&[
         ("typo.cu", b"__global__ void k(int *x) {\n    *x = missing; // \x1b[2J\n}"),

@@ -69,10 +69,8 @@ fn on_own_thread(test: fn() -> Outcome) {
 /// Stands for a C launcher.
 fn store(address: u64, value: u32, stream: sys::CUstream) {
     // SAFETY: the tests pass one live word.
-    assert_eq!(
-        unsafe { sys::driver().unwrap().cuMemsetD32Async(address, value, 1, stream) },
-        sys::CUresult::CUDA_SUCCESS
-    );
+    let status = unsafe { sys::driver().unwrap().cuMemsetD32Async(address, value, 1, stream) };
+    assert_eq!(status, sys::CUresult::CUDA_SUCCESS);
 }
 
 #[test]
