@@ -23,8 +23,7 @@ impl Place {
             );
         }
         let bindings = dir.join(format!("{name}.rs"));
-        let is_generated =
-            |old: &[u8]| String::from_utf8_lossy(old).lines().any(|line| line.contains(MARK));
+        let is_generated = |old: &[u8]| String::from_utf8_lossy(old).contains(MARK);
         if fs::read(&bindings).is_ok_and(|old| !old.is_empty() && !is_generated(&old)) {
             bail!(
                 "{bindings:?} exists and was not generated: move that file, or choose another folder or name"

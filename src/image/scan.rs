@@ -103,15 +103,7 @@ impl ImageInfo {
                 "this ELF file is damaged, or is not for a 64-bit little-endian machine"
             );
         } else {
-            let Self { format, variants, .. } = Self::parse(file).map_err(|error| match !error
-                .to_string()
-                .starts_with(text::UNKNOWN_FORMAT)
-            {
-                true => error,
-                false => {
-                    error!(InvalidImage, "{error}, nor an object file, a library or an executable")
-                }
-            })?;
+            let Self { format, variants, .. } = Self::parse(file).map_err(name_host_formats)?;
             return Ok(Self { format, variants: options.apply(variants), fatbins_left_out: 0 });
         };
         scan.check_growth()?;
@@ -136,6 +128,14 @@ impl ImageInfo {
         let path = path.as_ref();
         let info = read_up_to(path, limit).and_then(|file| Self::scan(file, options));
         info.map_err(|error| error.prefix(format_args!("cannot read {path:?}")))
+    }
+}
+
+/// Extends the error for an unknown format with the formats that only a scan reads.
+fn name_host_formats(error: Error) -> Error {
+    match error.to_string().starts_with(text::UNKNOWN_FORMAT) {
+        true => error!(InvalidImage, "{error}, nor an object file, a library or an executable"),
+        false => error,
     }
 }
 

@@ -73,6 +73,12 @@ impl Types {
         })
     }
 
+    /// Returns what `table` has for the first of the type's names that it lists.
+    pub fn look_up<'a>(&self, id: TypeId, table: &[(&str, &'a str)]) -> Option<&'a str> {
+        let mut names = self.aliases(id).filter_map(|id| self[id].name.as_deref());
+        names.find_map(|name| Some(table.iter().find(|&&(cpp, _)| cpp == name)?.1))
+    }
+
     /// Returns the type without typedefs and qualifiers.
     pub fn plain(&self, id: TypeId) -> TypeId {
         self.aliases(id).last().unwrap_or(id)

@@ -72,11 +72,9 @@ fn distinguish(methods: &mut [Method<'_>], detail: impl Fn(&Method<'_>) -> Strin
 
 fn signature(param: &Param, types: &Types, rust: &mut RustTypes<'_>) -> Signature {
     let Some(id) = param.ty else { return Signature::Exact(rust.of_layout(param.layout)) };
-    let mut names = types.aliases(id).filter_map(|id| types[id].name.as_deref());
-    let object = names.find_map(|name| OBJECTS.into_iter().find(|&(cpp, _)| cpp == name));
-    Signature::Exact(match (object, &types[types.plain(id)].kind) {
+    Signature::Exact(match (types.look_up(id, &OBJECTS), &types[types.plain(id)].kind) {
         _ if rust.mapping(types, id).is_some() => rust.of(types, id),
-        (Some((_, object)), _) => format!("impl cudrive::ArgFor<cudrive::{object}>"),
+        (Some(object), _) => format!("impl cudrive::ArgFor<cudrive::{object}>"),
         (_, Kind::Bool) => "bool".to_owned(),
         (_, &Kind::Pointer(target))
             if !matches!(types[types.plain(target)].kind, Kind::Function) =>

@@ -34,7 +34,7 @@ impl Names {
         }
     }
 
-    /// Leaves a `wanted` name that is already an identifier to [`take`](Self::take) for its owner.
+    /// Returns whether `wanted` is an identifier as it stands.
     pub fn is_plain(wanted: &str) -> bool {
         identifier(wanted) == wanted
     }

@@ -83,10 +83,7 @@ impl<'a> RustTypes<'a> {
             self.used.insert(key, size);
             return rust.to_owned();
         }
-        let mut names = types.aliases(id).filter_map(|id| types[id].name.as_deref());
-        if let Some((_, rust)) =
-            names.find_map(|name| USUAL_TYPES.into_iter().find(|&(cpp, _)| cpp == name))
-        {
+        if let Some(rust) = types.look_up(id, &USUAL_TYPES) {
             return rust.to_owned();
         }
         let id = types.plain(id);
