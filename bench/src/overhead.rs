@@ -79,23 +79,25 @@ fn replay(api: &Cudrive, count: usize, waits: bool) -> Result<Option<Round<'_>>>
 pub fn rows(wants: &dyn Fn(&str) -> bool) -> Result<Vec<Row>> {
     install(switchable_driver())?;
     let api = Cudrive::new()?;
-    let mut rounds = Vec::from(
-        [
-            ("own_launch", launches::launch(&api)?),
-            ("own_launch_typed", bindings::launch(&api.ctx, false)?),
-            ("own_launch_bindings", bindings::launch(&api.ctx, true)?),
-            ("own_tensor_op", launches::allocate_and_launch(&api, 1, false)?),
-            ("own_tensor_op_args", launches::allocate_and_launch_lists(&api)?),
-            ("own_step_changing", steps::cached(&api, Kind::Changing, 640, false)?),
-            ("own_step_shapes", steps::cached(&api, Kind::Shapes, 640, false)?),
-            ("own_step_unique", steps::cached(&api, Kind::Unique, 640, false)?),
-            ("own_replay_200", replay(&api, 200, false)?),
-            ("own_replay_20000", replay(&api, 20_000, false)?),
-            ("own_replay_wait_200", replay(&api, 200, true)?),
-            ("own_replay_wait_20000", replay(&api, 20_000, true)?),
-        ]
-        .map(|(name, round)| (name.to_owned(), ROUNDS, round)),
-    );
+    type Make = fn(&Cudrive) -> Result<Option<Round<'_>>>;
+    let kinds: [(&str, Make); 12] = [
+        ("own_launch", |api| launches::launch(api)),
+        ("own_launch_typed", |api| bindings::launch(&api.ctx, false)),
+        ("own_launch_bindings", |api| bindings::launch(&api.ctx, true)),
+        ("own_tensor_op", |api| launches::allocate_and_launch(api, 1, false)),
+        ("own_tensor_op_args", |api| launches::allocate_and_launch_lists(api)),
+        ("own_step_changing", |api| steps::cached(api, Kind::Changing, 640, false)),
+        ("own_step_shapes", |api| steps::cached(api, Kind::Shapes, 640, false)),
+        ("own_step_unique", |api| steps::cached(api, Kind::Unique, 640, false)),
+        ("own_replay_200", |api| replay(api, 200, false)),
+        ("own_replay_20000", |api| replay(api, 20_000, false)),
+        ("own_replay_wait_200", |api| replay(api, 200, true)),
+        ("own_replay_wait_20000", |api| replay(api, 20_000, true)),
+    ];
+    let wanted = kinds.into_iter().filter(|kind| wants(kind.0));
+    let mut rounds = wanted
+        .map(|(name, make)| Ok((name.to_owned(), ROUNDS, make(&api)?)))
+        .collect::<Result<Vec<_>>>()?;
     rounds.extend(
         ordering::own_rounds(&api, wants)?
             .into_iter()
@@ -107,5 +109,5 @@ pub fn rows(wants: &dyn Fn(&str) -> bool) -> Result<Vec<Row>> {
         let unchecked = round.map(|mut round| Box::new(move |_| round(false)) as Round<'_>);
         Row::measure(&name, count, vec![("cudrive", unchecked)])
     };
-    rounds.into_iter().filter(|round| wants(&round.0)).map(measure).collect()
+    rounds.into_iter().map(measure).collect()
 }

@@ -102,8 +102,8 @@ pub fn add_rows(table: &mut Table, raw: &Raw, cudrive: &Cudrive, bytes: usize) -
         table.add("upload_file", 5, || {
             Ok(vec![
                 ("raw", saved.round(raw, Checkpoint::map_and_upload)?),
-                ("cudrive", saved.round(cudrive, Checkpoint::upload_each)?),
-                ("cudrive_ranges", saved.round(cudrive, Checkpoint::upload_together)?),
+                ("cudrive", saved.round(cudrive, Checkpoint::upload_together)?),
+                ("cudrive_each", saved.round(cudrive, Checkpoint::upload_each)?),
                 ("pinned", pinned()?),
             ])
         })?;

@@ -29,6 +29,8 @@ compile_error!("the CUDA driver API is bound for 64-bit targets only");
 #[macro_use]
 mod macros;
 
+#[doc(hidden)]
+pub mod checker;
 #[allow(missing_docs, missing_debug_implementations, nonstandard_style, clippy::unnecessary_cast)]
 #[macro_use]
 mod generated;

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, c_void};
 use std::fmt;
 use std::sync::OnceLock;
 
-use crate::{CUresult, Driver, Function};
+use crate::{CUresult, Driver, Function, checker};
 
 /// The environment variable that names a file to load in place of the system's driver.
 pub const DRIVER_VARIABLE: &str = "CUDRIVE_DRIVER";
@@ -104,7 +104,10 @@ fn open(name: &OsStr) -> Result<Driver, String> {
     };
     // SAFETY: a driver's exports have the header's signatures, and a table that is returned has
     // its library leaked below.
-    let driver = unsafe { Driver::from_lookup(name.to_string_lossy(), lookup) };
+    let driver = unsafe {
+        let checker = library.get::<checker::Lookup>(checker::SYMBOL).ok().and_then(|find| find());
+        Driver::from_lookup(name.to_string_lossy(), lookup).with_checker(checker)
+    };
     if !driver.has(Function::cuInit) {
         return Err("not a CUDA driver: it does not export cuInit".into());
     }

@@ -10,6 +10,7 @@ use crate::*;
 pub struct Driver {
     entries: [Option<NonNull<c_void>>; Function::ALL.len()],
     origin: String,
+    checker: Option<checker::Declare>,
 }
 
 // SAFETY: the entries are addresses of functions that any thread may call.
@@ -30,7 +31,20 @@ impl Driver {
         mut lookup: impl FnMut(Function) -> *const c_void,
     ) -> Self {
         let entries = core::array::from_fn(|i| NonNull::new(lookup(Function::ALL[i]).cast_mut()));
-        Self { entries, origin: origin.into() }
+        Self { entries, origin: origin.into(), checker: None }
+    }
+
+    /// # Safety
+    /// `checker` behaves as its type's documentation says.
+    #[doc(hidden)]
+    pub unsafe fn with_checker(self, checker: Option<checker::Declare>) -> Self {
+        Self { checker, ..self }
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn checker(&self) -> Option<checker::Declare> {
+        self.checker
     }
 
     /// Whether this driver exports `function`.

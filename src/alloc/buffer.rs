@@ -69,6 +69,11 @@ impl Buffer {
         Access { buffer: self, range: self.range, kind }
     }
 
+    /// Tells a buffer of scratch from the others that have had its memory. Any other buffer gives zero.
+    pub fn tenant(&self) -> u64 {
+        self.lease.as_ref().map_or(0, |lease| lease.id)
+    }
+
     /// Lets the bytes be reused though this clone lives, if its lease is from `scratch`.
     pub fn end_lease_from(&mut self, scratch: &Arc<Scratch>) {
         self.lease.take_if(|lease| lease.is_from(scratch));

@@ -2,7 +2,8 @@
 //!
 //! A block is cached only where it could have been freed in stream order, and the same stream gets it back. So its
 //! next buffer needs no more ordering than one from the driver. Blocks are never split, so each is still something
-//! that `cuMemFreeAsync` takes. Only a step rounds them, so elsewhere the emulator still sees an overrun by one byte.
+//! that `cuMemFreeAsync` takes. Only a step or a stream of ever new sizes rounds them, so elsewhere the emulator still sees
+//! an overrun by one byte.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -15,11 +16,16 @@ use crate::sync::{Cut, LockedClock, Status, StreamClock, SyncPoint};
 
 /// A larger block goes back to the driver, whose time is small beside the work on such a buffer.
 pub(crate) const LARGEST_CACHED: usize = 4 << 20;
+/// A stream that has cached more sizes than this seldom asks for exactly one of them again.
+const MOST_EXACT_SIZES: usize = 128;
+/// The cache is swept after this many blocks have found it full.
+pub(crate) const OVERFLOWS_BETWEEN_SWEEPS: usize = 64;
 const DEFAULT_LIMIT: usize = 64 << 20;
 
-/// Sets the cache's limit, or with none its default. It stays off if the environment asks for checks.
+/// Sets the cache's limit, or with none its default. It stays off if the environment or an emulator checks every free.
 pub(crate) fn set_cache_limit(context: &RawContext, bytes: Option<usize>) {
-    let limit = if context.checks_all { 0 } else { bytes.unwrap_or(DEFAULT_LIMIT) };
+    let is_checked = context.checks_all || context.driver.checker().is_some();
+    let limit = if is_checked { 0 } else { bytes.unwrap_or(DEFAULT_LIMIT) };
     context.ledger.cache_limit.store(limit, Ordering::Relaxed);
 }
 
@@ -38,10 +44,15 @@ pub(super) fn try_keep(stream: &mut LockedClock<'_>, block: Block, bytes: usize)
     if bytes > LARGEST_CACHED || ledger.cache_limit.load(Ordering::Relaxed) < bytes {
         return false;
     }
+    if stream.cached.sizes() > MOST_EXACT_SIZES {
+        stream.clock.rounds_blocks.store(true, Ordering::Relaxed);
+    }
     let fits = stream.cached.has_room() && ledger.try_cache(bytes);
-    match fits {
-        true => stream.cached.put(bytes, block, epoch),
-        false => _ = ledger.cache_overflows.fetch_add(1, Ordering::Relaxed),
+    if fits {
+        stream.cached.put(bytes, block, epoch);
+    } else {
+        let weight = if stream.cached.is_due_for_a_sweep() { OVERFLOWS_BETWEEN_SWEEPS } else { 1 };
+        ledger.cache_overflows.fetch_add(weight, Ordering::Relaxed);
     }
     fits
 }

@@ -14,7 +14,8 @@ mod visibility;
 
 pub(crate) use self::buffer::{Access, Buffer};
 pub(crate) use self::cache::{
-    LARGEST_CACHED, release_cached, set_cache_limit, size_class, take_cached,
+    LARGEST_CACHED, OVERFLOWS_BETWEEN_SWEEPS, release_cached, set_cache_limit, size_class,
+    take_cached,
 };
 pub(crate) use self::deferred_free::DeferredFree;
 pub(crate) use self::held::{free_held, free_held_unless_negligible};

@@ -7,6 +7,8 @@ use super::WordMap;
 
 /// The driver rounds every block up, so a limit in bytes alone would not bound tiny blocks.
 const MOST_BLOCKS: usize = 8192;
+/// A size is out of use once this many blocks of other sizes have been taken.
+const TAKES_UNTIL_STALE: u64 = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Block {
@@ -22,6 +24,9 @@ pub(crate) struct Bins {
     by_size: WordMap<Bin>,
     blocks: usize,
     serials: u64,
+    /// The blocks that have been taken so far, and at the last sweep.
+    takes: u64,
+    swept_at: u64,
     /// The stream's epoch when a block was last put here. All earlier uses of the blocks come before its end.
     pub epoch: u64,
 }
@@ -29,8 +34,8 @@ pub(crate) struct Bins {
 #[derive(Default)]
 struct Bin {
     free: BinaryHeap<Reverse<Block>>,
-    /// A block was taken since the last sweep.
-    is_in_use: bool,
+    /// The count of takes when a block of this size was last taken.
+    taken_at: u64,
 }
 
 impl Bins {
@@ -38,6 +43,11 @@ impl Bins {
     pub fn next_serial(&mut self) -> u64 {
         self.serials += 1;
         self.serials
+    }
+
+    #[inline]
+    pub fn sizes(&self) -> usize {
+        self.by_size.len()
     }
 
     #[inline]
@@ -58,16 +68,24 @@ impl Bins {
     pub fn take(&mut self, bytes: usize) -> Option<Block> {
         let bin = self.by_size.get_mut(&bytes)?;
         let Reverse(block) = bin.free.pop()?;
-        (bin.is_in_use, self.blocks) = (true, self.blocks - 1);
+        self.takes += 1;
+        (bin.taken_at, self.blocks) = (self.takes, self.blocks - 1);
         Some(block)
     }
 
-    /// Takes out all blocks, or only those of the sizes that nobody has taken since the last call. Gives each one's
-    /// address and size.
+    /// Whether sizes may have gone stale since the last sweep.
+    pub fn is_due_for_a_sweep(&self) -> bool {
+        self.takes - self.swept_at > TAKES_UNTIL_STALE
+    }
+
+    /// Takes out all blocks, or only those of the sizes that are stale or that nobody has taken since the last call.
+    /// Gives each one's address and size.
     pub fn sweep(&mut self, takes_all: bool) -> Vec<(u64, usize)> {
         let mut taken = Vec::new();
+        let too_old = std::mem::replace(&mut self.swept_at, self.takes)
+            .max(self.takes.saturating_sub(TAKES_UNTIL_STALE));
         for (&bytes, bin) in &mut self.by_size {
-            if !std::mem::take(&mut bin.is_in_use) || takes_all {
+            if bin.taken_at <= too_old || takes_all {
                 taken.extend(bin.free.drain().map(|Reverse(block)| (block.address, bytes)));
             }
         }

@@ -4,6 +4,9 @@ use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Condvar, PoisonError, TryLockError};
 
+const TRIES_BEFORE_SLEEP: usize = 200;
+const PAUSES_BETWEEN_TRIES: usize = 8;
+
 /// The order in which locks are taken. A thread may take only a rank that comes after all that it holds.
 ///
 /// The driver may block in any call that enqueues work. No lock from `Hazards` on is held across such a call
@@ -59,7 +62,20 @@ impl<T> Mutex<T> {
     #[cfg_attr(debug_assertions, track_caller)]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         debug_assert!(may_take(self.rank), "took a {:?} lock after {:?}", self.rank, HELD.get());
-        self.guard(self.inner.lock().unwrap_or_else(PoisonError::into_inner))
+        self.try_lock().unwrap_or_else(|| self.lock_contended())
+    }
+
+    /// A lock that is quick to get is not worth a sleep, which costs its holder a system call too.
+    #[cold]
+    fn lock_contended(&self) -> MutexGuard<'_, T> {
+        let tries = if self.rank >= Rank::Hazards { TRIES_BEFORE_SLEEP } else { 0 };
+        let spun = (0..tries).find_map(|_| {
+            (0..PAUSES_BETWEEN_TRIES).for_each(|_| std::hint::spin_loop());
+            self.try_lock()
+        });
+        spun.unwrap_or_else(|| {
+            self.guard(self.inner.lock().unwrap_or_else(PoisonError::into_inner))
+        })
     }
 
     /// Never waits, and so may be called in any order.

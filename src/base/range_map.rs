@@ -56,6 +56,19 @@ impl<V: Clone + PartialEq> RangeMap<V> {
         })
     }
 
+    /// The value of the piece that is exactly `range`. A change to it merges no pieces.
+    pub fn piece_mut(&mut self, range: ByteRange) -> Option<&mut V> {
+        let pieces = match self {
+            Self::Inline(only) => only.as_mut_slice(),
+            Self::Blocks(blocks) => {
+                let index = blocks.partition_point(|block| block[0].0.start <= range.start);
+                &mut blocks[index.checked_sub(1)?]
+            }
+        };
+        let index = pieces.partition_point(|piece| piece.0.start < range.start);
+        pieces.get_mut(index).filter(|piece| piece.0 == range).map(|piece| &mut piece.1)
+    }
+
     /// Gives all of `range` one value, or none.
     pub fn set(&mut self, range: ByteRange, value: Option<V>) {
         if range.len() > 0 && self.hull().is_none_or(|hull| range.contains(hull)) {
@@ -191,6 +204,8 @@ mod tests {
                 );
                 assert!(map.values().eq(expected.iter().map(|piece| &piece.1)));
                 assert_eq!(matches!(map, RangeMap::Inline(_)), expected.len() < 2);
+                let exact = expected.iter().find(|piece| piece.0 == asked).map(|piece| piece.1);
+                assert_eq!(map.piece_mut(asked).copied(), exact);
                 expected.retain(|piece| piece.0.overlaps(asked));
                 assert!(map.overlapping(asked).map(|(piece, &value)| (piece, value)).eq(expected));
             }

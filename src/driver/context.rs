@@ -22,6 +22,8 @@ pub(crate) struct RawContext {
     pub device: Device,
     /// The device's memory.
     pub total_bytes: usize,
+    /// Whether kernels have a preferred cluster size. Asking for it elsewhere fails, which takes long.
+    pub has_preferred_clusters: bool,
     pub ledger: Ledger,
     /// Whether the environment asked for the checks that cost time, when the context was opened.
     pub checks_all: bool,
@@ -89,6 +91,7 @@ impl RawContext {
             driver,
             device,
             total_bytes: 0,
+            has_preferred_clusters: false,
             checks_all: false,
             ledger: Ledger::default(),
             deferred: DeferredDrops::default(),
@@ -98,6 +101,7 @@ impl RawContext {
             captures: CaptureGate::default(),
         };
         (context.total_bytes, context.checks_all) = (device.total_memory()?, wants_all_checks()?);
+        context.has_preferred_clusters = device.compute_capability()?.major() >= 10;
         let cu = context.enter()?;
         let FreeStream { stream, event } = &mut context.free_stream;
         // SAFETY: both pointers are to live handles, which `Drop` destroys.

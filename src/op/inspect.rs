@@ -5,20 +5,23 @@ use std::ptr::null_mut;
 
 use super::Dim3;
 use crate::base::{ErrorKind, Result};
-use crate::driver::{Current, call, out};
+use crate::driver::{Current, RawContext, call, out};
 use crate::sys::{
     CUDA_KERNEL_NODE_PARAMS, CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphEdgeData, CUgraphNode,
     CUgraphNodeType, CUlaunchAttributeID as Id, CUlaunchAttributeValue, Function,
 };
 
 /// A current context, and the sole use of one graph. Each handle below belongs to that graph, or to one inside it.
-pub(crate) struct GraphAccess(Current);
+pub(crate) struct GraphAccess {
+    cu: Current,
+    has_preferred_clusters: bool,
+}
 
 impl GraphAccess {
     /// # Safety
     /// While this lives, the graph is live and no other thread uses it.
-    pub unsafe fn new(cu: Current) -> Self {
-        Self(cu)
+    pub unsafe fn new(cu: Current, context: &RawContext) -> Self {
+        Self { cu, has_preferred_clusters: context.has_preferred_clusters }
     }
 }
 
@@ -26,7 +29,7 @@ impl Deref for GraphAccess {
     type Target = Current;
 
     fn deref(&self) -> &Current {
-        &self.0
+        &self.cu
     }
 }
 
@@ -92,7 +95,9 @@ impl NodeAttributes {
             Result::<_>::Ok((size.x > 0).then(|| Dim3::new(size.x, size.y, size.z)))
         };
         let cluster = size(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)?;
-        let preferred = cluster.map(|_| size(Id::CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION));
+        let preferred = cluster
+            .filter(|_| guard.has_preferred_clusters)
+            .map(|_| size(Id::CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION));
         let cooperative = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE)?;
         let domain = attribute(guard, node, Id::CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN)?;
         Ok(Self {

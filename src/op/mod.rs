@@ -6,6 +6,7 @@
 mod copy;
 mod declare;
 mod event;
+mod extents;
 mod fill;
 mod hints;
 mod host_fn;
@@ -25,6 +26,7 @@ use std::sync::atomic::AtomicBool;
 pub(crate) use self::copy::{BoxCopy, CopyBatch, LinearCopy, have_overlap};
 pub(crate) use self::declare::{Allocate, Declare};
 pub(crate) use self::event::{EventState, Record, RecordNode, Wait, wait_node};
+pub(crate) use self::extents::{Extents, Told};
 pub(crate) use self::fill::{Fill, Memset};
 pub(crate) use self::hints::{Prefetch, SetCachePolicy};
 pub(crate) use self::host_fn::{Callback, HostFn};
@@ -37,10 +39,10 @@ pub(crate) use self::replay::{OwnedExec, Preload, Replay, instantiate};
 pub(crate) use self::resources::{GraphResources, KernelUse, Resources};
 pub(crate) use self::staged::{
     DOWNLOAD, FileRange, Piece, Slot, StagedDownload, StagedUpload, UPLOAD, known_length,
-    move_pieces, piece_bytes, prefer_huge_pages,
+    move_pieces, prefer_huge_pages,
 };
 pub(crate) use self::step::{
-    CapturedWork, ChunkGraph, Explain, Listable, ListedUpload, Movers, OpList, SingleGraphs,
+    CapturedWork, ChunkGraph, Explain, Listable, ListedUpload, Movers, OpList, Repeat, SingleGraphs,
 };
 use self::step::{Move, Source};
 pub(crate) use self::summary::ReplaySummary;

@@ -26,7 +26,9 @@ impl Queue {
         }
         process::check_usable()?;
         self.context.raw.collect_deferred();
-        let is_rounded = self.clock.is_in_step() && pool.is_some_and(|pool| pool.is_own());
+        let is_rounded = (self.clock.is_in_step()
+            || self.clock.rounds_blocks.load(Ordering::Relaxed))
+            && pool.is_some_and(|pool| pool.is_own());
         let block_bytes = if is_rounded { size_class(&self.context.raw, bytes) } else { bytes };
         match self.reuse_cached(pool, block_bytes) {
             Some(region) => Ok(Buffer::front(region, bytes)),

@@ -36,6 +36,17 @@ impl Queue {
         site: Option<CallSite>,
         work: impl FnOnce() -> R,
     ) -> Result<R> {
+        self.submit_while_telling(op, site, work).map(|(output, _)| output)
+    }
+
+    /// Also tells whether a step was still capturing when `work` returned.
+    #[inline]
+    pub(super) fn submit_while_telling<R>(
+        &self,
+        op: impl Op,
+        site: Option<CallSite>,
+        work: impl FnOnce() -> R,
+    ) -> Result<(R, bool)> {
         struct AtEnd<F: FnMut()>(F);
 
         impl<F: FnMut()> Drop for AtEnd<F> {
@@ -45,10 +56,11 @@ impl Queue {
         }
 
         let (submission, _current) = self.open(&op, site)?;
-        let even_after_a_panic = AtEnd(|| self.close(&submission, &op));
+        let mut was_captured = false;
+        let even_after_a_panic = AtEnd(|| was_captured = self.close(&submission, &op));
         let output = work();
         drop(even_after_a_panic);
-        self.skip_if_nothing_was_captured(&submission).map(|()| output)
+        self.skip_if_nothing_was_captured(&submission).map(|()| (output, was_captured))
     }
 
     /// This thread must call [`close`](Self::close) with the same accesses.
@@ -74,13 +86,14 @@ impl Queue {
         Ok((submission, cu))
     }
 
-    /// Counts all that has been enqueued on the stream as the operation's work. The context is current.
+    /// Counts all that has been enqueued on the stream as the operation's work, and tells whether that ended a brief
+    /// capture. The context is current.
     #[inline]
-    pub fn close(&self, submission: &OpenSubmission, op: &impl Op) {
+    pub fn close(&self, submission: &OpenSubmission, op: &impl Op) -> bool {
         if process::is_forked() {
-            return;
+            return false;
         }
-        let (mut stream, _) = self.clock.lock_after_other_code();
+        let (mut stream, was_captured) = self.clock.lock_after_other_code();
         self.for_each_use(submission, op, &stream, |one, stream| one.unlock_range(stream));
         OPEN_SUBMISSIONS.set(OPEN_SUBMISSIONS.get() - 1);
         stream.range_locks -= 1;
@@ -90,6 +103,7 @@ impl Queue {
             stream.end_work(uses(op));
         }
         submission.capture.iter().for_each(|(session, _)| session.mark(self));
+        was_captured
     }
 
     /// Call after `close`, so that no earlier node is taken for the operation's.

@@ -5,13 +5,11 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::ContextState;
-use crate::alloc::{DeferredFree, Pool, release_cached};
+use crate::alloc::{DeferredFree, OVERFLOWS_BETWEEN_SWEEPS, Pool, release_cached};
 use crate::base::{Error, ErrorKind, Result};
 use crate::driver::{PendingWork, process};
 use crate::sync::{Cut, SyncPoint};
 
-/// The cache is swept after this many blocks have found it full.
-const OVERFLOWS_BETWEEN_SWEEPS: usize = 64;
 /// An allocation that waits for memory polls, since it can't know which stream will be the first to free enough.
 const POLLING_PERIOD: Duration = Duration::from_micros(100);
 

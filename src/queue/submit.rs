@@ -5,7 +5,9 @@ use super::{Queue, refuse_if_captured};
 use crate::alloc::Access;
 use crate::base::{Result, Retained, error};
 use crate::driver::{Current, Holds, process};
-use crate::op::{CaptureSupport, Declare, Mode, Nodes, Op, OpInfo, Resources, Target};
+use crate::op::{
+    CaptureSupport, Declare, Extents, Mode, Nodes, Op, OpInfo, Resources, Target, Told,
+};
 use crate::sync::{Cut, LockedClock, Status, SyncPoint, Use, Visit, Watcher};
 
 #[inline(always)]
@@ -16,6 +18,11 @@ pub(super) fn accesses(op: &impl Op) -> impl Iterator<Item = Access<'_>> + Clone
 #[inline(always)]
 pub(super) fn uses(op: &impl Op) -> impl Iterator<Item = Use<'_>> + Clone {
     accesses(op).map(Access::as_use)
+}
+
+#[cold]
+fn tell_extents(op: &impl Op) -> Option<Told> {
+    Extents::of(op.accesses()).tell()
 }
 
 /// What ordering needs of an operation. It hides the operation's type, so that the slow path is compiled once.
@@ -52,11 +59,13 @@ impl Queue {
             )?;
             if target.mode == Mode::Captured {
                 let (nodes, resources) = (op.info().nodes, Resources::of(&op));
+                let _told = tell_extents(&op);
                 return self.capture_op(nodes, resources, target, &mut |target| op.enqueue(target));
             }
         }
         if !(self.clock.is_in_step() && self.offer_to_step(&op, &mut target)?) {
             target.stream.note_work();
+            let _told = target.cu.checker().and_then(|_| tell_extents(&op));
             op.enqueue(&mut target)?;
         }
         if O::IS_WORK {
@@ -70,9 +79,9 @@ impl Queue {
     fn offer_to_step<O: Op>(&self, op: &O, target: &mut Target<'_>) -> Result<bool> {
         let Some(cut) = O::CUT else { return Ok(false) };
         let conflicts_with_an_export = accesses(op).any(Access::conflicts_with_an_export);
-        let listable = op.as_listable();
+        let (listable, extents) = (op.as_listable(), Extents::of(op.accesses()));
         self.list(
-            Candidate { listable, conflicts_with_an_export, is_work: O::IS_WORK, cut },
+            Candidate { listable, conflicts_with_an_export, extents, is_work: O::IS_WORK, cut },
             target,
         )
     }

@@ -12,12 +12,9 @@ use crate::base::{AccessKind, Mutex, Rank, Result, bail};
 use crate::driver::process;
 use crate::op::{
     DOWNLOAD, Declare, FileRange, LinearCopy, ListedUpload, OpInfo, Piece, Slot, StagedDownload,
-    StagedUpload, UPLOAD, have_overlap, move_pieces, piece_bytes,
+    StagedUpload, UPLOAD, have_overlap, move_pieces,
 };
 use crate::sync::{Cut, StreamClock};
-
-/// One thread more is worth starting for this many bytes.
-const BYTES_PER_THREAD: usize = 4 << 20;
 
 impl Queue {
     /// `destination` is as long as `source`.
@@ -49,7 +46,7 @@ impl Queue {
                 self.submit(StagedUpload { source, destination, chunk: &mut lease.chunk })
             }
             None => {
-                let piece = piece_bytes(source.len());
+                let piece = <&[u8]>::bytes_for(source.len());
                 let pieces = (destination.address()..).step_by(piece).zip(source.chunks(piece));
                 self.run_pipeline(UPLOAD, &[destination], piece, pieces, &mut |_| {})
             }
@@ -63,7 +60,7 @@ impl Queue {
         }
         process::check_usable()?;
         source.region().check_visible(&self.context.raw, "the source")?;
-        let piece = piece_bytes(source.bytes());
+        let piece = <&mut [MaybeUninit<u8>]>::bytes_for(source.bytes());
         match self.lease_one_chunk(source.bytes())? {
             Some(mut lease) => {
                 let mut staged = StagedDownload::new(source, &mut lease.chunk, &self.context.raw)?;
@@ -113,7 +110,7 @@ impl Queue {
                 self.submit(LinearCopy::new(snapshot.access(AccessKind::Read), destination)?)
             });
         }
-        let piece = piece_bytes(total);
+        let piece = FileRange::bytes_for(total);
         let pieces = ranges.iter().flat_map(|(range, destination)| {
             (destination.address()..).step_by(piece).zip(range.split(piece))
         });
@@ -164,7 +161,11 @@ impl Queue {
         let most_pieces = device.iter().map(|access| access.bytes().div_ceil(piece_bytes)).sum();
         let piece_bytes = piece_bytes.min(total);
         let mut staging = PipelineStaging {
-            leases: self.lease_for_pipeline(most_pieces, total, piece_bytes)?,
+            leases: self.lease_for_pipeline(
+                most_pieces,
+                total / P::BYTES_PER_THREAD,
+                piece_bytes,
+            )?,
             piece_bytes,
             clock: &self.clock,
         };
@@ -215,11 +216,11 @@ impl Queue {
     fn lease_for_pipeline(
         &self,
         pieces: usize,
-        total: usize,
+        most_threads: usize,
         piece_bytes: usize,
     ) -> Result<Vec<ChunkLease<'_>>> {
         let staging = &self.context.staging;
-        let threads = staging.threads().min((total / BYTES_PER_THREAD).max(1));
+        let threads = staging.threads().min(most_threads.max(1));
         let pinned = std::iter::from_fn(|| staging.lease(&self.clock, piece_bytes).transpose());
         let mut leases = pinned.take(pieces.min(2 * threads)).collect::<Result<Vec<_>>>()?;
         if leases.is_empty() {

@@ -49,6 +49,8 @@ pub(crate) struct StreamClock {
     pub captures: CaptureGate,
     /// The bytes that were allocated here and dropped, and still wait for their uses.
     pub deferred_bytes: AtomicUsize,
+    /// Its allocations have had so many sizes that the block cache needs them rounded.
+    pub rounds_blocks: AtomicBool,
     pub(super) markers: Mutex<Markers>,
     pub(super) waits: Mutex<WaitLog>,
     pub(super) demand: Demand,
@@ -148,6 +150,7 @@ impl StreamClock {
             is_blocked: AtomicBool::new(false),
             captures: CaptureGate::default(),
             deferred_bytes: AtomicUsize::new(0),
+            rounds_blocks: AtomicBool::new(false),
             markers: Mutex::default(),
             waits: Mutex::default(),
             demand: Demand::default(),

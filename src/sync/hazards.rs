@@ -313,6 +313,9 @@ impl<'a> Use<'a> {
         users.claims.remove(self.range, (holder, self.kind));
         // This thread may have used the bytes on other streams meanwhile.
         users.pending.add(self, stream.clock, stream.clock.epoch(), false);
+        if self.is_whole() && !users.pending.is_shared() && users.claims.is_empty() {
+            self.tracker.last_use.set(&mut users.lock, stream.now(), self.is_write());
+        }
         if users.sleepers > 0 {
             self.tracker.range_lock_ended.notify_all();
         }

@@ -22,6 +22,8 @@ impl StreamClock {
     /// The caller's handle keeps the stream live.
     pub fn is_idle(self: &Arc<Self>) -> Result<bool> {
         let query = |cu: &Driver| {
+            // The driver makes a query wait for a thread that the stream's full queue has blocked.
+            let Some(_stream) = self.lock_unless_blocked() else { return Ok(false) };
             // SAFETY: the stream is live and in no capture.
             is_ready(unsafe { cu.cuStreamQuery(self.raw()) }, Function::cuStreamQuery)
         };

@@ -127,6 +127,7 @@ const NEVER_BLOCK: &[Case] = cases! { k:
     "Stream::set_persisting Stream::clear_persisting" => (k.a.set_persisting(&k.x, 0.5)?, k.a.clear_persisting()?),
     "Stream::declare Context::make_current" => (drop(k.gpu.b.declare(&mut k.x)?), on_another_thread(|| k.gpu.ctx.make_current())?),
     "Stream::with_ptrs Stream::export Stream::export_mut" => (k.gpu.b.with_ptrs(&mut k.x, drop)?, k.a.export(&k.x)?, k.gpu.b.export_mut(&mut k.y)?),
+    "Stream::with_ptrs_keyed" => k.gpu.b.with_ptrs_keyed((), &mut k.x, |_| Result::<_>::Ok(()))?,
     "Stream::import Stream::import_read_only" => (k.a.import(k.x.as_span(), ())?, k.a.import_read_only(k.y.as_span(), ())?),
     "Context::create_stream Context::create_stream_with" => {
         k.ctx.create_stream_with(&StreamOptions::new())?.wait(&k.event).and(k.ctx.create_stream())?
@@ -155,7 +156,8 @@ const NEVER_BLOCK: &[Case] = cases! { k:
         k.keep((k.ctx.alloc_pinned::<u8>(1)?, k.ctx.alloc_pinned_from(&[1u8])?, k.ctx.alloc_write_combined::<u8>(1)?))
     },
     "Context::register_owner Context::register_owner_read_only" => {
-        k.keep((k.ctx.register_owner::<u8, _>(vec![0; 4096])?, k.ctx.register_owner_read_only::<u8, _>(vec![0; 4096])?))
+        let page = || memmap2::MmapMut::map_anon(4096);
+        k.keep((k.ctx.register_owner::<u8, _>(page()?)?, k.ctx.register_owner_read_only::<u8, _>(page()?)?))
     },
     "Context::memory_usage Context::set_block_cache_limit" => (k.a.zeros::<u8>(1).map(drop)?, k.ctx.memory_usage()?, k.ctx.set_block_cache_limit(64 << 20)?),
     "Context::create_scratch" => k.a.capture_with(&CaptureOptions::new().scratch(&k.ctx.create_scratch()?), || k.a.zeros::<u8>(3 << 20))?,

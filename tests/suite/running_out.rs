@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use crate::context_settings::isolated;
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
@@ -13,7 +12,8 @@ fn small_device(test: impl FnOnce(&Gpu) -> Outcome) {
 
 #[test]
 fn a_refused_request_leaves_the_device_as_it_was() {
-    isolated(|gpu| {
+    test_harness::alone(|| {
+        let gpu = Gpu::open(0)?;
         let (pool, before) = (gpu.ctx.create_pool(&PoolOptions::new())?, gpu.ctx.memory_info()?);
         for bytes in [before.total, 2 * before.total] {
             for refused in [
@@ -184,7 +184,8 @@ fn any_stream_takes_over_a_full_pools_deferred_memory_without_blocking() {
 #[test]
 #[ignore = "needs a GPU to itself, since it takes most of its memory"]
 fn most_of_a_device_is_dropped_and_asked_for_again_at_once() {
-    on_gpu(|gpu| {
+    test_harness::alone(|| {
+        let gpu = Gpu::open(0)?;
         let bytes = gpu.ctx.memory_info()?.free / 10 * 6;
         gpu.stall(&gpu.a).and(gpu.a.alloc::<u8>(bytes))?;
         gpu.b.alloc_plain::<u8>(bytes)?;

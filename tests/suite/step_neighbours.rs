@@ -38,6 +38,74 @@ fn declared_work_runs_between_graphs_or_on_request_inside_them() {
 }
 
 #[test]
+fn keyed_work_is_called_again_only_for_another_key_or_other_buffers() {
+    anywhere(|gpu| {
+        let (words, sum) = (gpu.a.zeros::<u32>(2)?, gpu.a.zeros::<u32>(1)?);
+        let (mut cache, mut expected) = (capturing_cache(), 0u32);
+        let (first, again) = (true, false);
+        let rounds = [
+            (0, 5, first),
+            (0, 5, again),
+            (0, 5, again),
+            (0, 6, first),
+            (1, 6, first),
+            (0, 5, again),
+            (1, 6, again),
+        ];
+        for (index, value, is_called) in rounds {
+            let (word, mut was_called) = (words.slice(index..=index), false);
+            gpu.b.zero(&mut words.shared_mut())?;
+            step(&mut cache, &gpu.a, || {
+                let store = |word: DevicePtr<u32>| {
+                    raw!(cuMemsetD32Async(word.as_raw(), value, 1, gpu.a.as_raw()));
+                    was_called = true;
+                    Result::<_>::Ok(())
+                };
+                // SAFETY: the memset depends only on the value and the address.
+                unsafe { gpu.a.with_ptrs_keyed(value, word.shared_mut(), store) }?;
+                gpu.run(&gpu.a, "mix", (sum.shared_mut(), &word, 0u32, 1u32))
+            })?;
+            expected = expected * 3 + value;
+            assert_eq!((gpu.b.download(&sum)?[0], was_called), (expected, is_called));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn keyed_work_is_always_called_unless_one_capture_got_all_of_it() {
+    isolated(|gpu| {
+        let word = gpu.a.zeros::<u32>(1)?;
+        let small = GraphCacheOptions::new().capture_other_code(true).limit(0);
+        let cases: [(GraphCache, &dyn Fn() -> Result<()>); 5] = [
+            (GraphCache::new(), &|| Ok(())),
+            (GraphCache::with_options(&small), &|| Ok(())),
+            (capturing_cache(), &|| gpu.bump(&gpu.a, &word, 1)),
+            (capturing_cache(), &|| gpu.a.synchronize()),
+            (capturing_cache(), &|| word.try_slice(..9).map(drop)),
+        ];
+        for (mut cache, middle) in cases {
+            let mut calls = 0;
+            for _ in 0..3 {
+                let store = |word: DevicePtr<u32>| {
+                    raw!(cuMemsetD32Async(word.as_raw(), 7, 1, gpu.a.as_raw()))
+                };
+                // SAFETY: the work is the same each time.
+                _ = step(&mut cache, &gpu.a, || unsafe {
+                    gpu.a.with_ptrs_keyed((), word.shared_mut(), |word| {
+                        calls += 1;
+                        store(word);
+                        middle().map(|()| store(word))
+                    })
+                });
+            }
+            assert_eq!((calls, gpu.a.download(&word)?), (3, vec![7]));
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn captured_work_may_change_its_cluster_and_spoils_only_its_own_chunk() {
     anywhere(|gpu| {
         let ring =

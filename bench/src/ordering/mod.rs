@@ -101,7 +101,8 @@ pub fn own_rounds<'a>(
     wants: &dyn Fn(&str) -> bool,
 ) -> Result<Vec<(String, Round<'a>)>> {
     type Make = fn(&Cudrive, usize) -> Result<Round<'_>>;
-    let kinds: [(&str, &[usize], Make); 5] = [
+    let kinds: [(&str, &[usize], Make); 6] = [
+        ("pages", &[80, 800], |api, layers| views::pages_on_streams(api, layers, 1)),
         ("shared_weights", &[10_000, 100_000], views::shared_weights),
         ("readers", &STREAM_COUNTS, crowds::write_after_readers),
         ("fork_join", &STREAM_COUNTS, crowds::fork_and_join),

@@ -123,13 +123,14 @@ impl Call {
         &mut self,
         start: *mut c_void,
         bytes: usize,
-        _flags: c_uint,
+        flags: c_uint,
     ) -> Status {
         self.check_capture_modes()?;
+        let is_read_only = flags & cudrive_sys::CU_MEMHOSTREGISTER_READ_ONLY != 0;
         let (context, start) =
             (self.current()?, required(NonNull::new(start).filter(|_| bytes > 0))?);
         // SAFETY: the caller keeps the bytes until it unregisters them.
-        unsafe { self.memory.register(start.cast(), bytes, context) }
+        unsafe { self.memory.register(start.cast(), bytes, is_read_only, context) }
     }
 
     pub(super) fn cuMemHostUnregister(&mut self, start: *mut c_void) -> Status {

@@ -70,10 +70,22 @@ impl Call {
     /// A stream that is about to get work, which must be of the current context.
     fn stream_for_work(&mut self, handle: CUstream) -> Status<Id> {
         let id = self.stream(handle)?;
+        self.blocked_streams.push(id);
         self.0.wait_until(|state| state.queues.backlog(id) < QUEUE_DEPTH);
+        let place = self.blocked_streams.iter().position(|&other| other == id);
+        self.blocked_streams.swap_remove(place.expect("it was listed"));
         let &mut machine::Stream { context: own, green, .. } = self.get(id)?;
         green.map(|green| self.get::<machine::GreenContext>(green)).transpose()?;
         self.check_current("the stream", own).map(|()| id)
+    }
+
+    /// Waits for the threads that the full queue of `stream`, or of any stream, has blocked.
+    fn wait_for_blocked(&mut self, stream: Option<Id>) {
+        self.0.wait_until(|state| {
+            let mut blocked =
+                state.blocked_streams.iter().filter(|&&id| stream.is_none_or(|own| own == id));
+            blocked.all(|&id| state.queues.backlog(id) < QUEUE_DEPTH)
+        });
     }
 
     /// Blocks until the device reaches `clock`.

@@ -29,6 +29,7 @@ impl Call {
         flags: c_uint,
         priority: c_int,
     ) -> Status {
+        self.wait_for_blocked(None);
         let context = self.current()?;
         if flags > 1 || stream.is_null() {
             return Err(fail!(CUDA_ERROR_INVALID_VALUE));
@@ -66,6 +67,8 @@ impl Call {
     }
 
     pub(super) fn cuStreamQuery(&mut self, stream: CUstream) -> Status {
+        let id = self.stream(stream)?;
+        self.wait_for_blocked(Some(id));
         let (clock, context) = self.awaited(stream)?;
         self.query(&clock, context)
     }

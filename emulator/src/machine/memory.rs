@@ -59,6 +59,7 @@ pub(crate) struct Block {
     pub serial: u64,
     /// It has been freed as far as the host is concerned, though the device may not be there yet.
     pub is_released: bool,
+    is_read_only: bool,
     pub history: History,
     /// For each page, if it is managed memory.
     pub advice: Vec<Advice>,
@@ -189,13 +190,32 @@ impl Memory {
 
     /// # Safety
     /// The bytes are valid until the block is removed.
-    pub unsafe fn register(&mut self, start: NonNull<u8>, size: usize, context: Context) -> Status {
+    pub unsafe fn register(
+        &mut self,
+        start: NonNull<u8>,
+        size: usize,
+        is_read_only: bool,
+        context: Context,
+    ) -> Status {
         let address = start.addr().get() as u64;
         let last = self.blocks.range(..address.saturating_add(size as u64)).next_back();
         if last.is_some_and(|(_, block)| block.address + block.size as u64 > address) {
             return Err(fail!(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED));
         }
+        let page = HOST_PAGE_BYTES as u64;
+        let before_end = self.blocks.range(..(address + size as u64).next_multiple_of(page)).rev();
+        let mut in_its_pages = before_end
+            .take_while(|(start, block)| *start + block.size as u64 > address / page * page);
+        if in_its_pages
+            .any(|(_, block)| block.is_registered() && block.is_read_only != is_read_only)
+        {
+            return Err(fail!(
+                CUDA_ERROR_INVALID_VALUE,
+                "the memory shares a page with memory that has other flags"
+            ));
+        }
         self.add(Storage(start, None), size, Kind::Pinned, context);
+        self.blocks.entry(address).and_modify(|block| block.is_read_only = is_read_only);
         Ok(())
     }
 
@@ -221,6 +241,7 @@ impl Memory {
                 context,
                 serial,
                 is_released: false,
+                is_read_only: false,
                 history,
                 advice,
                 signals,

@@ -78,6 +78,8 @@ pub(crate) struct State {
     pub queues: Queues,
     pub memory: Memory,
     pub streams: Table<Stream>,
+    /// One for each thread that waits for room in a stream's queue.
+    pub blocked_streams: Vec<Id>,
     pub events: Table<Event>,
     pub libraries: Table<Library>,
     pub linkers: Table<Linker>,

@@ -187,7 +187,7 @@ fn a_copy_to_pinned_memory_returns_at_once_and_others_do_not() {
 
 #[test]
 fn a_pools_idle_memory_counts_as_used_and_the_pool_may_go_first() {
-    anywhere(|gpu| {
+    alone(|gpu| {
         const BYTES: usize = 256 << 20;
         let free = || {
             let mut free = 0;
@@ -489,5 +489,20 @@ fn a_host_function_may_not_free() {
         ok!(gpu, cuStreamSynchronize(gpu.a));
         assert_eq!(CUresult(STATUS.load(Ordering::SeqCst)), CUresult::CUDA_ERROR_NOT_PERMITTED);
         ok!(gpu, cuMemFreeAsync(BLOCK.load(Ordering::SeqCst), gpu.a));
+    });
+}
+
+#[test]
+fn one_page_cannot_be_registered_both_read_only_and_for_writing() {
+    anywhere(|gpu| {
+        #[repr(align(4096))]
+        struct Page([u8; 4096]);
+        let mut page = Box::new(Page([0; 4096]));
+        let [first, second] = [0, 2048].map(|offset| page.0[offset..].as_mut_ptr().cast());
+        let flags = CU_MEMHOSTREGISTER_DEVICEMAP;
+        ok!(gpu, cuMemHostRegister_v2(first, 1024, flags));
+        let read_only = flags | CU_MEMHOSTREGISTER_READ_ONLY;
+        assert_eq!(status!(gpu, cuMemHostRegister_v2(second, 1024, read_only)), INVALID_VALUE);
+        ok!(gpu, cuMemHostUnregister(first));
     });
 }

@@ -133,7 +133,7 @@ fn a_limit_holds_and_makes_streams_share_a_block() {
 
 #[test]
 fn a_failed_request_keeps_the_devices_memory_until_a_trim_or_another_allocation() {
-    anywhere(|gpu| {
+    alone(|gpu| {
         let (pool, (mut free, mut total)) = (Pool::keeping(gpu, usize::MAX), (0, 0));
         ok!(gpu, cuMemGetInfo_v2(&mut free, &mut total));
         let (held, mut left) = (gpu.alloc(4 * BLOCK), 0);

@@ -260,3 +260,11 @@ pub fn kernel(target: u32, body: &str) -> String {
          ld.param.u64 %in, [p0];\nld.param.u64 %out, [p1];\n{body}\nret;\n}}\n"
     )
 }
+
+/// As [`anywhere`], with no other test's process on the GPU.
+pub fn alone(test: impl FnOnce(&Gpu)) {
+    test_harness::alone(|| {
+        test(&Gpu::open());
+        Ok(())
+    });
+}

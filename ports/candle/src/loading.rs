@@ -65,7 +65,7 @@ macro_rules! c_enum {
     ($name:ident { $($variant:ident = $value:literal),* }) => {
         #[doc = concat!("`", stringify!($name), "` in C.")]
         #[allow(missing_docs, non_camel_case_types)]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[repr(u32)]
         pub enum $name {
             $($variant = $value),*

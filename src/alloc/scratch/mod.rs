@@ -9,6 +9,7 @@ mod blocks;
 mod free_list;
 mod shared;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use self::arena::Arena;
@@ -68,6 +69,8 @@ pub(crate) struct Request<'a> {
 
 /// Gives a buffer's bytes back to the scratch when dropped, unless the capture has ended.
 pub(crate) struct ScratchLease {
+    /// No other lease has had it, and it is not zero.
+    pub id: u64,
     scratch: Weak<Scratch>,
     /// The allocation's place in the capture, and its heap's.
     ordinal: usize,
@@ -137,7 +140,9 @@ impl Scratch {
             }
         };
         self.0.lock().is_held.push(true);
-        let lease = ScratchLease { scratch: Arc::downgrade(self), ordinal, heap, memory };
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let lease = ScratchLease { id, scratch: Arc::downgrade(self), ordinal, heap, memory };
         Ok(Buffer::leased(region, ByteRange::new(start, bytes), lease))
     }
 

@@ -155,8 +155,10 @@ impl Root {
         let cu = context.raw_context().enter()?;
         let state = self.state.lock();
         match state.status {
-            // SAFETY: the guard has the lock, under which the graph lies.
-            Status::Whole => Ok(GraphGuard { state, cu: unsafe { GraphAccess::new(cu) } }),
+            Status::Whole => {
+                // SAFETY: the guard has the lock, under which the graph lies.
+                Ok(GraphGuard { state, cu: unsafe { GraphAccess::new(cu, context.raw_context()) } })
+            }
             Status::BeingCapturedInto => {
                 Err(error!(Busy, "a stream is being captured into the graph"))
             }

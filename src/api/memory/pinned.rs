@@ -133,7 +133,8 @@ impl Context {
     /// [`ReadOnly`](crate::ErrorKind::ReadOnly).
     ///
     /// # Errors
-    /// Also fails if the device cannot pin memory as read-only.
+    /// Also fails if the device cannot pin memory as read-only, or if the memory shares a page with
+    /// memory that is pinned for writing.
     #[doc(alias = "CU_MEMHOSTREGISTER_READ_ONLY")]
     pub fn register_owner_read_only<T: Pod, O: AsRef<[T]> + Send + 'static>(
         &self,

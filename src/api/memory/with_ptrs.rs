@@ -1,6 +1,7 @@
 //! Declaring the buffers that other code's device work uses.
 
 use std::fmt;
+use std::hash::Hash;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
@@ -11,7 +12,7 @@ use crate::base::AccessKind;
 use crate::driver::report;
 use crate::op::{self, CaptureSupport, Nodes, Op, OpInfo};
 use crate::queue::OpenSubmission;
-use crate::{DevicePtr, Result, Stream};
+use crate::{DevicePtr, Error, Result, Stream};
 
 /// # Passing buffers to other libraries
 impl Stream {
@@ -48,6 +49,41 @@ impl Stream {
     ) -> Result<R> {
         let site = Some(std::panic::Location::caller());
         self.0.submit_while(declaration(&buffers), site, || work(buffers.ptrs()))
+    }
+
+    /// As [`with_ptrs`](Self::with_ptrs), for work that depends only on `key` and on the buffers'
+    /// addresses and sizes, such as a cuBLAS product with its dimensions as the key.
+    ///
+    /// A [`GraphCache`](crate::GraphCache) that [captures other code](crate::GraphCacheOptions::capture_other_code)
+    /// keeps what `work` has enqueued, if `work` succeeds. When a step reaches this call again
+    /// with the same stream, key and buffers, the cache enqueues that again and does not call `work`.
+    /// That saves the other library's time on the host. Everywhere else, `work` is simply called.
+    ///
+    /// ```
+    /// # fn c_scale(_: u64, _: f32, _: cudrive::sys::CUstream) -> cudrive::Result<()> { Ok(()) }
+    /// # cudrive_emulator::install_if_no_gpu()?;
+    /// # let stream = cudrive::Context::new(0)?.create_stream()?;
+    /// let (mut x, factor) = (stream.zeros::<f32>(8)?, 2.0f32);
+    /// // SAFETY: the launcher's work depends only on its arguments, and its code stays loaded.
+    /// unsafe {
+    ///     stream.with_ptrs_keyed(factor.to_bits(), &mut x, |x| c_scale(x.as_raw(), factor, stream.as_raw()))?
+    /// };
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Safety
+    /// Calls from one place in the source enqueue the same work if their buffers have the same
+    /// addresses and sizes, and their keys feed the same bytes to a hasher. Once something that the
+    /// work needs is destroyed, such as a library or a cuBLAS handle, its keys are not used again.
+    #[track_caller]
+    pub unsafe fn with_ptrs_keyed<B: Buffers, E: From<Error>>(
+        &self,
+        key: impl Hash,
+        buffers: B,
+        work: impl FnOnce(B::Ptrs) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let site = std::panic::Location::caller();
+        self.0.submit_keyed(declaration(&buffers), key, site, || work(buffers.ptrs()))?
     }
 
     /// Declares `buffers` as [`with_ptrs`](Self::with_ptrs) does, until the returned guard is dropped. Use

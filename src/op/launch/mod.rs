@@ -17,7 +17,8 @@ pub use self::config::{Dim3, LaunchConfig};
 pub(crate) use self::signature::{Signature, probe_params};
 use super::resources::KernelUse;
 use super::{
-    CaptureSupport, Listable, Mode, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources, Target,
+    CaptureSupport, Extents, Listable, Mode, NodeOp, NodeParams, Nodes, Op, OpInfo, Resources,
+    Target,
 };
 use crate::alloc::Access;
 use crate::base::{Result, Retained};
@@ -138,7 +139,12 @@ impl NodeOp for Launch<'_> {
         let bytes = self.values().flatten().copied().collect();
         let args = OwnedArgs { sizes, bytes, has_padding: self.has_padding() };
         let function = self.function.raw.expose_provenance();
-        Ok(NodeParams::Kernel(KernelParams { function, config: self.config, args }))
+        Ok(NodeParams::Kernel(KernelParams {
+            function,
+            config: self.config,
+            args,
+            extents: Extents::of(self.accesses()),
+        }))
     }
 }
 
@@ -147,6 +153,7 @@ pub(crate) struct KernelParams {
     pub function: usize,
     pub config: LaunchConfig,
     args: OwnedArgs,
+    extents: Extents,
 }
 
 /// The values of a launch's arguments, end to end.
@@ -178,6 +185,7 @@ impl KernelParams {
         let starts = sizes.iter().scan(0, |next, size| Some(std::mem::replace(next, *next + size)));
         let pointers =
             Vec::from_iter(starts.map(|start| bytes[start..].as_ptr().cast_mut().cast()));
+        let _told = self.extents.tell();
         action(
             &self.config.to_node(std::ptr::with_exposed_provenance_mut(self.function), &pointers),
         )

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub(crate) use self::file::{FileRange, known_length};
 pub(crate) use self::host::prefer_huge_pages;
-pub(crate) use self::pipeline::{Piece, Slot, move_pieces, piece_bytes};
+pub(crate) use self::pipeline::{Piece, Slot, move_pieces};
 use self::pipeline::{STEP_BYTES, UNCACHED_DOWNLOAD_BYTES};
 use super::{Op, OpInfo, Target};
 use crate::alloc::{Access, Chunk};

@@ -19,13 +19,17 @@ pub(super) const STEP_BYTES: usize = 512 << 10;
 const UNCACHED_UPLOAD_BYTES: usize = 32 << 10;
 pub(super) const UNCACHED_DOWNLOAD_BYTES: usize = 2 << 20;
 
-/// Small pieces get the device started sooner, and large ones keep it busier.
-pub(crate) fn piece_bytes(total: usize) -> usize {
-    (total / 4).next_power_of_two().clamp(STEP_BYTES, CHUNK_BYTES)
-}
-
 /// Part of the user's slice or file, at most a chunk long.
 pub(crate) trait Piece: Send {
+    /// One thread more is worth starting for this many bytes. A download's threads also wait for the device.
+    const BYTES_PER_THREAD: usize = if Self::IS_DOWNLOAD { 4 << 20 } else { 1 << 20 };
+
+    /// The size of a copy's pieces. Small ones get the device started sooner, and large ones keep it busier.
+    fn bytes_for(total: usize) -> usize {
+        let count = if Self::IS_DOWNLOAD { 4 } else { 16 };
+        (total / count).next_power_of_two().clamp(STEP_BYTES, CHUNK_BYTES)
+    }
+
     fn bytes(&self) -> usize;
 
     /// Does the host's part that comes before the device's, and returns the copy's `(to, from)`.

@@ -39,7 +39,8 @@ impl CapturedWork {
         // SAFETY: `begin`'s caller ends the capture on its own thread, and the context was just entered.
         let raw = unsafe { stream.clock.end_capture() }?;
         // SAFETY: the graph is new, and no other thread knows of it.
-        let (graph, access) = unsafe { (Owned::new(context, Raw(raw)), GraphAccess::new(cu)) };
+        let (graph, access) =
+            unsafe { (Owned::new(context, Raw(raw)), GraphAccess::new(cu, context)) };
         Ok(Self { graph, chain: read_chain(&access, raw).ok().flatten() })
     }
 

@@ -55,6 +55,7 @@ impl ChunkGraph {
             let node = out(|node| unsafe {
                 match item {
                     Item::Launch(launch) => {
+                        let _told = launch.extents.tell();
                         let raw = launch.config.to_node(launch.function(), params.of(launch));
                         call!(cu, cuGraphAddKernelNode_v2(node, graph, after, count, &raw))?;
                         let own = launch.config.attributes;
@@ -124,6 +125,7 @@ impl ChunkGraph {
             unsafe {
                 match &list.items[index] {
                     Item::Launch(launch) => {
+                        let _told = launch.extents.tell();
                         let raw = launch.config.to_node(launch.function(), params.of(launch));
                         call!(cu, cuGraphExecKernelNodeSetParams_v2(exec, node, &raw))
                     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::{CapturedWork, SingleGraphs};
 use crate::base::{Error, Result, WordHasher};
 use crate::driver::{Current, RawContext};
-use crate::op::{Launch, LaunchConfig, Signature};
+use crate::op::{Extents, Launch, LaunchConfig, Signature};
 use crate::sync::{LockedClock, StreamClock};
 use crate::sys::CUfunction;
 
@@ -36,7 +36,7 @@ pub(crate) struct OpList {
 
 pub(super) enum Item {
     Launch(ListedLaunch),
-    Captured(CapturedWork),
+    Captured(Arc<CapturedWork>),
 }
 
 pub(super) struct ListedLaunch {
@@ -48,6 +48,7 @@ pub(super) struct ListedLaunch {
     words: Range<usize>,
     args: Range<usize>,
     has_padding: bool,
+    pub extents: Extents,
 }
 
 impl ListedLaunch {
@@ -83,7 +84,12 @@ impl OpList {
     }
 
     /// Notes that `stream` needs the launch's library, whose unloading then flushes the list.
-    pub fn push_launch(&mut self, launch: &Launch<'_>, stream: &mut LockedClock<'_>) {
+    pub fn push_launch(
+        &mut self,
+        launch: &Launch<'_>,
+        extents: Extents,
+        stream: &mut LockedClock<'_>,
+    ) {
         let (first_word, first_arg) = (self.words.len(), self.starts.len());
         for value in launch.values() {
             let start = self.words.len();
@@ -103,13 +109,14 @@ impl OpList {
             words: first_word..self.words.len(),
             args: first_arg..self.starts.len(),
             has_padding: launch.has_padding(),
+            extents,
         };
         listed.shape().hash(&mut self.shape);
         self.push(Item::Launch(listed), signature.name_hash);
     }
 
     /// The kernels of other code leave the ends of chunks where they are.
-    pub fn push_captured(&mut self, work: CapturedWork) {
+    pub fn push_captured(&mut self, work: Arc<CapturedWork>) {
         work.chain.hash(&mut self.shape);
         self.push(Item::Captured(work), 1);
     }
@@ -170,10 +177,13 @@ impl OpList {
                 Some(
                     is_comparable
                         && own.config == old.config
+                        && own.extents == old.extents
                         && values(self, own) == values(other, old),
                 )
             }
-            (Item::Captured(own), Item::Captured(old)) if own.chain == old.chain => Some(false),
+            (Item::Captured(own), Item::Captured(old)) if own.chain == old.chain => {
+                Some(Arc::ptr_eq(own, old))
+            }
             _ => None,
         }
     }
@@ -199,6 +209,7 @@ impl OpList {
         let enqueue = |item: &Item| match item {
             Item::Launch(launch) => {
                 let (function, name) = (launch.function(), &launch.signature.name);
+                let _told = launch.extents.tell();
                 // SAFETY: the launch was sound when it was listed, and what it needs waits for the flush.
                 unsafe { launch.config.launch(cu, function, params.of(launch), stream.raw()) }
                     .map_err(|error| explain(error, &stream.context, function, launch.config))

@@ -1,6 +1,7 @@
 //! A step of a graph cache: operations are ordered as ever, but listed and not enqueued. Each *chunk* of the list then
 //! goes to the driver as one graph, or one by one.
 
+mod keyed;
 mod other_code;
 mod stats;
 mod store;
@@ -9,6 +10,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use self::keyed::KeyedWork;
 pub(crate) use self::other_code::CallSite;
 pub(super) use self::other_code::make_way_for_other_code;
 use self::other_code::{OtherCode, Pause};
@@ -20,7 +22,7 @@ use crate::alloc::free_held;
 use crate::base::{Error, Result};
 use crate::driver::process::{self, ThreadTag};
 use crate::driver::{PendingWork, report, retry_once};
-use crate::op::{Explain, Listable, Mode, Movers, OpList, SingleGraphs, Target};
+use crate::op::{Explain, Extents, Listable, Mode, Movers, OpList, SingleGraphs, Target};
 use crate::sync::{Backlog, Cut, LockedClock};
 
 /// A cache's state. It lies in the stream's clock while a step runs.
@@ -28,6 +30,7 @@ pub(crate) struct Step {
     list: OpList,
     store: Store,
     other_code: OtherCode,
+    keyed: KeyedWork,
     /// Only this thread's operations are listed, so that each other thread gets its own errors.
     thread: ThreadTag,
     /// The first error of a flush, until the step's thread hears of it.
@@ -40,6 +43,7 @@ pub(crate) struct Step {
 pub(super) struct Candidate<'a> {
     pub listable: Option<Listable<'a>>,
     pub conflicts_with_an_export: bool,
+    pub extents: Extents,
     pub is_work: bool,
     pub cut: Cut,
 }
@@ -49,7 +53,16 @@ impl Step {
         let (list, mut store, singles) = <(OpList, Store, _)>::default();
         store.limit = limit;
         let (other_code, thread) = (OtherCode::new(captures_other_code), ThreadTag::current());
-        Self { list, store, other_code, thread, error: None, explain, singles }
+        Self {
+            list,
+            store,
+            other_code,
+            keyed: KeyedWork::new(limit),
+            thread,
+            error: None,
+            explain,
+            singles,
+        }
     }
 
     pub fn stats(&self) -> GraphCacheStats {
@@ -65,6 +78,7 @@ impl Step {
         self.store.clear();
         self.singles = SingleGraphs::default();
         self.other_code.forget_sites();
+        self.keyed.clear();
     }
 
     fn fail(&mut self, error: Error) {
@@ -177,14 +191,20 @@ impl Queue {
             match (op.listable.filter(|_| is_open && !op.conflicts_with_an_export), movers) {
                 (Some(Listable::Launch(launch)), _) => {
                     step.check()?;
-                    step.list.push_launch(launch, stream);
+                    step.list.push_launch(launch, op.extents, stream);
+                }
+                (Some(Listable::Captured(work)), _) => {
+                    step.check()?;
+                    step.list.push_captured(work.clone());
                 }
                 (Some(Listable::Move(one)), Some(movers))
                     if one.suits_a_kernel(&self.context.raw) =>
                 {
                     step.check()?;
                     stream.note_need_of(movers.launches());
-                    movers.with_launch(&one, |launch| step.list.push_launch(launch, stream));
+                    movers.with_launch(&one, |launch| {
+                        step.list.push_launch(launch, op.extents, stream)
+                    });
                 }
                 _ => {
                     let is_exported = op.conflicts_with_an_export;

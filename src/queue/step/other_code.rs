@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::panic::Location;
+use std::sync::Arc;
 
 use super::{Step, with_step};
 use crate::driver::process::ThreadTag;
@@ -71,6 +72,7 @@ pub(in crate::queue) fn make_way_for_other_code(
             // SAFETY: an open stream is in no capture. This thread's next lock of it ends this one.
             if unsafe { CapturedWork::begin(stream) }.is_ok() {
                 step.other_code.site = site;
+                step.keyed.note_capture_begun();
                 return;
             }
             stream.release_from_brief_capture();
@@ -113,8 +115,10 @@ impl Step {
         match captured {
             Ok(work) if work.is_empty() => {}
             Ok(work) => {
-                let can_join = work.can_join();
-                if !can_join {
+                let (can_join, work) = (work.can_join(), Arc::new(work));
+                if can_join {
+                    self.keyed.note_captured(&work);
+                } else {
                     self.other_code.ban_site(self.store.now, FIRST_BAN_STEPS);
                     self.flush(stream, Cut::OtherCode);
                 }

@@ -229,7 +229,7 @@ impl Slot {
     }
 
     fn wants_another_graph(&mut self, changed: &[usize], list: &OpList) -> bool {
-        // Captured work is patched in any graph.
+        // Captured work is patched in any graph, unless it has a key.
         let avoidable = changed.len().saturating_sub(list.captured_count());
         let is_heavy = 4 * avoidable > list.len() && self.graphs.len() < MOST_VARIANTS;
         self.heavy_patches = self.heavy_patches.saturating_add(is_heavy.into());

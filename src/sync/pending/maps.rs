@@ -95,14 +95,23 @@ impl UseMaps {
             return self.wide_reads.push((range, point.clone()));
         }
         let UseMap { pieces, newest } = &mut self.maps[kind as usize];
-        pieces.update(range, &mut |slot| {
-            let points = slot.get_or_insert_default();
+        let note_in = |points: &mut Points| {
             if supersedes && points.len() > FEW {
                 *points = Points::default();
             }
             note(points, point, |other| supersedes || other.is_known_finished());
-            self.work_since_sweep += 1;
-        });
+        };
+        match pieces.piece_mut(range) {
+            // Views that are used again and again leave nothing more to sweep.
+            Some(points) => {
+                note_in(points);
+                self.work_since_sweep += usize::from(points.len() > 1);
+            }
+            None => pieces.update(range, &mut |slot| {
+                note_in(slot.get_or_insert_default());
+                self.work_since_sweep += 1;
+            }),
+        }
         if newest.len() <= FEW {
             note(newest, point, SyncPoint::is_known_finished);
         }

@@ -7,7 +7,7 @@
 use std::io::Write;
 use std::process::{Command, Output};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, Once, PoisonError, RwLock};
 use std::time::Duration;
 
 pub use cudrive_emulator::{Backend, Config};
@@ -18,6 +18,9 @@ pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 /// Holds the name of the variant that a child process is to run.
 const CHILD_VARIABLE: &str = "CUDRIVE_TEST_CHILD";
 const TIME_LIMIT: Duration = Duration::from_secs(240);
+
+/// A child process has a share of this.
+static DEVICE: RwLock<()> = RwLock::new(());
 
 /// What the process runs on.
 pub fn backend() -> Backend {
@@ -34,6 +37,14 @@ pub fn anywhere(test: impl FnOnce() -> Outcome) {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     with_time_limit(test);
+}
+
+/// As [`anywhere`], while no other test's process has the GPU. It is for a test that reads or fills the GPU's free memory.
+pub fn alone(test: impl FnOnce() -> Outcome) {
+    anywhere(|| {
+        let _alone = DEVICE.write().unwrap_or_else(PoisonError::into_inner);
+        test()
+    });
 }
 
 /// As [`anywhere`], always in a process of its own.
@@ -100,6 +111,7 @@ pub fn child_output(
         }
         Ok(_) => None,
         Err(_) => {
+            let _share = DEVICE.read().unwrap_or_else(PoisonError::into_inner);
             let thread = std::thread::current();
             let mut command =
                 Command::new(std::env::current_exe().expect("the test binary has a path"));

@@ -6,6 +6,7 @@ pub mod sys;
 use std::ffi::{c_int, c_longlong};
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use cudrive::{DeviceSlice, Stream};
 
@@ -15,9 +16,13 @@ use self::sys::{
 };
 use crate::driver::{CudaStream, DevicePtr, DevicePtrMut};
 
+static HANDLES_SO_FAR: AtomicU64 = AtomicU64::new(0);
+
 /// A cuBLAS handle on one stream.
 pub struct CudaBlas {
     raw: RawHandle,
+    /// No other handle has had it.
+    id: u64,
     functions: &'static Functions,
     stream: Stream,
     /// With this, cuBLAS allocates nothing, so its products can be captured.
@@ -46,7 +51,8 @@ impl CudaBlas {
         // SAFETY: the context is current, and the result keeps the stream and the workspace.
         unsafe {
             CublasError::check((functions.cublasCreate_v2)(&mut raw))?;
-            let blas = Self { raw, functions, stream: stream.clone(), workspace };
+            let id = HANDLES_SO_FAR.fetch_add(1, Ordering::Relaxed);
+            let blas = Self { raw, id, functions, stream: stream.clone(), workspace };
             CublasError::check((functions.cublasSetStream_v2)(raw, stream.as_raw()))?;
             let (start, len) = (blas.workspace.as_ptr().as_raw(), blas.workspace.len());
             CublasError::check((functions.cublasSetWorkspace_v2)(raw, start, len)).map(|()| blas)

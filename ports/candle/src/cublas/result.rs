@@ -44,9 +44,16 @@ pub unsafe fn gemm_strided_batched_ex(
             [a, b, c.cast_const()].map(|address| loans.claim(address.addr() as u64));
         let buffers =
             (read_a, read_b, written.map(|view| view.shared_mut()), blas.workspace.shared_mut());
+        // SAFETY: both scalars have the type that goes with the compute type.
+        let scalars = [alpha, beta].map(|at| unsafe {
+            std::slice::from_raw_parts(at.cast::<u8>(), scalar_bytes(compute_type))
+        });
+        let types = (transa, transb, [a_type, b_type, c_type], compute_type, algorithm);
+        let sizes = ([m, n, k, lda, ldb, ldc, batch_count], [stride_a, stride_b, stride_c]);
+        let key = (blas.id, types, sizes, scalars, [a.addr(), b.addr(), c.addr()]);
         // SAFETY: as the caller promises. The context is current, and the workspace's lock keeps other threads out.
         #[rustfmt::skip]
-        let status = blas.stream.with_ptrs(buffers, |_| unsafe {
+        let multiply = |_| CublasError::check(unsafe {
             (blas.functions.cublasGemmStridedBatchedEx)(
                 blas.raw, transa, transb, m, n, k, alpha,
                 a, a_type, lda, stride_a,
@@ -54,7 +61,16 @@ pub unsafe fn gemm_strided_batched_ex(
                 c, c_type, ldc, stride_c,
                 batch_count, compute_type, algorithm,
             )
-        })?;
-        CublasError::check(status)
+        });
+        // SAFETY: the key has every argument, and names a handle whose settings never change.
+        unsafe { blas.stream.with_ptrs_keyed(key, buffers, multiply) }
     })
+}
+
+fn scalar_bytes(compute_type: cublasComputeType_t) -> usize {
+    match compute_type {
+        cublasComputeType_t::CUBLAS_COMPUTE_16F => 2,
+        cublasComputeType_t::CUBLAS_COMPUTE_64F => 8,
+        _ => 4,
+    }
 }

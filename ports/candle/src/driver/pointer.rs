@@ -104,7 +104,8 @@ impl<'a> Loans<'a> {
 #[must_use]
 pub struct SyncOnDrop<'a> {
     loan: Option<(u64, &'a Stream)>,
-    /// Orders other code's work that is enqueued while this lives. A step has none, since one would cut its chunk.
+    /// Orders other code's work that is enqueued while this lives. A step has none, since one would cut its chunk,
+    /// and a program with one stream needs none.
     guard: Option<PtrGuard<DeviceView<'a, u8>>>,
     not_send: PhantomData<*const ()>,
 }
@@ -119,7 +120,7 @@ impl<'a> SyncOnDrop<'a> {
         let (address, mut this) = (bytes.as_ptr().as_raw(), Self::nothing());
         // A failure here is the stream's or the context's, so the next call that can fail reports it.
         let Ok(stream) = owner.as_cudrive() else { return (address, this) };
-        if !step::is_listing(stream) {
+        if !CudaStream::is_the_only_one() && !step::is_listing(stream) {
             // Two threads could deadlock if each held a guard that writes, so the write is declared apart.
             if is_written {
                 _ = stream.declare(bytes.shared_mut());

@@ -1,5 +1,6 @@
 //! A stream, with its allocations and copies.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cudrive::{CaptureStatus, GraphCache, GraphCacheOptions, Stream};
@@ -20,6 +21,8 @@ pub struct CudaStream {
     context: Arc<CudaContext>,
 }
 
+static STREAMS_SO_FAR: AtomicUsize = AtomicUsize::new(0);
+
 /// A size that overflows becomes one that no GPU has.
 fn byte_len<T>(len: usize) -> usize {
     len.saturating_mul(size_of::<T>())
@@ -28,7 +31,13 @@ fn byte_len<T>(len: usize) -> usize {
 impl CudaStream {
     pub(super) fn new(context: &Arc<CudaContext>, stream: cudrive::Result<Stream>) -> Arc<Self> {
         let cache = GraphCache::with_options(&GraphCacheOptions::new().capture_other_code(true));
+        STREAMS_SO_FAR.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self { cache: cache.into(), stream, context: context.clone() })
+    }
+
+    /// Returns whether the process has had just one stream, so that no work has another's to wait for.
+    pub(super) fn is_the_only_one() -> bool {
+        STREAMS_SO_FAR.load(Ordering::Relaxed) == 1
     }
 
     /// Returns cudrive's stream. cudarc has no such method.
