@@ -1,11 +1,12 @@
 //! Times the same work through the raw driver, cudarc and cudrive.
 //!
 //! `bench OUTDIR [PREFIX...]` runs the rows whose names start so, or all. `bench --own [PREFIX...]` runs those
-//! that need no GPU.
+//! that need no GPU, and `bench --emulator` times the emulator.
 
 mod api;
 mod bindings;
 mod copies;
+mod emulator;
 mod graphs;
 mod launches;
 mod measure;
@@ -211,8 +212,9 @@ fn main() -> Result<()> {
             );
             return Ok(());
         }
+        [flag] if flag == "--emulator" => return emulator::rows(),
         [dir, prefixes @ ..] if !dir.starts_with('-') => (Path::new(dir), prefixes.to_vec()),
-        _ => bail!("usage: bench OUTDIR [PREFIX...], or bench --own [PREFIX...]"),
+        _ => bail!("usage: bench OUTDIR [PREFIX...], bench --own [PREFIX...], or bench --emulator"),
     };
     std::fs::create_dir_all(dir).with_context(|| format!("cannot make {dir:?}"))?;
     let cudrive = Cudrive::new()?;

@@ -16,6 +16,8 @@ pub struct Config {
     /// The compute capability, as in `sm_90`.
     pub(crate) architecture: u32,
     pub(crate) multiprocessors: u32,
+    /// None until it is set, or read from the environment.
+    pub(crate) checks: Option<bool>,
 }
 
 impl Config {
@@ -31,6 +33,7 @@ impl Config {
             memory: 4 << 30,
             architecture: 90,
             multiprocessors: 1,
+            checks: None,
         }
     }
 
@@ -92,6 +95,18 @@ impl Config {
     pub fn multiprocessors(mut self, count: u32) -> Self {
         self.multiprocessors = count.clamp(1, 1024);
         self
+    }
+
+    /// Whether to look for mistakes inside kernels: races between threads, uses of uninitialised
+    /// memory, accesses outside a view or a shared array, and lanes that are absent from a shuffle or
+    /// a vote. By default that is done if `CUDRIVE_CHECK` is `all`.
+    pub fn check_kernels(mut self, on: bool) -> Self {
+        self.checks = Some(on);
+        self
+    }
+
+    pub(crate) fn checks_kernels(&self) -> bool {
+        self.checks == Some(true)
     }
 
     pub(crate) fn has_cache_policy(&self) -> bool {

@@ -42,17 +42,24 @@ impl std::error::Error for ChoiceError {}
 
 /// The emulator's function table, for a caller that installs or wraps it itself.
 pub fn driver() -> Driver {
-    let version = {
+    let is_asked = || {
+        std::env::var("CUDRIVE_CHECK").is_ok_and(|value| value.trim().eq_ignore_ascii_case("all"))
+    };
+    let (version, is_checked) = {
         let mut state = machine::lock();
         state.is_settled = true;
-        state.config.version
+        state.memory.follows_definedness = *state.config.checks.get_or_insert_with(is_asked);
+        (state.config.version, state.config.checks_kernels())
     };
     let lookup = |function: cudrive_sys::Function| match function.since() <= version {
         true => api::entry_point(function),
         false => std::ptr::null(),
     };
     // SAFETY: the entry points are generated from the same signatures as the table.
-    unsafe { Driver::from_lookup(ORIGIN, lookup) }
+    unsafe {
+        Driver::from_lookup(ORIGIN, lookup)
+            .with_checker(is_checked.then_some(api::extents::declare))
+    }
 }
 
 /// Makes the emulator the process's driver. Calling it again is fine.

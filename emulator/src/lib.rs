@@ -13,12 +13,13 @@
 //! ```
 //!
 //! There is one emulator in a process. Tests that [configure](Config) or steer it, or that count
-//! its [live objects](live_objects), each need a process of their own.
+//! its [live objects](live_objects), each need a [process of their own](isolated).
 
 mod api;
 mod config;
 mod control;
 mod install;
+mod isolate;
 mod machine;
 mod ptx;
 mod report;
@@ -30,6 +31,7 @@ pub use crate::control::{
 pub use crate::install::{
     BACKEND_VARIABLE, Backend, ChoiceError, driver, install, install_if_no_gpu,
 };
+pub use crate::isolate::isolated;
 pub use crate::report::{Report, ReportKind};
 
 /// What fresh memory is filled with, so that reading it shows.

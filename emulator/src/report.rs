@@ -6,12 +6,13 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReportKind {
-    /// Two operations that nothing orders touch the same bytes, and one of them writes or frees.
+    /// Two operations, or two threads of a kernel, that nothing orders touch the same bytes, and one of
+    /// them writes or frees.
     Race,
     /// Device or pinned memory was used, or freed again, after it was freed. Or a stream allocated
     /// behind a free from a pool that is destroyed, which can crash the driver.
     UseAfterFree,
-    /// An access lies outside every allocation, or runs past the end of one.
+    /// An access lies outside every allocation, or outside its view or its shared array.
     OutOfBounds,
     /// A kernel's access is not aligned to its size.
     Misaligned,
@@ -23,6 +24,12 @@ pub enum ReportKind {
     Deadlock,
     /// A kernel reached an instruction that the emulator lacks, and stopped there.
     Unsupported,
+    /// A kernel used a value from memory that nothing has written, or from a lane that is absent.
+    Uninitialized,
+    /// A kernel wrote through an argument that was passed for reading.
+    ReadOnly,
+    /// The lanes of a warp did not meet as a mask, a barrier or a matrix instruction requires.
+    Divergence,
 }
 
 /// One mistake. It is also printed to standard error, and fails the next wait.

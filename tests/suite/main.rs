@@ -39,6 +39,7 @@ mod in_flight;
 mod interleavings;
 mod joined_fatbins;
 mod kernel_attributes;
+mod kernel_checks;
 mod launch_attributes;
 mod launch_bounds;
 mod libraries;

@@ -41,7 +41,8 @@ pub fn build() -> Result<()> {
     }
     let check = shell::root().join("ports/candle/check");
     builder.make(builder.cargo(&check, "build")?, "check-cudarc")?;
-    let [core, nn] = builder.candle_sources(&check)?;
+    let (core, nn) =
+        (shell::source_of("candle-core", &check)?, shell::source_of("candle-nn", &check)?);
     let mut tests = builder.patched(&check, "test")?;
     tests.env("CANDLE_TEST_MODULES", builder.list_tests(&[&core, &nn])?);
     builder.make(
@@ -108,22 +109,6 @@ impl Builder {
         Ok(fs::copy(program, self.programs.join(name)).map(drop)?)
     }
 
-    /// Returns the folders in which cargo has unpacked candle-core and candle-nn.
-    fn candle_sources(&self, check: &Path) -> Result<[PathBuf; 2]> {
-        let metadata = shell::output(
-            shell::cargo().current_dir(check).args(["metadata", "--format-version=1"]),
-        )?;
-        let metadata: Value = serde_json::from_str(&metadata)?;
-        let find = |name: &str| {
-            let package =
-                metadata["packages"].as_array()?.iter().find(|package| package["name"] == name)?;
-            Some(Path::new(package["manifest_path"].as_str()?).parent()?.to_owned())
-        };
-        let [core, nn] = ["candle-core", "candle-nn"]
-            .map(|name| find(name).with_context(|| format!("cargo has no {name}")));
-        Ok([core?, nn?])
-    }
-
     /// Writes a module for each file of GPU tests, and returns where.
     fn list_tests(&self, crates: &[&Path]) -> Result<PathBuf> {
         let mut modules = Vec::new();
@@ -148,14 +133,11 @@ impl Builder {
         Ok(list)
     }
 
-    /// cargo builds a crate's unit tests only in a workspace of its own, which gets the same versions of dependencies.
+    /// The copy gets the same versions of dependencies.
     fn copy_of(&self, core: &Path) -> Result<PathBuf> {
         let copy = self.work.join("candle-core");
-        shell::empty_dir(&copy)?;
-        shell::run(Command::new("cp").arg("-pR").arg(core.join(".")).arg(&copy))?;
+        shell::copy_as_workspace(core, &copy)?;
         fs::copy(shell::root().join("ports/candle/check/Cargo.lock"), copy.join("Cargo.lock"))?;
-        let manifest = copy.join("Cargo.toml");
-        fs::write(&manifest, fs::read_to_string(&manifest)? + "\n[workspace]\n")?;
         Ok(copy)
     }
 

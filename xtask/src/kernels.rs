@@ -12,12 +12,15 @@ use crate::shell;
 const OLDEST: &str = "12.0";
 
 /// Sources become PTX for `sm_75`, but for these, each with the oldest toolkit and target that serve it.
-const SPECIAL: [(&str, &str, &[&str]); 6] = [
+const SPECIAL: [(&str, &str, &[&str]); 9] = [
     ("callee.cu", OLDEST, &["-arch=sm_75", "-rdc=true"]),
     ("caller.cu", OLDEST, &["-arch=sm_75", "-rdc=true"]),
     ("conditional.cu", "12.4", &["-arch=sm_75"]),
+    ("debug.cu", OLDEST, &["-arch=sm_90", "-G"]),
     ("features.cu", OLDEST, &["-arch=sm_90"]),
     ("hopper.cu", OLDEST, &["-arch=sm_90"]),
+    ("mistakes.cu", OLDEST, &["-arch=sm_90", "-lineinfo"]),
+    ("ordinary.cu", OLDEST, &["-arch=sm_90"]),
     ("poisson.cu", "12.4", &["-arch=sm_75"]),
 ];
 
@@ -80,7 +83,8 @@ pub fn compile(given: Option<&str>) -> Result<()> {
             let (toolkit, flags) =
                 special.map_or((OLDEST, &["-arch=sm_75"][..]), |entry| (entry.1, entry.2));
             let ptx = source.with_extension("ptx");
-            shell::run(nvcc(toolkit)?.args(flags).args(["-ptx", "-o"]).arg(ptx).arg(source))?;
+            shell::run(nvcc(toolkit)?.args(flags).args(["-ptx", "-o"]).arg(&ptx).arg(source))?;
+            fs::write(dir.join(&ptx), without_paths(&fs::read_to_string(dir.join(&ptx))?))?;
         }
     }
     for (name, toolkit, flags) in OTHER_IMAGES {
@@ -88,6 +92,21 @@ pub fn compile(given: Option<&str>) -> Result<()> {
         shell::run(nvcc(toolkit)?.args(flags).args(["-o", name, &source]))?;
     }
     Ok(())
+}
+
+/// Leaves out the folders of the source files, and the DWARF of `-G`, which has them too.
+fn without_paths(ptx: &str) -> String {
+    let code = match ptx.contains(", debug") {
+        true => &ptx.split("\t.section").next().unwrap_or(ptx).replace(", debug", ""),
+        false => ptx,
+    };
+    let shorten = |line: &str| match (line.split_once('"'), line.rsplit_once('/')) {
+        (Some((start, _)), Some((_, name))) if start.contains(".file") => {
+            format!("{start}\"{name}")
+        }
+        _ => line.to_owned(),
+    };
+    code.split_inclusive('\n').map(shorten).collect()
 }
 
 fn fetch_nvcc(toolkit: &str) -> Result<PathBuf> {

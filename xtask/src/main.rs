@@ -6,6 +6,7 @@ mod bindings;
 mod bundle;
 mod candle;
 mod kernels;
+mod outside;
 mod release;
 mod shell;
 mod toolchains;
@@ -22,6 +23,7 @@ const USAGE: &str = "usage: cargo xtask <command>
   api [--check]           compare the API with the release, and list it in api/ (micromamba fetches Rust)
   release COMMIT          freeze that commit's API and examples in api/released/ (micromamba fetches Rust)
   released-examples       run the examples of every release against today's code
+  outside-programs        run a C program and cudarc's driver tests on the emulator (pip fetches NVRTC)
   user-crate              test the crate that docs/bindings.md shows, outside the checkout (pip fetches nvcc)
   portability             type-check with the oldest Rust, and for Windows and aarch64 (micromamba fetches Rust)";
 
@@ -39,6 +41,7 @@ fn main() -> Result<()> {
         ["api", "--check"] => api::list(api::Mode::Check),
         ["release", commit] => release::freeze(commit),
         ["released-examples"] => release::run_examples(),
+        ["outside-programs"] => outside::run(),
         ["user-crate"] => user_crate::test(),
         ["portability"] => toolchains::check_portability(),
         _ => bail!(USAGE),

@@ -39,6 +39,26 @@ pub fn cargo() -> Command {
     cargo
 }
 
+/// The folder in which cargo has unpacked a dependency of the workspace in `dir`.
+pub fn source_of(name: &str, dir: &Path) -> Result<PathBuf> {
+    let metadata = output(cargo().current_dir(dir).args(["metadata", "--format-version=1"]))?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let find = || {
+        let package =
+            metadata["packages"].as_array()?.iter().find(|package| package["name"] == name)?;
+        Some(Path::new(package["manifest_path"].as_str()?).parent()?.to_owned())
+    };
+    find().with_context(|| format!("cargo has no {name}"))
+}
+
+/// Copies a crate to a workspace of its own, since only there does cargo build its unit tests.
+pub fn copy_as_workspace(source: &Path, copy: &Path) -> Result<()> {
+    empty_dir(copy)?;
+    run(Command::new("cp").arg("-pR").arg(source.join(".")).arg(copy))?;
+    let manifest = copy.join("Cargo.toml");
+    Ok(std::fs::write(&manifest, std::fs::read_to_string(&manifest)? + "\n[workspace]\n")?)
+}
+
 pub fn run(command: &mut Command) -> Result<()> {
     output(command.stdout(Stdio::inherit())).map(drop)
 }

@@ -19,3 +19,10 @@ macro_rules! export {
 }
 
 for_each_function!(export);
+
+/// See `cudrive_sys::checker`.
+#[allow(non_snake_case)]
+#[unsafe(no_mangle)]
+extern "C" fn cudriveCheckerV1() -> Option<checker::Declare> {
+    EMULATOR.checker()
+}

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_uint};
 
-use cudrive_sys::{CUcontext, CUdevice};
+use cudrive_sys::{CUcontext, CUctxCreateParams, CUdevice, CUexecAffinityParam};
 
 use super::Call;
 use super::c_values::{Out, required};
@@ -41,6 +41,43 @@ impl Call {
         let handle = self.context_at(self.contexts.len() - 1).handle();
         self.cuCtxPushCurrent_v2(handle).inspect_err(|_| _ = self.contexts.pop())?;
         context.set(handle)
+    }
+
+    pub(super) fn cuCtxCreate_v3(
+        &mut self,
+        context: Out<CUcontext>,
+        _limits: *mut CUexecAffinityParam,
+        count: c_int,
+        flags: c_uint,
+        device: CUdevice,
+    ) -> Status {
+        if count != 0 {
+            return Err(fail!(CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY));
+        }
+        self.cuCtxCreate_v2(context, flags, device)
+    }
+
+    pub(super) fn cuCtxCreate_v4(
+        &mut self,
+        context: Out<CUcontext>,
+        params: Option<&mut CUctxCreateParams>,
+        flags: c_uint,
+        device: CUdevice,
+    ) -> Status {
+        let params = params.map_or_else(CUctxCreateParams::default, |params| *params);
+        if !params.cigParams.is_null() {
+            return Err(fail!(
+                CUDA_ERROR_NOT_SUPPORTED,
+                "the emulator shares no context with graphics"
+            ));
+        }
+        self.cuCtxCreate_v3(
+            context,
+            params.execAffinityParams,
+            params.numExecAffinityParams,
+            flags,
+            device,
+        )
     }
 
     pub(super) fn cuCtxDestroy_v2(&mut self, handle: CUcontext) -> Status {
@@ -149,8 +186,25 @@ impl Call {
         is_new.then_some(()).ok_or_else(|| fail!(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED))
     }
 
+    /// Null names the current one.
+    fn named_or_current(&mut self, handle: CUcontext) -> Status<Context> {
+        if handle.is_null() { self.current() } else { self.context_named(handle) }
+    }
+
+    pub(super) fn cuCtxGetDevice_v2(
+        &mut self,
+        device: Out<CUdevice>,
+        context: CUcontext,
+    ) -> Status {
+        device.set(self.named_or_current(context)?.device as CUdevice)
+    }
+
     pub(super) fn cuCtxSynchronize(&mut self) -> Status {
-        let context = self.current()?;
+        self.cuCtxSynchronize_v2(std::ptr::null_mut())
+    }
+
+    pub(super) fn cuCtxSynchronize_v2(&mut self, context: CUcontext) -> Status {
+        let context = self.named_or_current(context)?;
         self.check_none_captured_in(context)?;
         self.synchronize(&self.queues.tails(|other| other == context), context)
     }

@@ -4,8 +4,8 @@ use std::ffi::{c_uchar, c_uint, c_ushort, c_void};
 
 use cudrive_sys::{CU_STREAM_LEGACY, CUDA_MEMCPY3D, CUcontext, CUdeviceptr, CUresult, CUstream};
 
-use super::Call;
 use super::c_values::required;
+use super::{Call, extents};
 use crate::ReportKind;
 use crate::machine::{Action, AddressSpace, Context, Failure, Kind, Place, Rows, Status, fail};
 use crate::ptx::Trap;
@@ -146,7 +146,7 @@ impl Call {
                 .into(),
             );
         }
-        self.issue(id, "a copy", Action::Copy { to, from, rows })?;
+        self.issue(id, "a copy", Action::Copy { to, from, rows, extents: extents::declared() })?;
         if is_captured || !blocks {
             return Ok(());
         }
@@ -177,6 +177,6 @@ impl Call {
                 "{address:#x} is not aligned memory of the driver's"
             ));
         }
-        Ok(Action::Fill { to, pattern: pattern.to_vec(), bytes })
+        Ok(Action::Fill { to, pattern: pattern.to_vec(), bytes, extents: extents::declared() })
     }
 }

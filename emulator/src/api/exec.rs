@@ -15,6 +15,12 @@ const USE_NODE_PRIORITY: u64 =
 const AUTO_FREE: u64 =
     CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH.0 as u64;
 
+/// Only `cuGraphInstantiateWithParams` takes this.
+const UPLOAD: u64 = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD.0 as u64;
+/// The host can launch such a graph too. A kernel that tries to is reported.
+const DEVICE_LAUNCH: u64 =
+    CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH.0 as u64;
+
 impl Exec {
     fn update_rules(&self) -> UpdateRules {
         let uses_priorities = self.flags & USE_NODE_PRIORITY != 0;
@@ -31,10 +37,12 @@ impl Call {
     ) -> Status {
         let context = self.current()?;
         self.check_capture_modes()?;
-        if flags & !(USE_NODE_PRIORITY | AUTO_FREE) != 0 {
+        if flags & !(USE_NODE_PRIORITY | AUTO_FREE | DEVICE_LAUNCH) != 0
+            || flags & (AUTO_FREE | DEVICE_LAUNCH) == AUTO_FREE | DEVICE_LAUNCH
+        {
             return Err(fail!(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator does not implement the instantiation flags {flags:#x}"
+                CUDA_ERROR_INVALID_VALUE,
+                "the instantiation flags {flags:#x} are not allowed"
             ));
         }
         let has_executable = self.execs.values().any(|exec| exec.source == source);
@@ -48,6 +56,23 @@ impl Call {
         }
         let program = Arc::new(self.compile(source)?);
         exec.set_handle(self.execs.add(Exec { context, source, program, flags, last_launch: None }))
+    }
+
+    pub(super) fn cuGraphInstantiateWithParams(
+        &mut self,
+        exec: Out<CUgraphExec>,
+        source: Handle,
+        params: Option<&mut CUDA_GRAPH_INSTANTIATE_PARAMS>,
+    ) -> Status {
+        let params = required(params)?;
+        (params.hErrNode_out, params.result_out) =
+            (std::ptr::null_mut(), CUgraphInstantiateResult::CUDA_GRAPH_INSTANTIATE_ERROR);
+        if params.flags & UPLOAD != 0 {
+            self.stream_for_work(params.hUploadStream)?;
+        }
+        self.cuGraphInstantiateWithFlags(exec, source, params.flags & !UPLOAD)?;
+        params.result_out = CUgraphInstantiateResult::CUDA_GRAPH_INSTANTIATE_SUCCESS;
+        Ok(())
     }
 
     pub(super) fn cuGraphExecGetFlags(&mut self, Handle(id): Handle, flags: Out<u64>) -> Status {

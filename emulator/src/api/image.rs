@@ -34,6 +34,17 @@ pub(super) unsafe fn ptx_of(start: *const u8, architecture: u32) -> Status<Strin
         .into_owned())
 }
 
+/// Makes a file's bytes fit for [`ptx_of`], unless the file is cut short.
+pub(super) fn make_whole(image: &mut Vec<u8>) -> Status {
+    if image.starts_with(FATBIN_MAGIC)
+        && image.len() < number(image, 6, 2).saturating_add(number(image, 8, 8))
+    {
+        return Err(fail!(CUDA_ERROR_INVALID_IMAGE, "the fatbin is cut short"));
+    }
+    image.extend([0; 64]);
+    Ok(())
+}
+
 /// A failure's reason is the compiler's log.
 pub(super) fn compile(text: &str, config: &Config) -> Status<Module> {
     let driver_version = config.version;

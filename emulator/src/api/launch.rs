@@ -18,6 +18,31 @@ pub(super) fn most_threads(kernel: &Function) -> u32 {
     kernel.max_threads.or(required).unwrap_or(MAX_THREADS).min(MAX_THREADS)
 }
 
+/// The pointers to arguments that a launch gives as one buffer, if it does.
+///
+/// # Safety
+/// `extra` is null, or a list of keys and values that ends with a null key.
+unsafe fn unpack(extra: *mut *mut c_void, kernel: &Function) -> Status<Option<Vec<*mut c_void>>> {
+    const BUFFER: usize = 1;
+    const SIZE: usize = 2;
+    // SAFETY: as the caller promises. The size's value points to a size.
+    let (buffer, size) = unsafe {
+        let pairs =
+            (0..).step_by(2).take_while(|&at| !extra.is_null() && !(*extra.add(at)).is_null());
+        let value = |key: usize| {
+            pairs.clone().find(|&at| (*extra.add(at)).addr() == key).map(|at| *extra.add(at + 1))
+        };
+        (value(BUFFER), value(SIZE).and_then(|size| size.cast::<usize>().as_ref().copied()))
+    };
+    let needed = kernel.params.last().map_or(0, |last| last.offset + last.size);
+    if buffer.is_some() && size.is_none_or(|size| size < needed) {
+        return Err(fail!(CUDA_ERROR_INVALID_VALUE, "the kernel has {needed} bytes of parameters"));
+    }
+    Ok(buffer.map(|buffer| {
+        kernel.params.iter().map(|param| buffer.wrapping_byte_add(param.offset)).collect()
+    }))
+}
+
 impl Call {
     /// A programmatic dependency only allows an earlier start, so the kernel waits as any other does.
     pub(super) unsafe fn cuLaunchKernelEx(
@@ -29,12 +54,6 @@ impl Call {
     ) -> Status {
         let config = required(config)?;
         let stream = self.stream_for_work(config.hStream)?;
-        if !extra.is_null() {
-            return Err(fail!(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the emulator does not implement the `extra` form of arguments"
-            ));
-        }
         let mut attributes = self.streams[&stream].attributes;
         let grid = [config.gridDimX, config.gridDimY, config.gridDimZ];
         let block = [config.blockDimX, config.blockDimY, config.blockDimZ];
@@ -42,6 +61,8 @@ impl Call {
         let prepared = unsafe {
             read_config(config, &mut attributes).and_then(|is_programmatic| {
                 let function = self.loaded(function)?;
+                let mut unpacked = unpack(extra, self.code_of(function)?)?;
+                let params = unpacked.as_mut().map_or(params, |pointers| pointers.as_mut_ptr());
                 // Unlike a node that is built, a captured one shows what the kernel and the driver chose.
                 attributes.cluster =
                     attributes.cluster.or(self.code_of(function)?.required_cluster);
@@ -192,6 +213,7 @@ impl Call {
             static_shared_bytes: function.static_shared_bytes,
             dynamic_shared_bytes,
             params: block_of_params,
+            extents: super::extents::declared(),
         };
         Ok((
             format!("kernel `{}`", code.name),

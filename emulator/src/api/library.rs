@@ -1,12 +1,12 @@
 //! Libraries, their kernels and their variables.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, c_char, c_uint, c_void};
+use std::ffi::{CStr, CString, c_char, c_uint, c_void};
 use std::sync::Arc;
 
 use cudrive_sys::*;
 
-use super::c_values::{Handle, Out, Text, write_text};
+use super::c_values::{Handle, Out, Text, required, write_text};
 use super::device::SHARED_BYTES;
 use super::{Call, image};
 use crate::machine::{Id, Kernel, Kind, Library, LoadedFunction, Status, fail};
@@ -41,10 +41,22 @@ impl Call {
         _library_values: *mut *mut c_void,
         _library_count: c_uint,
     ) -> Status {
-        if code.is_null() || library.is_null() {
-            return Err(fail!(CUDA_ERROR_INVALID_VALUE));
-        }
-        // SAFETY: the caller gives a whole image, arrays of `count` options, and a log of the stated size.
+        required(Some(()).filter(|()| !library.is_null()))?;
+        // SAFETY: the caller's promise is the same.
+        library.set_handle(unsafe { self.load_library(code, keys, values, count) }?)
+    }
+
+    /// # Safety
+    /// `code` is null or a whole image, the arrays have `count` options, and a log has its stated size.
+    pub(super) unsafe fn load_library(
+        &mut self,
+        code: *const c_void,
+        keys: *mut CUjit_option,
+        values: *mut *mut c_void,
+        count: c_uint,
+    ) -> Status<Id> {
+        required(Some(()).filter(|()| !code.is_null()))?;
+        // SAFETY: as the caller promises.
         let module = unsafe {
             let module = image::ptx_of(code.cast(), self.config.architecture)
                 .and_then(|text| image::compile(&text, &self.config))
@@ -73,11 +85,14 @@ impl Call {
                 self.get::<Library>(id)?.kernels.push(kernel);
             }
         }
-        library.set_handle(id)
+        Ok(id)
     }
 
     pub(super) fn cuLibraryUnload(&mut self, Handle(id): Handle) -> Status {
-        self.check_capture_modes()?;
+        self.check_capture_modes().and_then(|()| self.unload(id))
+    }
+
+    pub(super) fn unload(&mut self, id: Id) -> Status {
         let contexts: Vec<_> = self.get::<Library>(id)?.instances.keys().copied().collect();
         contexts.into_iter().for_each(|context| self.drain(context));
         let library = self.take::<Library>(id)?;
@@ -124,7 +139,6 @@ impl Call {
         Ok((module, addresses))
     }
 
-    /// The handle that it gives serves no other call.
     pub(super) fn cuLibraryGetModule(
         &mut self,
         module: Out<CUmodule>,
@@ -190,7 +204,7 @@ impl Call {
         )
     }
 
-    fn kernels_of(&mut self, id: Id) -> Status<Vec<Id>> {
+    pub(super) fn kernels_of(&mut self, id: Id) -> Status<Vec<Id>> {
         let library = self.get::<Library>(id)?;
         library.module.clone().map(|_| library.kernels.clone())
     }
@@ -201,9 +215,15 @@ impl Call {
         Handle(id): Handle,
         Text(name): Text<'_>,
     ) -> Status {
-        let found =
-            self.kernels_of(id)?.into_iter().find(|kernel| *self.kernels[kernel].name == *name);
-        kernel.set_handle(found.ok_or_else(|| fail!(CUDA_ERROR_NOT_FOUND))?)
+        kernel.set_handle(self.kernel_named(id, name)?)
+    }
+
+    pub(super) fn kernel_named(&mut self, library: Id, name: &CStr) -> Status<Id> {
+        let found = self
+            .kernels_of(library)?
+            .into_iter()
+            .find(|kernel| *self.kernels[kernel].name == *name);
+        found.ok_or_else(|| fail!(CUDA_ERROR_NOT_FOUND))
     }
 
     pub(super) fn cuLibraryGetKernelCount(

@@ -88,6 +88,19 @@ impl Call {
         self.cuMemAdvise(address, bytes, advice, ordinal_of(location).unwrap_or(CU_DEVICE_INVALID))
     }
 
+    /// The devices can all reach managed memory at any time, so this is only a hint.
+    pub(super) fn cuStreamAttachMemAsync(
+        &mut self,
+        stream: CUstream,
+        address: CUdeviceptr,
+        bytes: usize,
+        flags: c_uint,
+    ) -> Status {
+        self.stream_for_work(stream)?;
+        self.pages(address, bytes.max(1))?;
+        CUmemAttach_flags(flags).name().map(drop).ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE))
+    }
+
     pub(super) fn cuMemPrefetchAsync(
         &mut self,
         address: CUdeviceptr,

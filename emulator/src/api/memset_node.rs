@@ -18,6 +18,7 @@ impl Call {
                 to: Place::Block(address, _) | Place::Mapped(address, _),
                 pattern,
                 bytes,
+                ..
             },
         ) = &self.get::<Node>(id)?.work
         else {

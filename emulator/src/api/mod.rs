@@ -9,6 +9,7 @@ mod copy;
 mod device;
 mod event;
 mod exec;
+pub(crate) mod extents;
 mod function;
 mod graph;
 mod green;
@@ -17,10 +18,12 @@ mod launch;
 mod library;
 mod link;
 mod log;
+mod lookup;
 mod managed;
 mod mapping;
 mod memory;
 mod memset_node;
+mod module;
 mod node;
 mod pointer;
 mod pool;
@@ -30,6 +33,7 @@ mod value;
 
 use std::cell::Cell;
 use std::ffi::*;
+use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
 
@@ -134,7 +138,8 @@ fn dispatch(function: Function, body: &dyn Fn(&mut Call) -> Status) -> CUresult 
     call.calls.total += 1;
     call.calls.by_function[function as usize] += 1;
     use Function::{
-        cuDriverGetVersion, cuGetErrorName, cuGetErrorString, cuInit, cuLogsDumpToMemory,
+        cuDriverGetVersion, cuGetErrorName, cuGetErrorString, cuGetProcAddress,
+        cuGetProcAddress_v2, cuInit, cuLogsDumpToMemory,
     };
     let result = match call.calls.failure {
         Some((at, code)) if at == call.calls.total => {
@@ -142,7 +147,13 @@ fn dispatch(function: Function, body: &dyn Fn(&mut Call) -> Status) -> CUresult 
         }
         _ if matches!(
             function,
-            cuDriverGetVersion | cuGetErrorName | cuGetErrorString | cuInit | cuLogsDumpToMemory
+            cuDriverGetVersion
+                | cuGetErrorName
+                | cuGetErrorString
+                | cuGetProcAddress
+                | cuGetProcAddress_v2
+                | cuInit
+                | cuLogsDumpToMemory
         ) =>
         {
             body(&mut call)
@@ -155,10 +166,13 @@ fn dispatch(function: Function, body: &dyn Fn(&mut Call) -> Status) -> CUresult 
     };
     let status = result
         .map_or_else(|failure| call.log_failure(function, failure), |()| CUresult::CUDA_SUCCESS);
-    if let Some(hook) = call.calls.after.clone() {
-        drop(call);
-        hook(function);
+    let (printed, hook) = (std::mem::take(&mut call.printed), call.calls.after.clone());
+    drop(call);
+    if !printed.is_empty() {
+        let mut stdout = std::io::stdout().lock();
+        _ = stdout.write_all(&printed).and(stdout.flush());
     }
+    hook.inspect(|hook| hook(function));
     status
 }
 

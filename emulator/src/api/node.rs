@@ -89,7 +89,10 @@ impl Call {
         let [written, read] = required(rows.spans())?;
         let (to, from) =
             (self.locate(to, written, context)?.0, self.locate(from, read, context)?.0);
-        Ok(Work::Plain("a copy".into(), Action::Copy { to, from, rows }))
+        Ok(Work::Plain(
+            "a copy".into(),
+            Action::Copy { to, from, rows, extents: super::extents::declared() },
+        ))
     }
 
     pub(super) fn fill_work<B>(

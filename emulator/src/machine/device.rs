@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use cudrive_sys::checker::Extent;
 use cudrive_sys::{CUresult, CUstreamWaitValue_flags};
 
 use super::queue::Op;
@@ -20,6 +22,9 @@ const SLICE: usize = 20_000;
 /// The host writes a word without telling the driver, so a wait for one looks again this often.
 const POLLING_PERIOD: Duration = Duration::from_micros(200);
 
+/// Kernels' output beyond this is lost until the host next calls the driver.
+const MOST_PRINTED_BYTES: usize = 64 << 20;
+
 thread_local! {
     pub(crate) static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
 }
@@ -31,8 +36,8 @@ pub(crate) enum Action {
     TakeTime(Arc<OnceLock<Instant>>),
     Allocate(u64),
     Free(u64),
-    Copy { to: Place, from: Place, rows: Rows },
-    Fill { to: Place, pattern: Vec<u8>, bytes: usize },
+    Copy { to: Place, from: Place, rows: Rows, extents: Arc<[Extent]> },
+    Fill { to: Place, pattern: Vec<u8>, bytes: usize, extents: Arc<[Extent]> },
     Kernel { launch: Arc<Launch>, library: Id, function: Id, attributes: Attributes },
     WriteValue(Word),
     WaitValue(Word, CUstreamWaitValue_flags),
@@ -58,6 +63,15 @@ impl Action {
                 | Self::WriteValue(_)
                 | Self::WaitValue(..)
         )
+    }
+
+    /// The bytes that its launcher has given it, if it has told of them.
+    fn extents(&self) -> &[Extent] {
+        match self {
+            Self::Copy { extents, .. } | Self::Fill { extents, .. } => extents,
+            Self::Kernel { launch, .. } => &launch.extents,
+            _ => &[],
+        }
     }
 
     pub fn attributes_mut(&mut self) -> Option<&mut Attributes> {
@@ -121,7 +135,7 @@ impl State {
 
     /// Works on the head of `queue`, and tells whether it has finished.
     fn advance(&mut self, queue: Id, running: &mut Running) -> Result<bool, Trap> {
-        let whole_device = self.whole_device();
+        let (whole_device, is_checked) = (self.whole_device(), self.config.checks_kernels());
         let op @ Op { action, context, clock, .. } = &*self.queues.head_mut(queue);
         let fault = self.contexts[context.slot].fault.as_ref().map(|failure| failure.0);
         let is_called = |callback: &Callback| match callback.after_fault {
@@ -136,6 +150,9 @@ impl State {
             footprint: &mut running.footprint,
             context: *context,
         };
+        if is_checked && running.grid.is_none() {
+            reach.hand_over(action.extents());
+        }
         match action {
             Action::Callback(callback) if running.returned.is_none() && is_called(callback) => {
                 running.returned = Some(start_callback(callback.clone(), fault));
@@ -160,13 +177,17 @@ impl State {
                 let size = reach.memory.find(address, 0)?.0.size;
                 reach.touch(address, size, Touch::Write)?;
             }
-            Action::Copy { to, from, rows } => reach.copy(to, from, rows)?,
-            Action::Fill { to, pattern, bytes } => reach.fill(to, pattern, *bytes)?,
+            Action::Copy { to, from, rows, .. } => reach.copy(to, from, rows)?,
+            Action::Fill { to, pattern, bytes, .. } => reach.fill(to, pattern, *bytes)?,
             Action::WriteValue(word) => running.word = Some(reach.access_word(word, true)?),
             Action::WaitValue(word, comparison) => {
                 // A wait is there to race with whatever writes the word, so it leaves no footprint.
-                let (place, found) =
-                    Reach { footprint: &mut Footprint::new(), ..reach }.access_word(word, false)?;
+                let (place, found) = Reach {
+                    memory: reach.memory,
+                    footprint: &mut Footprint::new(),
+                    context: *context,
+                }
+                .access_word(word, false)?;
                 if !word.is_met_by(found, *comparison) {
                     running.resumes_at = Some(Instant::now() + POLLING_PERIOD);
                     return Ok(false);
@@ -187,14 +208,29 @@ impl State {
                     is_cooperative: attributes.is_cooperative,
                     multiprocessors: attributes.share.unwrap_or(whole_device),
                 };
-                let grid = running.grid.get_or_insert_with(|| Grid::new(launch.clone(), placement));
-                if let Progress::Paused(nap) = grid.run(&mut reach, SLICE)? {
+                let grid = running
+                    .grid
+                    .get_or_insert_with(|| Grid::new(launch.clone(), placement, is_checked));
+                if let Progress::Paused(nap) = grid.run(&mut reach, SLICE).map_err(|trap| *trap)? {
                     running.resumes_at = Some(Instant::now() + nap);
                     return Ok(false);
                 }
             }
         }
+        if is_checked && action.is_device_work() {
+            reach.settle_tenants(action.extents());
+        }
         Ok(true)
+    }
+
+    /// Takes what the kernel at the head of `queue` has printed, and what its checks have found.
+    fn hear_from(&mut self, queue: Id, grid: &mut Grid) {
+        let room = MOST_PRINTED_BYTES.saturating_sub(self.printed.len());
+        self.printed.extend(grid.take_printed().into_iter().take(room));
+        for (kind, what) in grid.take_findings() {
+            let message = self.queues.head_mut(queue).label.blame(&what);
+            self.report(kind, message);
+        }
     }
 
     fn finish(&mut self, queue: Id, running: Running, trap: Option<Trap>) {
@@ -210,7 +246,7 @@ impl State {
                 continue;
             };
             if let Some(race) = block.history.add(&op, touch, ranges, oldest_serial) {
-                let message = format!("{race} of {block}");
+                let message = format!("{race} of {block}{}", op.label.issuer());
                 self.report(ReportKind::Race, message);
             }
         }
@@ -224,17 +260,23 @@ impl State {
             Some(Trap::Unsupported(what)) => {
                 self.report(
                     ReportKind::Unsupported,
-                    format!("{}: the emulator lacks {what}", op.label),
+                    op.label.blame(&format!("the emulator lacks {what}")),
                 );
             }
             Some(Trap::Mistake(kind, code, what)) => {
-                let message = format!("{}: {what}", op.label);
+                let message = op.label.blame(&what);
                 self.contexts[op.context.slot].fault = Some(Failure(code, message.clone()));
                 self.report(kind, message);
             }
             Some(Trap::Requested(code)) => {
+                let message = format!("{} stopped{}", op.label, op.label.issuer());
+                self.contexts[op.context.slot].fault = Some(Failure(code, message));
+            }
+            Some(Trap::Assertion(text)) => {
+                let text = text.replace(char::is_control, " ");
+                _ = writeln!(std::io::stderr(), "{text}");
                 self.contexts[op.context.slot].fault =
-                    Some(Failure(code, format!("{} stopped", op.label)))
+                    Some(Failure(CUresult::CUDA_ERROR_ASSERT, op.label.blame(&text)));
             }
             None => {}
         }
@@ -273,7 +315,9 @@ fn play_device() {
         dice = dice.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         let queue = ready[(dice >> 33) as usize % ready.len()];
         let mut begun = running.remove(&queue).unwrap_or_default();
-        match state.advance(queue, &mut begun) {
+        let outcome = state.advance(queue, &mut begun);
+        begun.grid.iter_mut().for_each(|grid| state.hear_from(queue, grid));
+        match outcome {
             Ok(false) => {
                 running.insert(queue, begun);
                 state.give_way();

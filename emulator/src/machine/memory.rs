@@ -8,6 +8,7 @@ use std::sync::Weak;
 
 use cudrive_sys::CUresult;
 
+use super::definedness::Definedness;
 use super::race::History;
 use super::value::Signals;
 use super::{AddressSpace, Condition, Context, Id, PAGE_BYTES, Pool, Status, Table, fail};
@@ -61,6 +62,8 @@ pub(crate) struct Block {
     pub is_released: bool,
     is_read_only: bool,
     pub history: History,
+    /// None unless kernels are checked. The host's writes cannot be seen, so what it can reach has none either.
+    pub(super) definedness: Option<Definedness>,
     /// For each page, if it is managed memory.
     pub advice: Vec<Advice>,
     pub(super) signals: Signals,
@@ -141,6 +144,7 @@ pub(crate) struct Memory {
     pub peers: BTreeSet<(Context, Context)>,
     /// Each device that can address a pool of another's, and that pool.
     pub pool_peers: BTreeSet<(usize, Id)>,
+    pub follows_definedness: bool,
     graves: VecDeque<Grave>,
     handed_out: u64,
     /// Bytes in blocks that are not released, by device. Pinned and managed memory have no device.
@@ -228,6 +232,9 @@ impl Memory {
             Kind::Pinned | Kind::Managed => storage.0.as_ptr().expose_provenance() as u64,
             _ => DEVICE_ADDRESSES + serial,
         };
+        let is_followed = self.follows_definedness
+            && matches!(kind, Kind::Plain | Kind::Pooled(_) | Kind::Physical);
+        let definedness = is_followed.then(|| Definedness::new(size));
         let (history, signals) = Default::default();
         let pages = |wanted, bytes| if kind == wanted { size.div_ceil(bytes) } else { 0 };
         let advice = vec![Advice::default(); pages(Kind::Managed, HOST_PAGE_BYTES)];
@@ -243,6 +250,7 @@ impl Memory {
                 is_released: false,
                 is_read_only: false,
                 history,
+                definedness,
                 advice,
                 signals,
                 is_blank,

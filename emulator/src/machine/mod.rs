@@ -2,6 +2,7 @@
 
 mod attributes;
 mod capture;
+mod definedness;
 mod device;
 mod graph;
 mod lock;
@@ -69,6 +70,8 @@ pub(crate) struct State {
     pub is_settled: bool,
     pub calls: Calls,
     pub log: VecDeque<String>,
+    /// What kernels have printed, until the end of the next call.
+    pub printed: Vec<u8>,
     pub reports: Vec<Report>,
     /// How many of `reports` have failed a wait.
     pub reports_raised: usize,

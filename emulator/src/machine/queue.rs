@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::Thread;
 
 use super::objects::fresh_id;
 use super::{Action, Context, Id, State};
@@ -49,9 +50,24 @@ pub(crate) struct Label {
     known_from: AtomicU64,
     /// The conditional node that it is a part of. That stands for it outside the body.
     parent: Option<Arc<Label>>,
+    thread: Thread,
 }
 
 impl Label {
+    /// Says that this operation did `what`.
+    pub fn blame(&self, what: &str) -> String {
+        format!("{self}: {what}{}", self.issuer())
+    }
+
+    /// Names the thread that enqueued it, which under `cargo test` has the name of its test.
+    pub fn issuer(&self) -> String {
+        match (&self.parent, self.thread.name()) {
+            (Some(parent), _) => parent.issuer(),
+            (None, None | Some("main")) => String::new(),
+            (None, Some(name)) => format!(" (enqueued by the thread `{name}`)"),
+        }
+    }
+
     pub fn is_known_by(&self, serial: u64) -> bool {
         self.known_from.load(Ordering::Relaxed) <= serial
             || self.parent.as_ref().is_some_and(|parent| parent.is_known_by(serial))
@@ -227,6 +243,7 @@ impl Queues {
             name,
             queue: id,
             position,
+            thread: std::thread::current(),
             serial,
             known_from: AtomicU64::new(u64::MAX),
             parent: parent.cloned(),

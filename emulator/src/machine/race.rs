@@ -26,6 +26,10 @@ impl Ranges {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = Range<usize>> {
+        self.all.iter().cloned()
+    }
+
     fn tidy(&mut self) {
         self.all.sort_unstable_by_key(|range| range.start);
         self.all.dedup_by(|next, kept| {

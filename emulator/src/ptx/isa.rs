@@ -7,6 +7,11 @@ pub(super) enum Class {
     Signed,
     Float,
     BrainFloat,
+    /// An `f32` whose low 13 bits do not count.
+    TensorFloat,
+    Float8 {
+        fraction_bits: u32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,7 +19,7 @@ pub(super) struct Type {
     pub class: Class,
     /// Of one value. A predicate has one.
     pub bits: u32,
-    /// Two 16-bit floats in one register.
+    /// Two values in one register.
     pub packed: bool,
 }
 
@@ -35,6 +40,13 @@ impl Type {
             "f16" | "f16x2" => (Class::Float, 16),
             "f32" => (Class::Float, 32),
             "f64" => (Class::Float, 64),
+            "tf32" => (Class::TensorFloat, 32),
+            "e4m3" | "e4m3x2" => (Class::Float8 { fraction_bits: 3 }, 8),
+            "e5m2" | "e5m2x2" => (Class::Float8 { fraction_bits: 2 }, 8),
+            "u16x2" => (Class::Unsigned, 16),
+            "s16x2" => (Class::Signed, 16),
+            "u4" => (Class::Unsigned, 4),
+            "s4" => (Class::Signed, 4),
             _ => {
                 let bits =
                     name.get(1..)?.parse().ok().filter(|bits| [8, 16, 32, 64].contains(bits))?;
@@ -53,12 +65,17 @@ impl Type {
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self.class, Class::Float | Class::BrainFloat)
+        !matches!(self.class, Class::Unsigned | Class::Signed)
+    }
+
+    /// Of all its values.
+    pub fn register_bits(self) -> u32 {
+        self.bits << u32::from(self.packed)
     }
 
     /// The number that the low bits of a register hold.
     pub fn integer(self, register: u64) -> i128 {
-        let unused = 64 - (self.bits << u32::from(self.packed));
+        let unused = 64 - self.register_bits();
         match self.class {
             Class::Signed => ((register << unused) as i64 >> unused).into(),
             _ => (register << unused >> unused).into(),
@@ -80,6 +97,7 @@ macro_rules! modifiers {
 
         impl Mod {
             fn parse(text: &str) -> Option<Self> {
+                let text = text.replace('_', "");
                 $(if text.eq_ignore_ascii_case(stringify!($name)) { return Some(Self::$name) })*
                 None
             }
@@ -93,6 +111,10 @@ modifiers! {
     Finite Infinite Number Notanumber Normal Subnormal
     Global Shared Local V2 V4 Volatile Relaxed Acquire Release
     Add Inc Dec Min Max Exch Cas Up Down Bfly Idx All Any Uni Ballot Popc Warp Red
+    Rna Relu Satfinite Xorsign Wrap F4e B4e Rc8 Ecl Ecr Rc16 Cta AcqRel Aligned Arrive
+    CommitGroup WaitGroup WaitAll Mbarrier Noinc CacheHint IgnoreSource
+    Init Inval ArriveDrop ExpectTx CompleteTx TestWait TryWait Parity PendingCount
+    Mma Store A B Row Trans
 }
 
 #[derive(Clone, Copy, Default)]
@@ -101,6 +123,10 @@ pub(super) struct Mods(u128);
 impl Mods {
     pub fn only(modifier: Mod) -> Self {
         Self(1 << modifier as u32)
+    }
+
+    pub fn with(self, modifier: Mod) -> Self {
+        Self(self.0 | Self::only(modifier).0)
     }
 
     pub fn without(self, modifier: Mod) -> Self {
@@ -123,11 +149,15 @@ impl Mods {
 const ROUNDING: &str = "rn rz rm rp ftz sat approx full";
 const COMPARISON: &str =
     "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan and or xor ftz";
-const ORDERING: &str = "weak volatile relaxed acquire release acq_rel sc cta gl gpu sys";
-const SPACES: &str = "global shared shared::cta local const param param::entry param::func";
+const ORDERING: &str = "weak volatile relaxed acquire release acq_rel sc cta cluster gl gpu sys";
+const SPACES: &str =
+    "global shared shared::cta shared::cluster local const param param::entry param::func";
 const CACHING: &str = "nc ca cg cs lu cv wb wt L1::evict_first L1::evict_last L1::evict_normal \
-    L1::evict_unchanged L1::no_allocate L2::64B L2::128B L2::256B";
-const ATOMIC: &str = "add inc dec min max and or xor exch cas noftz";
+    L1::evict_unchanged L1::no_allocate L2::64B L2::128B L2::256B L2::cache_hint";
+const ATOMIC: &str = "add inc dec min max and or xor exch cas noftz v2 v4 v8 L2::cache_hint";
+const EXTREMES: &str = "ftz NaN xorsign abs relu";
+const TILES: &str = "sync aligned m8n8 x1 x2 x4 trans shared shared::cta";
+const PRODUCTS: &str = "sync aligned row col satfinite rn rz rm rp m8n8k4";
 
 /// Each opcode with its fewest operands, and the modifiers that it either obeys or may ignore.
 /// Each needs a case in `tests/suite/instructions/forms.txt`.
@@ -144,31 +174,49 @@ macro_rules! opcodes {
 opcodes! {
     Add 3 [ROUNDING, "cc"], Sub 3 [ROUNDING, "cc"], Addc 3 ["cc"], Subc 3 ["cc"],
     Mul 3 [ROUNDING, "lo hi wide"], Mad 4 [ROUNDING, "lo hi wide cc"], Madc 4 ["lo hi cc"],
-    Mul24 3 ["lo hi"], Mad24 4 ["lo hi sat"], Fma 4 [ROUNDING], Div 3 [ROUNDING], Rem 3 [], Sad 4 [], Dp4a 4 [],
-    Abs 2 ["ftz"], Neg 2 ["ftz"], Min 3 ["ftz NaN"], Max 3 ["ftz NaN"], Copysign 3 [],
+    Mul24 3 ["lo hi"], Mad24 4 ["lo hi sat"], Fma 4 [ROUNDING, "relu"], Div 3 [ROUNDING], Rem 3 [], Sad 4 [],
+    Dp4a 4 [], Dp2a 4 ["lo hi"],
+    Abs 2 ["ftz"], Neg 2 ["ftz"], Min 3 [EXTREMES], Max 3 [EXTREMES], Copysign 3 [],
     Rcp 2 [ROUNDING], Sqrt 2 [ROUNDING], Rsqrt 2 [ROUNDING], Sin 2 [ROUNDING], Cos 2 [ROUNDING],
     Ex2 2 [ROUNDING], Lg2 2 [ROUNDING], Tanh 2 [ROUNDING],
     And 3 [], Or 3 [], Xor 3 [], Not 2 [], Cnot 2 [], Lop3 5 [], Shl 3 [], Shr 3 [], Shf 4 ["l r clamp wrap"],
-    Popc 2 [], Clz 2 [], Brev 2 [], Bfind 2 ["shiftamt"], Bfe 4 [], Bfi 5 [], Prmt 4 [],
+    Popc 2 [], Clz 2 [], Brev 2 [], Bfind 2 ["shiftamt"], Bfe 4 [], Bfi 5 [], Prmt 4 ["f4e b4e rc8 ecl ecr rc16"],
+    Bmsk 3 ["clamp wrap"], Szext 3 ["clamp wrap"], Fns 4 [],
     Setp 3 [COMPARISON], Set 3 [COMPARISON], Selp 4 [], Slct 4 ["ftz"],
     Testp 2 ["finite infinite number notanumber normal subnormal"],
-    Mov 2 [], Cvt 2 ["rn rz rm rp rni rzi rmi rpi ftz sat"], Cvta 2 ["to", SPACES], Isspacep 2 ["global shared local"],
+    Mov 2 [], Cvt 2 ["rn rz rm rp rni rzi rmi rpi rna ftz sat relu satfinite"],
+    Cvta 2 ["to", SPACES], Isspacep 2 ["global shared local"],
     Ld 2 [SPACES, ORDERING, CACHING, "v2 v4"], Ldu 2 ["global v2 v4"], St 2 [SPACES, ORDERING, CACHING, "v2 v4"],
     Atom 3 [SPACES, ORDERING, ATOMIC], Red 2 [SPACES, ORDERING, ATOMIC],
-    Membar 0 [ORDERING], Fence 0 [ORDERING], Prefetch 1 ["global local L1 L2"],
+    Membar 0 [ORDERING], Fence 0 [ORDERING, "proxy async"],
+    Prefetch 1 ["global local L1 L2 L2::evict_last L2::evict_normal"], Prefetchu 1 ["L1"],
+    Createpolicy 1 ["fractional range cvt global L2 L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged"],
+    Applypriority 2 ["global L2::evict_normal"], Discard 2 ["global L2"],
+    Cp 0 ["async ca cg shared shared::cta global L2::cache_hint L2::64B L2::128B L2::256B",
+        "commit_group wait_group wait_all mbarrier arrive noinc"],
+    Mbarrier 1 ["init inval arrive arrive_drop noComplete expect_tx complete_tx test_wait try_wait parity pending_count",
+        "shared shared::cta shared::cluster relaxed acquire release cta cluster"],
+    Ldmatrix 2 [TILES], Stmatrix 2 [TILES], Movmatrix 2 ["sync aligned m8n8 trans"],
+    Mma 4 [PRODUCTS, "m8n8k16 m8n8k32 m16n8k4 m16n8k8 m16n8k16 m16n8k32 m16n8k64"],
+    Wmma 2 [PRODUCTS, "load store mma a b c d global shared shared::cta m16n16k16 m8n32k16 m32n8k16 m16n16k8"],
     Griddepcontrol 0 ["launch_dependents wait"],
     Bra 1 ["uni"], Brx 2 ["idx uni"], Call 1 ["uni"], Ret 0 ["uni"], Exit 0 [], Trap 0 [], Nanosleep 1 [],
-    Bar 1 ["sync cta aligned warp red popc and or"], Barrier 1 ["sync cta aligned red popc and or"],
+    Bar 1 ["sync arrive cta aligned warp red popc and or"], Barrier 1 ["sync arrive cta aligned red popc and or"],
     Shfl 5 ["sync up down bfly idx"], Vote 3 ["sync all any uni ballot"], Activemask 1 [],
-    Match 3 ["sync any"], Redux 3 ["sync add min max and or xor"],
+    Elect 2 ["sync"], Match 3 ["sync any all"], Redux 3 ["sync add min max and or xor"],
 }
 
 /// The rest of PTX. These load, and fail by name if a thread reaches them.
-const UNSUPPORTED: &str = "alloca applypriority bmsk brkpt clusterlaunchcontrol cp createpolicy discard \
-    dp2a elect fns getctarank istypep ldmatrix mapa mbarrier mma movmatrix multimem pmevent \
-    prefetchu setmaxnreg stackrestore stacksave stmatrix suld suq sured sust szext tcgen05 tensormap tex tld4 \
+const UNSUPPORTED: &str = "alloca brkpt clusterlaunchcontrol getctarank istypep mapa multimem pmevent \
+    setmaxnreg stackrestore stacksave suld suq sured sust tcgen05 tensormap tex tld4 \
     txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 \
-    vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma";
+    vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma";
+
+impl Opcode {
+    pub fn is_for_matrices(self) -> bool {
+        matches!(self, Self::Ldmatrix | Self::Stmatrix | Self::Movmatrix | Self::Mma | Self::Wmma)
+    }
+}
 
 pub(super) struct Decoded {
     pub opcode: Opcode,
@@ -193,6 +241,7 @@ pub(super) fn decode(name: &str) -> Option<Decoded> {
         ("barrier.cluster.arrive", Opcode::ClusterArrive, 0),
         ("barrier.cluster.wait", Opcode::ClusterWait, 0),
         ("mapa.u64", Opcode::Mapa, 3),
+        ("mapa.shared::cluster", Opcode::Mapa, 3),
     ] {
         if name.starts_with(prefix) {
             return Some(Decoded {
@@ -214,8 +263,10 @@ pub(super) fn decode(name: &str) -> Option<Decoded> {
             types.push(ty);
         } else if !allowed.iter().any(|list| listed(list, part)) {
             return Some(unsupported);
-        } else if let Some(modifier) = Mod::parse(part.split("::").next()?) {
-            mods.0 |= 1 << modifier as u32;
+        } else if let Some(modifier) =
+            Mod::parse(part.trim_start_matches("L2::").split("::").next()?)
+        {
+            mods = mods.with(modifier);
         }
     }
     Some(Decoded { opcode, mods, types, fewest_operands })

@@ -1,5 +1,7 @@
 //! Parsed PTX.
 
+use std::collections::HashMap;
+
 use super::isa::{Mods, Opcode, Type};
 
 #[derive(Default)]
@@ -8,6 +10,8 @@ pub(crate) struct Module {
     pub target: u32,
     pub functions: Vec<Function>,
     pub variables: Vec<Variable>,
+    /// The source files, by their numbers.
+    pub(super) files: HashMap<usize, String>,
 }
 
 #[derive(Default)]
@@ -75,6 +79,14 @@ pub(super) struct Instruction {
     /// The mnemonic with its modifiers.
     pub name: String,
     pub line: usize,
+    /// Its line in the source, and the line of the function's own file that this was inlined into.
+    pub source: Option<[SourceLine; 2]>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct SourceLine {
+    pub file: usize,
+    pub line: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -119,6 +131,8 @@ pub(super) enum Special {
     /// The lanes below, at and above this one.
     LaneMask([bool; 3]),
     DynamicSharedBytes,
+    TotalSharedBytes,
+    Multiprocessors,
     Nanoseconds,
 }
 
@@ -135,7 +149,25 @@ pub(super) enum ClusterRegister {
     IsExplicit,
 }
 
+/// A block's shared memory has this much more for the toolkit's own use. No variable lies near it.
+pub(super) const RESERVED_SHARED: std::ops::Range<u32> = 0x40_0000..0x40_0400;
+
 impl Module {
+    /// Names an instruction and its place, in the source too if the PTX tells that.
+    pub(super) fn describe(&self, instruction: &Instruction) -> String {
+        let Instruction { name, line, source, .. } = instruction;
+        let place = |at: SourceLine| {
+            Some(format!("{}:{}", self.files.get(&at.file).filter(|_| at.line > 0)?, at.line))
+        };
+        match source.map_or([None, None], |both| both.map(place)) {
+            [Some(own), Some(outer)] if own != outer => {
+                format!("`{name}` at {outer}, inlined from {own}, on PTX line {line}")
+            }
+            [_, Some(outer)] => format!("`{name}` at {outer}, on PTX line {line}"),
+            _ => format!("`{name}` on PTX line {line}"),
+        }
+    }
+
     pub fn kernels(&self) -> impl Iterator<Item = (usize, &Function)> {
         let all = self.functions.iter().enumerate();
         all.filter(|(_, function)| function.is_kernel && function.body.is_some())
@@ -197,6 +229,16 @@ impl Operand {
         match self {
             Self::List(elements) => elements,
             single => std::slice::from_ref(single),
+        }
+    }
+
+    /// Calls `visit` with each register that it names.
+    pub fn for_each_register(&self, visit: &mut impl FnMut(usize)) {
+        match self {
+            Self::Register(index) => visit(*index),
+            Self::Offset(inner, _) | Self::Not(inner) => inner.for_each_register(visit),
+            Self::List(items) => items.iter().for_each(|item| item.for_each_register(visit)),
+            _ => {}
         }
     }
 

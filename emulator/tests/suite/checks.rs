@@ -254,7 +254,7 @@ fn mistakes_within_a_kernel_are_named() {
             "bar.sync",
         ),
         ("pmevent 1;", ReportKind::Unsupported, "`pmevent` on PTX line 8"),
-        (".reg .b32 %t; prmt.b32.f4e %t, 1, 2, 3;", ReportKind::Unsupported, "prmt.b32.f4e"),
+        ("cp.async.bulk.commit_group;", ReportKind::Unsupported, "cp.async.bulk.commit_group"),
         (".reg .b32 %t; mov.u32 %t, %pm0;", ReportKind::Unsupported, "%pm0"),
     ];
     for (index, (body, kind, word)) in cases.into_iter().enumerate() {

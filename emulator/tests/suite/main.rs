@@ -13,6 +13,7 @@ mod driver_facts;
 mod faults;
 mod graph_nodes;
 mod instructions;
+mod isolation;
 mod language;
 mod launch_attributes;
 mod managed;

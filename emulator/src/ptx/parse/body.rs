@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::Parser;
 use super::tokens::Parsed;
-use crate::ptx::isa::{self, Opcode, Type};
-use crate::ptx::module::{ClusterRegister, Instruction, Operand, Space, Special};
+use super::{Declaration, Parser};
+use crate::ptx::isa::{self, Mod, Opcode, Type};
+use crate::ptx::module::{ClusterRegister, Instruction, Operand, RESERVED_SHARED, Space, Special};
 
 const DEEPEST_NESTING: usize = 64;
 const MOST_REGISTERS: usize = 1 << 20;
@@ -27,7 +27,21 @@ impl Parser<'_> {
                 ));
             }
         }
+        self.drop_unused_old_values(&mut code);
         Ok(code)
+    }
+
+    /// nvcc gives every atomic a result, but only one that is used tells a thread of others' progress.
+    fn drop_unused_old_values(&self, code: &mut [Instruction]) {
+        let mut mentions = vec![0u32; self.function.registers];
+        for operand in code.iter().flat_map(|instruction| &instruction.operands) {
+            operand.for_each_register(&mut |index| mentions[index] += 1);
+        }
+        for atomic in code.iter_mut().filter(|instruction| instruction.opcode == Opcode::Atom) {
+            if matches!(atomic.operands[0], Operand::Register(index) if mentions[index] == 1) {
+                atomic.operands[0] = Operand::Sink;
+            }
+        }
     }
 
     /// Parses up to the closing brace. Labels may be used before they stand, so they are filled in last.
@@ -41,7 +55,7 @@ impl Parser<'_> {
             match self.tokens.take()? {
                 "}" => break,
                 "{" => self.block(code)?,
-                ".loc" => self.tokens.skip_rest_of_line(),
+                ".loc" => self.source_line()?,
                 ".pragma" => self.tokens.skip_through(";")?,
                 ".reg" => self.registers()?,
                 ".shared" => self.variable(Space::Shared, false)?,
@@ -76,7 +90,7 @@ impl Parser<'_> {
     }
 
     fn registers(&mut self) -> Parsed<()> {
-        let mut name = self.declaration()?.name;
+        let Declaration { mut name, ty, .. } = self.declaration()?;
         loop {
             let count = if self.tokens.eat("<") { Some(self.tokens.count()?) } else { None };
             if self.function.registers + count.unwrap_or(1) > MOST_REGISTERS {
@@ -85,6 +99,7 @@ impl Parser<'_> {
             for index in 0..count.unwrap_or(1) {
                 let name = if count.is_some() { format!("{name}{index}") } else { name.to_owned() };
                 self.define(&name, Operand::Register(self.function.registers));
+                self.predicates.extend((ty == Type::PREDICATE).then_some(self.function.registers));
                 self.function.registers += 1;
             }
             self.tokens.eat(">");
@@ -99,7 +114,7 @@ impl Parser<'_> {
         let line = self.tokens.line();
         let unknown =
             || self.tokens.error(format_args!("Not a name of any known instruction: '{name}'"));
-        let isa::Decoded { opcode, mods, types, fewest_operands } =
+        let isa::Decoded { opcode, mut mods, types, fewest_operands } =
             isa::decode(name).ok_or_else(unknown)?;
         let operands = match opcode {
             Opcode::Unsupported => self.tokens.skip_through(";").map(|()| Vec::new())?,
@@ -109,6 +124,12 @@ impl Parser<'_> {
             return Err(self
                 .tokens
                 .error(format_args!("Arguments mismatch for instruction '{name}'")));
+        }
+        // Only its type tells a copy's predicate from its size.
+        if opcode == Opcode::Cp
+            && matches!(operands.get(3), Some(Operand::Register(index)) if self.predicates.contains(index))
+        {
+            mods = mods.with(Mod::IgnoreSource);
         }
         let (ty, source_ty) =
             (*types.first().unwrap_or(&Type::U32), *types.last().unwrap_or(&Type::U32));
@@ -121,6 +142,7 @@ impl Parser<'_> {
             operands,
             name: name.to_owned(),
             line,
+            source: self.lines.current,
         })
     }
 
@@ -184,6 +206,22 @@ pub(super) fn builtin(name: &str) -> Operand {
         ("%smid", _) => Special::Multiprocessor,
         ("%envreg1", _) => Special::Workspace { shift: 32 },
         ("%envreg2", _) => Special::Workspace { shift: 0 },
+        _ if base.strip_prefix("%envreg").is_some_and(|number| number.parse::<u8>().is_ok()) => {
+            return Operand::Integer(0);
+        }
+        (
+            "%reserved_smem_offset_begin" | "%reserved_smem_offset_0" | "%reserved_smem_offset0",
+            _,
+        ) => return Operand::Integer(RESERVED_SHARED.start.into()),
+        ("%reserved_smem_offset_1" | "%reserved_smem_offset1", _) => {
+            return Operand::Integer(u64::from(RESERVED_SHARED.start) + 64);
+        }
+        ("%reserved_smem_offset_end" | "%reserved_smem_offset_cap", _) => {
+            return Operand::Integer(RESERVED_SHARED.end.into());
+        }
+        ("%total_smem_size", _) => Special::TotalSharedBytes,
+        ("%nsmid", _) => Special::Multiprocessors,
+        ("%nwarpid", _) => return Operand::Integer(64),
         ("%laneid", _) => Special::Lane,
         ("%warpid", _) => Special::Warp,
         ("%lanemask_lt", _) => Special::LaneMask([true, false, false]),
@@ -192,7 +230,7 @@ pub(super) fn builtin(name: &str) -> Operand {
         ("%lanemask_ge", _) => Special::LaneMask([false, true, true]),
         ("%lanemask_gt", _) => Special::LaneMask([false, false, true]),
         ("%dynamic_smem_size", _) => Special::DynamicSharedBytes,
-        ("%globaltimer" | "%clock" | "%clock64", _) => Special::Nanoseconds,
+        ("%globaltimer" | "%globaltimer_lo" | "%clock" | "%clock64", _) => Special::Nanoseconds,
         ("WARP_SZ", _) => return Operand::Integer(32),
         ("_", _) => return Operand::Sink,
         _ => return Operand::Unsupported(name.to_owned()),

@@ -1,10 +1,12 @@
 //! The module level of PTX: its header, variables and function signatures.
 
 mod body;
+mod lines;
 mod tokens;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use self::lines::Lines;
 use self::tokens::{Parsed, Tokens, number};
 use super::isa::Type;
 use super::module::{Function, Initial, Module, Operand, Slot, Space, Variable};
@@ -17,6 +19,9 @@ struct Parser<'a> {
     scopes: Vec<HashMap<String, Operand>>,
     /// The one being parsed.
     function: Function,
+    /// Its registers that are predicates.
+    predicates: HashSet<usize>,
+    lines: Lines,
 }
 
 /// `.align 4 .b8 name[16]`, whatever its state space.
@@ -35,9 +40,15 @@ pub(crate) fn parse(text: &str) -> Parsed<Module> {
             line + 1
         ));
     }
-    let (module, function) = (Module::default(), Function::default());
-    let mut parser =
-        Parser { tokens: Tokens::new(text), module, scopes: vec![HashMap::new()], function };
+    let (module, function, predicates, lines) = Default::default();
+    let mut parser = Parser {
+        tokens: Tokens::new(text),
+        module,
+        scopes: vec![HashMap::new()],
+        function,
+        predicates,
+        lines,
+    };
     parser.header()?;
     while !parser.tokens.peek().is_empty() {
         parser.item()?;
@@ -66,7 +77,7 @@ impl<'a> Parser<'a> {
         let is_extern = self.tokens.eat(".extern");
         while [".visible", ".weak", ".common"].iter().any(|linkage| self.tokens.eat(linkage)) {}
         match self.tokens.take()? {
-            ".file" => self.tokens.skip_rest_of_line(),
+            ".file" => self.source_file()?,
             ".section" => self.tokens.skip_through("}")?,
             ".pragma" => self.tokens.skip_through(";")?,
             ".global" | ".const" => self.variable(Space::Global, is_extern)?,
@@ -203,6 +214,7 @@ impl<'a> Parser<'a> {
             self.tokens.skip_through(")").and(self.tokens.expect(")"))?;
         }
         self.function = Function { is_kernel, is_unified, ..Function::default() };
+        (self.predicates, self.lines) = Default::default();
         self.scopes.push(HashMap::new());
         self.function.results = self.signature(false)?;
         let name = self.tokens.take()?;

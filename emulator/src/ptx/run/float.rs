@@ -2,9 +2,9 @@
 
 use half::{bf16, f16};
 
-use super::Trap;
 use super::real::{Format, Real, Rounding};
 use super::thread::malformed;
+use super::{Outcome, Trap};
 use crate::ptx::isa::{Class, Mod, Mods, Opcode, Type};
 use crate::ptx::module::Instruction;
 
@@ -55,7 +55,7 @@ fn round(ty: Type, real: Real, mods: Mods) -> u64 {
 }
 
 /// As `round`, for any `f64`. Only in `f64` does arithmetic keep a NaN's payload.
-fn encode(ty: Type, value: f64, mods: Mods) -> u64 {
+pub(super) fn encode(ty: Type, value: f64, mods: Mods) -> u64 {
     let format = Format::of(ty);
     let bits = match value {
         _ if value.is_finite() => return round(ty, Real::new(value), mods),
@@ -76,12 +76,23 @@ fn saturate(ty: Type, bits: u64, mods: Mods) -> u64 {
     }
 }
 
+/// Applies `.relu` and `.satfinite` to a result.
+pub(super) fn limit(ty: Type, bits: u64, mods: Mods) -> u64 {
+    let Format { sign, infinity, .. } = Format::of(ty);
+    match bits & !sign {
+        magnitude if magnitude > infinity => bits,
+        _ if mods.has(Mod::Relu) && bits & sign != 0 => 0,
+        magnitude if mods.has(Mod::Satfinite) && magnitude == infinity => bits - 1,
+        _ => bits,
+    }
+}
+
 /// Applies `operation` to one float of each input or, if they are packed, to each half.
 fn each_lane(
     ty: Type,
     inputs: [u64; 4],
-    operation: impl Fn([u64; 4]) -> Result<u64, Trap>,
-) -> Result<u64, Trap> {
+    operation: impl Fn([u64; 4]) -> Outcome<u64>,
+) -> Outcome<u64> {
     let low = operation(inputs)?;
     Ok(if ty.packed {
         operation(inputs.map(|input| input >> 16))? << 16 | low & 0xffff
@@ -90,9 +101,20 @@ fn each_lane(
     })
 }
 
-/// An atomic addition. Global memory has adders of its own, which flush subnormal `f32`s and pass
+/// An atomic's operation. Global memory has adders of its own, which flush subnormal `f32`s and pass
 /// on a signaling `f64` NaN unchanged.
-pub(super) fn atomic_sum(ty: Type, old: u64, operand: u64, is_global: bool) -> Result<u64, Trap> {
+pub(super) fn atomic(
+    instruction: &Instruction,
+    old: u64,
+    operand: u64,
+    is_global: bool,
+) -> Outcome<u64> {
+    let (ty, choices) = (
+        instruction.ty,
+        [(Mod::Add, Opcode::Add), (Mod::Min, Opcode::Min), (Mod::Max, Opcode::Max)],
+    );
+    let (_, opcode) =
+        choices.into_iter().find(|choice| instruction.mods.has(choice.0)).ok_or_else(malformed)?;
     if is_global
         && ty.bits == 64
         && let Some(nan) = [operand, old].into_iter().find(|&bits| decode(ty, bits).is_nan())
@@ -100,17 +122,17 @@ pub(super) fn atomic_sum(ty: Type, old: u64, operand: u64, is_global: bool) -> R
         return Ok(nan);
     }
     let mods = if is_global && ty.bits == 32 { Mods::only(Mod::Ftz) } else { Mods::default() };
-    each_lane(ty, [operand, old, 0, 0], |inputs| arithmetic(Opcode::Add, ty, mods, inputs))
+    each_lane(ty, [operand, old, 0, 0], |inputs| arithmetic(opcode, ty, mods, inputs))
 }
 
-pub(super) fn compute(instruction: &Instruction, inputs: [u64; 4]) -> Result<u64, Trap> {
+pub(super) fn compute(instruction: &Instruction, inputs: [u64; 4]) -> Outcome<u64> {
     let Instruction { opcode, mods, ty, source_ty, .. } = *instruction;
-    if ty != source_ty {
-        return Err(Trap::Unsupported("arithmetic on floats of different types".into()));
+    if ty != source_ty || !matches!(ty.class, Class::Float | Class::BrainFloat) {
+        return Err(Trap::Unsupported("arithmetic on floats of different types".into()).into());
     }
     // `ptxas` accepts these forms of `fma`, but PTX does not define them and a GPU disobeys them.
     if ty.class == Class::BrainFloat && Rounding::of(mods) != Rounding::Nearest {
-        return Err(Trap::Unsupported("this rounding mode on bf16".into()));
+        return Err(Trap::Unsupported("this rounding mode on bf16".into()).into());
     }
     let [a, b, ..] = inputs;
     match opcode {
@@ -126,11 +148,19 @@ pub(super) fn compute(instruction: &Instruction, inputs: [u64; 4]) -> Result<u64
         }
         // Other instructions on `f64` ignore `.ftz`.
         _ if ty.bits == 64 => arithmetic(opcode, ty, mods.without(Mod::Ftz), inputs),
+        Opcode::Min | Opcode::Max if mods.has(Mod::Xorsign) => each_lane(ty, inputs, |inputs| {
+            let sign = Format::of(ty).sign;
+            let bits = arithmetic(opcode, ty, mods, inputs.map(|input| input & !sign))?;
+            Ok(if decode(ty, bits).is_nan() { bits } else { bits | (inputs[0] ^ inputs[1]) & sign })
+        }),
+        _ if mods.has(Mod::Relu) => each_lane(ty, inputs, |inputs| {
+            Ok(limit(ty, arithmetic(opcode, ty, mods, inputs)?, mods))
+        }),
         _ => each_lane(ty, inputs, |inputs| arithmetic(opcode, ty, mods, inputs)),
     }
 }
 
-fn arithmetic(opcode: Opcode, ty: Type, mods: Mods, inputs: [u64; 4]) -> Result<u64, Trap> {
+pub(super) fn arithmetic(opcode: Opcode, ty: Type, mods: Mods, inputs: [u64; 4]) -> Outcome<u64> {
     let [a, b, c] = [inputs[0], inputs[1], inputs[2]].map(|input| value(ty, input, mods));
     // `div.approx` multiplies by a reciprocal, which is flushed if it is subnormal.
     let is_huge_divisor =
@@ -245,5 +275,5 @@ fn convert_float(instruction: &Instruction, bits: u64) -> u64 {
             _ => {}
         }
     }
-    encode(ty, whole(number, mods), mods_for(ty))
+    limit(ty, encode(ty, whole(number, mods), mods_for(ty)), mods)
 }

@@ -1,8 +1,9 @@
 //! Blocks that run together: those of a cluster, or all those of a cooperative launch.
 
+use super::check::Checker;
 use super::thread::{Thread, Wait};
 use super::{Launch, unflatten};
-use crate::ptx::module::ClusterRegister;
+use crate::ptx::module::{ClusterRegister, RESERVED_SHARED};
 
 /// Above this many bits, an address in shared memory names a block of the cluster by its rank plus one.
 const RANK_SHIFT: u32 = 24;
@@ -26,15 +27,17 @@ pub(crate) struct Share {
 /// What the threads of the running block share, with one another and with the rest of their group.
 pub(super) struct Block {
     pub index: [u32; 3],
-    pub shared: Vec<u8>,
     pub placement: Placement,
     /// Its place in the order in which blocks start, and in its group.
     pub number: u64,
     pub place: usize,
-    /// The shared memory of each block in the group. The running block's is taken out.
-    pub parked: Vec<Vec<u8>>,
+    /// The shared memory of each block in the group, with the reserved part last.
+    pub shared: Vec<Vec<u8>>,
     /// The driver gives a cooperative launch these bytes for its barrier.
     pub workspace: [u8; 8],
+    /// What the launch has printed, until the host takes it.
+    pub printed: Vec<u8>,
+    pub checker: Option<Box<Checker>>,
 }
 
 impl Placement {
@@ -92,17 +95,23 @@ impl Block {
         }
     }
 
-    /// The shared memory that `address` lies in, and the offset in it.
-    pub fn shared_at(&mut self, address: u32) -> (&mut [u8], usize) {
-        let (own, offset) = (self.rank(), (address & ((1 << RANK_SHIFT) - 1)) as usize);
-        match ((address >> RANK_SHIFT) as usize).checked_sub(1) {
-            Some(rank) if rank == own && self.placement.cluster.is_some() => {
-                (&mut self.shared, offset)
+    /// The place of the block whose shared memory `address` lies in, its index there, and where that part ends.
+    #[inline]
+    pub fn shared_at(&self, address: u32, launch: &Launch) -> (usize, usize, usize) {
+        let (place, offset) = match ((address >> RANK_SHIFT) as usize).checked_sub(1) {
+            Some(rank)
+                if self.placement.cluster.is_some() && rank < self.placement.cluster_blocks() =>
+            {
+                (self.place - self.rank() + rank, address % (1 << RANK_SHIFT))
             }
-            Some(rank) if rank != own && rank < self.placement.cluster_blocks() => {
-                (&mut self.parked[self.place - own + rank], offset)
-            }
-            _ => (&mut self.shared, address as usize),
+            _ => (self.place, address),
+        };
+        let bytes = launch.shared_bytes();
+        if RESERVED_SHARED.contains(&offset) {
+            let end = self.shared[place].len();
+            (place, end - (RESERVED_SHARED.end - offset) as usize, end)
+        } else {
+            (place, offset as usize, bytes)
         }
     }
 
@@ -117,14 +126,8 @@ impl Block {
     }
 }
 
-/// Ends the waits at the barrier of the cluster with these blocks. Tells whether any ended.
-pub(super) fn release_cluster(blocks: &mut [Vec<Thread>]) -> bool {
+/// How often all threads of the cluster with these blocks have arrived at its barrier.
+pub(super) fn completed_arrivals(blocks: &[Vec<Thread>]) -> u64 {
     let alive = blocks.iter().flatten().filter(|thread| thread.wait != Wait::Exited);
-    let complete = alive.map(|thread| thread.cluster_arrivals).min().unwrap_or(0);
-    let waiting = blocks.iter_mut().flatten().filter(|thread| thread.wait == Wait::Cluster);
-    waiting
-        .filter(|thread| thread.cluster_arrivals <= complete)
-        .map(|thread| thread.wait = Wait::None)
-        .count()
-        > 0
+    alive.map(|thread| thread.cluster_arrivals).min().unwrap_or(0)
 }

@@ -1,7 +1,7 @@
 //! Integer and bit arithmetic.
 
-use super::Trap;
 use super::thread::malformed;
+use super::{Outcome, Trap};
 use crate::ptx::isa::{Class, Mod, Opcode, Type};
 use crate::ptx::module::Instruction;
 
@@ -10,8 +10,30 @@ pub(super) fn compute(
     instruction: &Instruction,
     inputs: [u64; 4],
     carry: &mut bool,
-) -> Result<u64, Trap> {
-    let Instruction { opcode, mods, ty, .. } = *instruction;
+) -> Outcome<u64> {
+    let ty = instruction.ty;
+    if !ty.packed {
+        return compute_one(instruction, ty, inputs, carry);
+    }
+    let mut half = |shift: u32| {
+        compute_one(
+            instruction,
+            Type { packed: false, ..ty },
+            inputs.map(|input| input >> shift),
+            carry,
+        )
+    };
+    Ok(half(16)? << 16 | half(0)? & 0xffff)
+}
+
+#[inline(always)]
+fn compute_one(
+    instruction: &Instruction,
+    ty: Type,
+    inputs: [u64; 4],
+    carry: &mut bool,
+) -> Outcome<u64> {
+    let Instruction { opcode, mods, .. } = *instruction;
     let [a, b, c, _] = inputs.map(|input| ty.integer(input));
     let unsigned = |value: i128| Type::new(Class::Unsigned, ty.bits).integer(value as u64);
     let product = match mods.has(Mod::Hi) {
@@ -38,7 +60,7 @@ pub(super) fn compute(
         Opcode::Mad if mods.has(Mod::Wide) => product.wrapping_add(inputs[2].into()),
         // `ptxas` accepts this form, but PTX does not define it and a GPU drops most of the product.
         Opcode::Madc if mods.has(Mod::Hi) && ty.bits == 16 => {
-            return Err(Trap::Unsupported("this instruction".into()));
+            return Err(Trap::Unsupported("this instruction".into()).into());
         }
         Opcode::Mad | Opcode::Madc => add(product, c),
         Opcode::Mul24 | Opcode::Mad24 => {
@@ -56,6 +78,16 @@ pub(super) fn compute(
                 |i| byte(ty.class, inputs[0], i) * byte(instruction.source_ty.class, inputs[1], i);
             (0..4).map(term).sum::<i128>() + c
         }
+        Opcode::Dp2a => {
+            let bytes = inputs[1] >> if mods.has(Mod::Hi) { 16 } else { 0 };
+            let half = |index: u32| Type::new(ty.class, 16).integer(inputs[0] >> (16 * index));
+            let byte = |index: u32| {
+                Type::new(instruction.source_ty.class, 8).integer(bytes >> (8 * index))
+            };
+            half(0) * byte(0) + half(1) * byte(1) + c
+        }
+        Opcode::Min if mods.has(Mod::Relu) => a.min(b).max(0),
+        Opcode::Max if mods.has(Mod::Relu) => a.max(b).max(0),
         Opcode::Abs => a.abs(),
         Opcode::Neg => -a,
         Opcode::Min => a.min(b),
@@ -65,13 +97,15 @@ pub(super) fn compute(
     Ok(result as u64)
 }
 
-fn bits(instruction: &Instruction, inputs: [u64; 4]) -> Result<u64, Trap> {
+fn bits(instruction: &Instruction, inputs: [u64; 4]) -> Outcome<u64> {
     let Instruction { opcode, mods, ty, .. } = *instruction;
     let [a, b, c, d] = inputs;
     let (value, width) = (ty.integer(a), ty.bits);
     let low_ones = |count: u32| ((1u128 << count.min(64)) - 1) as u64;
     // Only the 32-bit forms of `bfe` and `bfi` ignore the upper bits of a position or length.
     let field = |input: u64| if width == 64 { input as u32 } else { input as u8 as u32 };
+    let count =
+        |input: u64| if mods.has(Mod::Clamp) { (input as u32).min(32) } else { input as u32 % 32 };
     // The second value above the first, as funnel shifts and permutes see them.
     let both = b << 32 | a & 0xffff_ffff;
     Ok(match opcode {
@@ -90,8 +124,11 @@ fn bits(instruction: &Instruction, inputs: [u64; 4]) -> Result<u64, Trap> {
         Opcode::Shl => (value << (b as u32).min(width)) as u64,
         Opcode::Shr => (value >> (b as u32).min(width)) as u64,
         Opcode::Shf => {
-            let count = if mods.has(Mod::Clamp) { (c as u32).min(32) } else { c as u32 % 32 };
-            if mods.has(Mod::L) { both << count >> 32 } else { both >> count }
+            if mods.has(Mod::L) {
+                both << count(c) >> 32
+            } else {
+                both >> count(c)
+            }
         }
         Opcode::Popc => value.count_ones().into(),
         Opcode::Clz => (value.leading_zeros() - (128 - width)).into(),
@@ -111,12 +148,40 @@ fn bits(instruction: &Instruction, inputs: [u64; 4]) -> Result<u64, Trap> {
             let mask = low_ones(field(d)).unbounded_shl(start);
             b & !mask | a.unbounded_shl(start) & mask
         }
+        Opcode::Bmsk => low_ones(count(b)).unbounded_shl(count(a)),
+        Opcode::Szext if count(b) == 0 => 0,
+        Opcode::Szext => Type::new(ty.class, count(b)).integer(a) as u64,
+        Opcode::Fns => nth_set_bit(a as u32, b as u32, c as i32).into(),
         Opcode::Prmt => (0..4).fold(0, |result, index| {
-            let selector = c >> (4 * index);
+            let selector =
+                match mods.first_of(&[Mod::F4e, Mod::B4e, Mod::Rc8, Mod::Ecl, Mod::Ecr, Mod::Rc16])
+                {
+                    None => c >> (4 * index),
+                    Some(Mod::F4e) => c % 4 + index,
+                    Some(Mod::B4e) => (c % 4 + 8 - index) % 8,
+                    Some(Mod::Rc8) => c % 4,
+                    Some(Mod::Ecl) => (c % 4).max(index),
+                    Some(Mod::Ecr) => (c % 4).min(index),
+                    Some(_) => c % 2 * 2 + index % 2,
+                };
             let byte = (both >> (8 * (selector & 7))) as u8;
             let byte = if selector & 8 == 0 { byte } else { (byte as i8 >> 7) as u8 };
             result | u64::from(byte) << (8 * index)
         }),
         _ => return Err(malformed()),
     })
+}
+
+/// The position of the `nth` set bit from `base` on, or downwards if `nth` is negative.
+fn nth_set_bit(mask: u32, base: u32, nth: i32) -> u32 {
+    let (is_set, skipped) = (
+        |bit: &u32| mask.unbounded_shr(*bit) & 1 == 1,
+        nth.unsigned_abs().saturating_sub(1) as usize,
+    );
+    match nth {
+        0 => Some(base).filter(is_set),
+        1.. => (base..32).filter(is_set).nth(skipped),
+        _ => (0..=base.min(31)).rev().filter(is_set).nth(skipped),
+    }
+    .unwrap_or(u32::MAX)
 }

@@ -1,26 +1,39 @@
 //! Running a grid: one group of blocks after another, and a group's threads by turns.
 
+mod asynchronous;
+mod atomic;
+mod builtin;
+mod call;
+mod check;
 mod compare;
 mod float;
 mod group;
 mod integer;
+mod matrix;
 mod memory;
+mod narrow;
 mod real;
-mod sync;
+mod team;
 mod thread;
+mod warp;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use cudrive_sys::CUresult;
+use cudrive_sys::checker::Extent;
 
+use self::check::{Checker, Rendezvous};
 pub(super) use self::float::float_bits;
 use self::group::Block;
 pub(crate) use self::group::{Placement, Share};
 pub(super) use self::memory::PARAM_BANK_START;
 pub(crate) use self::memory::{GlobalMemory, Touch, function_address};
-use self::thread::{Step, Thread, Wait};
+use self::team::Team;
+use self::thread::{Site, Thread, Wait};
 use super::Module;
+use super::module::{Instruction, RESERVED_SHARED};
+use crate::ReportKind;
 
 /// A thread gives way after this many instructions, in case it spins on another.
 const TURN: usize = 512;
@@ -36,23 +49,44 @@ pub(crate) struct Launch {
     pub static_shared_bytes: usize,
     pub dynamic_shared_bytes: usize,
     pub params: Vec<u8>,
+    /// The views among its arguments, if the launcher has told of them.
+    pub extents: Arc<[Extent]>,
 }
 
 impl Launch {
     pub fn fixed_cluster(&self) -> Option<[u32; 3]> {
         self.module.functions[self.kernel].required_cluster
     }
+
+    fn shared_bytes(&self) -> usize {
+        self.static_shared_bytes + self.dynamic_shared_bytes
+    }
+
+    fn code(&self, function: usize) -> &[Instruction] {
+        self.module.functions[function].body.as_deref().unwrap_or_default()
+    }
+
+    fn describe(&self, site: Site, rank: u32, block: [u32; 3]) -> String {
+        let (instruction, thread) =
+            (self.module.describe(site.instruction(self)), unflatten(rank.into(), self.block));
+        format!("{instruction}, in thread {thread:?} of block {block:?}")
+    }
 }
 
 /// Why a kernel stopped early.
 #[derive(Debug)]
 pub(crate) enum Trap {
-    /// The kernel asked to, by `trap` or a failed `assert`.
+    /// The kernel asked to, as by `trap`.
     Requested(CUresult),
+    /// An `assert` failed, and this is what the driver prints.
+    Assertion(String),
     /// It made a mistake, which a GPU would answer with this status at best.
-    Mistake(crate::ReportKind, CUresult, String),
+    Mistake(ReportKind, CUresult, String),
     Unsupported(String),
 }
+
+/// With the trap in a box, the interpreter's results fit in registers.
+pub(crate) type Outcome<T = ()> = Result<T, Box<Trap>>;
 
 pub(crate) enum Progress {
     Done,
@@ -75,91 +109,141 @@ fn unflatten(flat: u64, size: [u32; 3]) -> [u32; 3] {
 }
 
 impl Grid {
-    pub fn new(launch: Arc<Launch>, mut placement: Placement) -> Self {
+    pub fn new(launch: Arc<Launch>, mut placement: Placement, is_checked: bool) -> Self {
         placement.cluster = placement.cluster.or(launch.fixed_cluster());
-        let together = match placement.is_cooperative {
-            true => placement.blocks(launch.grid) as usize,
-            false => placement.cluster_blocks(),
+        let blocks = placement.blocks(launch.grid);
+        let together =
+            if placement.is_cooperative { blocks as usize } else { placement.cluster_blocks() };
+        let block_threads = |_| {
+            (0..launch.block.iter().product())
+                .map(|rank| Thread::new(rank, &launch, is_checked))
+                .collect()
         };
-        let block_threads =
-            |_| (0..launch.block.iter().product()).map(|rank| Thread::new(rank, &launch)).collect();
-        let (threads, parked) =
-            ((0..together).map(block_threads).collect(), vec![Vec::new(); together]);
+        let threads = (0..together).map(block_threads).collect();
         let block = Block {
             index: [0; 3],
-            shared: Vec::new(),
             placement,
             number: 0,
             place: 0,
-            parked,
+            shared: vec![Vec::new(); together],
             workspace: [0; 8],
+            printed: Vec::new(),
+            checker: is_checked.then(|| Box::new(Checker::new(blocks))),
         };
         Self { launch, next_block: 0, block, threads }
     }
 
+    /// What the kernel has printed since the last call.
+    pub fn take_printed(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.block.printed)
+    }
+
+    /// What the checks have found since the last call.
+    pub fn take_findings(&mut self) -> Vec<(ReportKind, String)> {
+        self.block
+            .checker
+            .as_mut()
+            .map(|checker| std::mem::take(&mut checker.findings))
+            .unwrap_or_default()
+    }
+
     /// Runs about `budget` instructions.
-    pub fn run(
-        &mut self,
-        memory: &mut dyn GlobalMemory,
-        mut budget: usize,
-    ) -> Result<Progress, Trap> {
+    pub fn run(&mut self, memory: &mut dyn GlobalMemory, mut budget: usize) -> Outcome<Progress> {
         while budget > 0 {
             if self.threads.iter().all(|block| has_ended(block)) && !self.start_next_group() {
                 return Ok(Progress::Done);
             }
             let (mut ran, mut nap) = (false, None);
             for place in 0..self.threads.len() {
-                self.switch_to(place);
-                let threads = &mut self.threads[place];
-                for thread in threads.iter_mut().filter(|thread| thread.wait == Wait::None) {
-                    let mut step =
-                        Step { launch: &self.launch, block: &mut self.block, thread, memory };
-                    let (count, slept) = step.run(TURN)?;
-                    budget = budget.saturating_sub(count);
-                    ran |= slept.is_none();
-                    nap = nap.max(slept);
+                let mut team = self.team(place, memory);
+                for rank in 0..team.threads.len() {
+                    if team.threads[rank].wait == Wait::None {
+                        let (count, slept) = team.step(rank).run(TURN)?;
+                        budget = budget.saturating_sub(count);
+                        ran |= slept.is_none();
+                        nap = nap.max(slept);
+                    }
                 }
-                ran |= sync::release(&self.launch, &mut self.block, threads, memory)?;
+                if !has_ended(team.threads) {
+                    ran |= team.release()?;
+                }
             }
-            for cluster in self.threads.chunks_mut(self.block.placement.cluster_blocks()) {
-                ran |= group::release_cluster(cluster);
-            }
+            ran |= self.release_clusters(memory);
             match nap {
                 _ if ran => {}
                 Some(nap) => return Ok(Progress::Paused(nap)),
                 None => {
                     let place =
                         self.threads.iter().position(|block| !has_ended(block)).unwrap_or(0);
-                    self.switch_to(place);
-                    return Err(sync::deadlock(&self.launch, &self.block, &self.threads[place]));
+                    return Err(self.team(place, memory).deadlock().into());
                 }
             }
         }
         Ok(Progress::Paused(Duration::ZERO))
     }
 
+    /// Ends the waits at each cluster's barrier that all of its threads have reached. Tells whether any ended.
+    fn release_clusters(&mut self, memory: &mut dyn GlobalMemory) -> bool {
+        let (blocks, mut released) = (self.block.placement.cluster_blocks(), false);
+        for first in (0..self.threads.len()).step_by(blocks) {
+            let cluster = &self.threads[first..first + blocks];
+            if cluster.iter().flatten().all(|thread| thread.wait != Wait::Cluster) {
+                continue;
+            }
+            let complete = group::completed_arrivals(cluster);
+            for place in first..first + blocks {
+                let mut team = self.team(place, memory);
+                for rank in 0..team.threads.len() {
+                    let mut step = team.step(rank);
+                    if step.thread.wait == Wait::Cluster && step.thread.cluster_arrivals <= complete
+                    {
+                        step.pass_through(Rendezvous::Cluster);
+                        (step.thread.wait, released) = (Wait::None, true);
+                    }
+                }
+            }
+        }
+        released
+    }
+
+    fn team<'a, 'm>(
+        &'a mut self,
+        place: usize,
+        memory: &'a mut (dyn GlobalMemory + 'm),
+    ) -> Team<'a, 'm> {
+        self.switch_to(place);
+        Team {
+            launch: &self.launch,
+            block: &mut self.block,
+            threads: &mut self.threads[place],
+            memory,
+        }
+    }
+
     /// Makes the block at `place` in the group the running one.
     fn switch_to(&mut self, place: usize) {
         let block = &mut self.block;
-        std::mem::swap(&mut block.shared, &mut block.parked[block.place]);
-        std::mem::swap(&mut block.shared, &mut block.parked[place]);
         (block.place, block.number) =
             (place, self.next_block - (self.threads.len() - place) as u64);
         block.index = block.placement.index_of(block.number, &self.launch);
     }
 
     fn start_next_group(&mut self) -> bool {
-        let Launch { grid, static_shared_bytes, dynamic_shared_bytes, .. } = *self.launch;
+        let (grid, shared_bytes) = (
+            self.launch.grid,
+            self.launch.shared_bytes().next_multiple_of(16) + RESERVED_SHARED.len(),
+        );
         if self.next_block == self.block.placement.blocks(grid) {
             return false;
         }
         self.next_block += self.threads.len() as u64;
+        if let Some(checker) = &mut self.block.checker {
+            checker.start_group(self.threads.len(), shared_bytes);
+        }
         for place in 0..self.threads.len() {
             self.switch_to(place);
-            self.block.shared.clear();
-            self.block
-                .shared
-                .resize(static_shared_bytes + dynamic_shared_bytes, crate::UNINITIALIZED);
+            self.block.shared[place].clear();
+            self.block.shared[place].resize(shared_bytes, crate::UNINITIALIZED);
             if (0..3).all(|axis| self.block.index[axis] < grid[axis]) {
                 self.threads[place].iter_mut().for_each(|thread| thread.start(&self.launch));
             }

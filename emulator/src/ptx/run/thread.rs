@@ -1,48 +1,73 @@
-//! One thread: its registers, operands, branches and calls.
+//! One thread: its registers, operands and branches.
 
 use std::time::{Duration, SystemTime};
 
 use cudrive_sys::CUresult;
 
+use super::asynchronous::Copies;
+use super::check::{Mark, Order, Rendezvous, Shadow};
 use super::memory::{
-    LOCAL_WINDOW, PARAM_BANK_START, PARAM_WINDOW, WORKSPACE_WINDOW, function_address,
+    LOCAL_WINDOW, PARAM_BANK_START, PARAM_WINDOW, Scope, Value, WORKSPACE_WINDOW, function_address,
 };
-use super::{Block, GlobalMemory, Launch, Trap, compare, float, integer, unflatten};
-use crate::ptx::isa::{Opcode, Type};
-use crate::ptx::module::{Function, Instruction, Operand, Slot, Special};
+use super::team::BARRIERS;
+use super::{
+    Block, GlobalMemory, Launch, Outcome, Trap, compare, float, integer, narrow, unflatten,
+};
+use crate::ptx::isa::{Mod, Opcode, Type};
+use crate::ptx::module::{Instruction, Operand, Special};
 
-const MOST_STACK_BYTES: usize = 512 << 10;
-const FRAME_ALIGNMENT: usize = 256;
-
+#[derive(Default)]
 pub(super) struct Thread {
     pub rank: u32,
     pub index: [u32; 3],
     pub wait: Wait,
     /// How often it has arrived at its cluster's barrier.
     pub cluster_arrivals: u64,
+    /// Its arrivals at each of the block's barriers that it has not waited for, and that have yet to count.
+    pub arrivals: [u8; BARRIERS],
     /// Local memory.
     pub stack: Vec<u8>,
-    registers: Vec<u64>,
-    frame: Frame,
-    callers: Vec<Frame>,
+    pub registers: Vec<u64>,
+    pub frame: Frame,
+    pub callers: Vec<Frame>,
     carry: bool,
+    pub copies: Copies,
+    /// Only then does it have a shadow for each register, a mark for each byte of its stack, and an order.
+    pub is_checked: bool,
+    pub shadows: Vec<Shadow>,
+    pub marks: Vec<Mark>,
+    pub order: Order,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Frame {
-    function: usize,
+pub(super) struct Frame {
+    pub function: usize,
     /// The instruction after the one that ran last.
-    next: usize,
-    first_register: usize,
-    first_byte: usize,
+    pub next: usize,
+    pub first_register: usize,
+    pub first_byte: usize,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// Names an instruction of the module.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Site {
+    function: u32,
+    index: u32,
+}
+
+impl Site {
+    pub fn instruction(self, launch: &Launch) -> &Instruction {
+        &launch.code(self.function as usize)[self.index as usize]
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Wait {
     None,
     Barrier,
     Warp,
     Cluster,
+    #[default]
     Exited,
 }
 
@@ -55,74 +80,50 @@ pub(super) struct Step<'a, 'm> {
 }
 
 impl Thread {
-    pub fn new(rank: u32, launch: &Launch) -> Self {
-        let (stack, registers, callers) = Default::default();
-        let (index, frame) = (unflatten(rank.into(), launch.block), Frame::default());
-        Self {
-            rank,
-            index,
-            wait: Wait::Exited,
-            cluster_arrivals: 0,
-            stack,
-            registers,
-            frame,
-            callers,
-            carry: false,
-        }
+    pub fn new(rank: u32, launch: &Launch, is_checked: bool) -> Self {
+        Self { rank, index: unflatten(rank.into(), launch.block), is_checked, ..Self::default() }
     }
 
     pub fn start(&mut self, launch: &Launch) {
         self.wait = Wait::None;
-        self.cluster_arrivals = 0;
+        (self.cluster_arrivals, self.arrivals, self.copies, self.order) = Default::default();
         self.callers.clear();
-        self.registers.clear();
-        self.stack.clear();
+        self.resize(0, 0);
         self.enter(launch.kernel, &launch.module.functions[launch.kernel]);
-    }
-
-    fn enter(&mut self, index: usize, function: &Function) {
-        let (first_register, first_byte) =
-            (self.registers.len(), self.stack.len().next_multiple_of(FRAME_ALIGNMENT));
-        self.frame = Frame { function: index, next: 0, first_register, first_byte };
-        self.registers.resize(first_register + function.registers, 0);
-        self.stack
-            .resize(first_byte + function.frame_bytes.min(MOST_STACK_BYTES), crate::UNINITIALIZED);
     }
 
     /// The instruction that it ran last, or waits at.
     pub fn current<'a>(&self, launch: &'a Launch) -> &'a Instruction {
-        &code(launch, self.frame)[self.frame.next - 1]
+        self.site().instruction(launch)
     }
 
-    pub fn describe(&self, launch: &Launch, block: &Block) -> String {
-        let Instruction { name, line, .. } = self.current(launch);
-        format!(
-            "`{name}` on PTX line {line}, in thread {:?} of block {:?}",
-            self.index, block.index
-        )
+    pub fn site(&self) -> Site {
+        Site { function: self.frame.function as u32, index: self.frame.next as u32 - 1 }
+    }
+
+    #[inline]
+    pub fn register_index(&self, register: usize) -> usize {
+        self.frame.first_register + register
     }
 }
 
-fn code(launch: &Launch, frame: Frame) -> &[Instruction] {
-    launch.module.functions[frame.function].body.as_deref().unwrap_or_default()
-}
-
-pub(super) fn malformed() -> Trap {
-    Trap::Unsupported("these operands".into())
+#[cold]
+pub(super) fn malformed() -> Box<Trap> {
+    Trap::Unsupported("these operands".into()).into()
 }
 
 impl Step<'_, '_> {
     /// Runs until it waits, sleeps or has had its turn. Returns the instructions run, and any sleep.
-    pub fn run(&mut self, turn: usize) -> Result<(usize, Option<Duration>), Trap> {
+    pub fn run(&mut self, turn: usize) -> Outcome<(usize, Option<Duration>)> {
         for count in 1..=turn {
             let Some(instruction) =
-                code(self.launch, self.thread.frame).get(self.thread.frame.next)
+                self.launch.code(self.thread.frame.function).get(self.thread.frame.next)
             else {
                 self.leave()?;
                 return Ok((count, None));
             };
             self.thread.frame.next += 1;
-            let nap = self.execute(instruction).map_err(|trap| self.locate(trap))?;
+            let nap = self.execute(instruction).map_err(|trap| self.locate(*trap))?;
             if nap.is_some() || self.thread.wait != Wait::None {
                 return Ok((count, nap));
             }
@@ -130,56 +131,85 @@ impl Step<'_, '_> {
         Ok((turn, None))
     }
 
-    pub fn locate(&self, trap: Trap) -> Trap {
-        let place = self.thread.describe(self.launch, self.block);
-        match trap {
+    /// Names the thread and its instruction.
+    pub fn describe(&self) -> String {
+        self.launch.describe(self.thread.site(), self.thread.rank, self.block.index)
+    }
+
+    #[cold]
+    pub fn locate(&self, trap: Trap) -> Box<Trap> {
+        let place = self.describe();
+        Box::new(match trap {
             Trap::Mistake(kind, code, what) => {
                 Trap::Mistake(kind, code, format!("{what}, at {place}"))
             }
             Trap::Unsupported(what) => Trap::Unsupported(format!("{what}: {place}")),
             requested => requested,
-        }
+        })
     }
 
-    fn execute(&mut self, instruction: &Instruction) -> Result<Option<Duration>, Trap> {
+    fn execute(&mut self, instruction: &Instruction) -> Outcome<Option<Duration>> {
         use Opcode as Op;
-        if let Some(guard) = &instruction.guard
-            && self.read(guard, Type::PREDICATE)? & 1 == 0
-        {
-            return Ok(None);
+        if let Some(guard) = &instruction.guard {
+            self.check_operand(guard, 1, "decides a branch");
+            if self.read(guard, Type::PREDICATE)? & 1 == 0 {
+                return Ok(None);
+            }
         }
-        let Instruction { opcode, ty, ref operands, .. } = *instruction;
+        let Instruction { opcode, mods, ty, ref operands, .. } = *instruction;
         match opcode {
-            Op::Unsupported => return Err(Trap::Unsupported("this instruction".into())),
-            Op::Trap => return Err(Trap::Requested(CUresult::CUDA_ERROR_LAUNCH_FAILED)),
+            Op::Unsupported => return Err(Trap::Unsupported("this instruction".into()).into()),
+            Op::Trap => return Err(Trap::Requested(CUresult::CUDA_ERROR_LAUNCH_FAILED).into()),
             Op::Nanosleep => {
                 return Ok(Some(Duration::from_nanos(self.read(&operands[0], ty)?.min(1_000_000))));
             }
-            Op::Membar | Op::Fence | Op::Prefetch | Op::Griddepcontrol => {}
+            Op::Membar | Op::Fence => self.fence(Scope::of(mods)),
+            Op::Prefetch | Op::Prefetchu | Op::Applypriority | Op::Discard | Op::Griddepcontrol => {
+            }
+            Op::Createpolicy => self.assign(&operands[0], Value::default())?,
             Op::Bra => self.jump(Some(&operands[0]))?,
             Op::Brx => {
                 let Operand::List(targets) = &operands[1] else { return Err(malformed()) };
+                self.check_operand(&operands[0], 32, "decides a branch");
                 self.jump(targets.get(self.read(&operands[0], ty)? as u32 as usize))?;
             }
             Op::Call => self.call(operands)?,
             Op::Ret => self.leave()?,
             Op::Exit => self.thread.wait = Wait::Exited,
+            Op::Bar | Op::Barrier if mods.has(Mod::Arrive) => {
+                let number = self.read(&operands[0], ty)? as usize % BARRIERS;
+                self.thread.arrivals[number] = self.thread.arrivals[number].saturating_add(1);
+                self.arrive_at(Rendezvous::Barrier(number as u64));
+            }
+            Op::Bar | Op::Barrier if !mods.has(Mod::Warp) => self.thread.wait = Wait::Barrier,
             Op::Bar
             | Op::Barrier
             | Op::Shfl
             | Op::Vote
             | Op::Match
             | Op::Redux
-            | Op::Activemask => self.thread.wait = super::sync::wait_at(instruction),
-            Op::Ld | Op::Ldu | Op::St | Op::Atom | Op::Red | Op::Cvta | Op::Isspacep => {
-                self.access_memory(instruction)?
+            | Op::Activemask
+            | Op::Elect => self.thread.wait = Wait::Warp,
+            Op::Ldmatrix | Op::Stmatrix | Op::Movmatrix | Op::Mma | Op::Wmma => {
+                self.thread.wait = Wait::Warp
             }
-            Op::ClusterArrive => self.thread.cluster_arrivals += 1,
+            Op::Ld | Op::Ldu | Op::St => self.load_or_store(instruction)?,
+            Op::Atom | Op::Red => self.atomic(instruction)?,
+            Op::Cvta | Op::Isspacep => self.convert_address(instruction)?,
+            Op::Cp => self.copy_asynchronously(instruction)?,
+            Op::Mbarrier => return Ok(self.mbarrier(instruction)?.then_some(Duration::ZERO)),
+            Op::ClusterArrive => {
+                self.thread.cluster_arrivals += 1;
+                self.arrive_at(Rendezvous::Cluster);
+            }
             Op::ClusterWait => self.thread.wait = Wait::Cluster,
             Op::Mapa => {
                 let (address, rank) =
-                    (self.read(&operands[1], ty)?, self.read(&operands[2], Type::U32)?);
-                self.write(&operands[0], self.block.map_to_rank(address, rank))?;
+                    (self.value(&operands[1], ty)?, self.read(&operands[2], Type::U32)?);
+                self.assign(
+                    &operands[0],
+                    Value { bits: self.block.map_to_rank(address.bits, rank), ..address },
+                )?;
             }
             Op::Mov => self.mov(&operands[0], &operands[1], ty)?,
             _ => self.compute(instruction)?,
@@ -187,7 +217,7 @@ impl Step<'_, '_> {
         Ok(None)
     }
 
-    fn compute(&mut self, instruction: &Instruction) -> Result<(), Trap> {
+    fn compute(&mut self, instruction: &Instruction) -> Outcome {
         let Instruction { opcode, ty, source_ty, ref operands, .. } = *instruction;
         let mut inputs = [0; 4];
         for (index, (input, operand)) in inputs.iter_mut().zip(&operands[1..]).enumerate() {
@@ -197,6 +227,9 @@ impl Step<'_, '_> {
                 _ => source_ty,
             };
             *input = self.read(operand, operand_ty)?;
+        }
+        if self.is_checked() {
+            self.propagate(instruction, inputs)?;
         }
         let [a, b, c, _] = inputs;
         let result = match opcode {
@@ -209,7 +242,8 @@ impl Step<'_, '_> {
             Opcode::Selp if c & 1 == 1 => a,
             Opcode::Slct if compare::is_not_negative(instruction, c) => a,
             Opcode::Selp | Opcode::Slct => b,
-            Opcode::Cvt => float::convert(instruction, inputs),
+            Opcode::Cvt => narrow::convert(instruction, inputs)
+                .unwrap_or_else(|| float::convert(instruction, inputs)),
             _ if ty.is_float() => float::compute(instruction, inputs)?,
             _ => integer::compute(instruction, inputs, &mut self.thread.carry)?,
         };
@@ -217,9 +251,12 @@ impl Step<'_, '_> {
     }
 
     /// It also packs a vector into one register, and unpacks one.
-    fn mov(&mut self, target: &Operand, source: &Operand, ty: Type) -> Result<(), Trap> {
+    fn mov(&mut self, target: &Operand, source: &Operand, ty: Type) -> Outcome {
         let width =
             |parts: &[Operand]| Some(ty.bits / parts.len().max(1) as u32).filter(|&bits| bits > 0);
+        if self.is_checked() {
+            self.propagate_move(target, source, ty);
+        }
         let mut value = 0;
         match source {
             Operand::List(parts) => {
@@ -240,7 +277,18 @@ impl Step<'_, '_> {
     }
 
     /// The operand's bits. Those above its type's width are arbitrary.
-    pub fn read(&self, operand: &Operand, ty: Type) -> Result<u64, Trap> {
+    #[inline(always)]
+    pub fn read(&self, operand: &Operand, ty: Type) -> Outcome<u64> {
+        match *operand {
+            Operand::Register(index) => {
+                Ok(self.thread.registers[self.thread.register_index(index)])
+            }
+            Operand::Integer(bits) if ty.bits > 1 => Ok(bits),
+            _ => self.read_any(operand, ty),
+        }
+    }
+
+    fn read_any(&self, operand: &Operand, ty: Type) -> Outcome<u64> {
         let frame = &self.thread.frame;
         Ok(match *operand {
             Operand::Register(index) => self.thread.registers[frame.first_register + index],
@@ -258,13 +306,26 @@ impl Step<'_, '_> {
             Operand::Offset(ref base, offset) => self.read(base, ty)?.wrapping_add(offset),
             Operand::Not(ref predicate) => !self.read(predicate, Type::PREDICATE)?,
             Operand::Unsupported(ref name) => {
-                return Err(Trap::Unsupported(format!("the register {name}")));
+                return Err(Trap::Unsupported(format!("the register {name}")).into());
             }
             Operand::Label(_) | Operand::List(_) | Operand::Sink => return Err(malformed()),
         })
     }
 
-    pub fn write(&mut self, operand: &Operand, value: u64) -> Result<(), Trap> {
+    #[inline(always)]
+    pub fn value(&self, operand: &Operand, ty: Type) -> Outcome<Value> {
+        Ok(Value { bits: self.read(operand, ty)?, shadow: self.shadow(operand) })
+    }
+
+    #[inline(always)]
+    pub fn assign(&mut self, operand: &Operand, value: Value) -> Outcome {
+        self.set_shadow(operand, value.shadow);
+        self.write(operand, value.bits)
+    }
+
+    /// The register's shadow has been set.
+    #[inline]
+    fn write(&mut self, operand: &Operand, value: u64) -> Outcome {
         match *operand {
             Operand::Register(index) => {
                 self.thread.registers[self.thread.frame.first_register + index] = value
@@ -295,95 +356,20 @@ impl Step<'_, '_> {
                 parts.into_iter().zip(wanted).map(|(part, wanted)| part * u32::from(wanted)).sum()
             }
             Special::DynamicSharedBytes => self.launch.dynamic_shared_bytes as u32,
+            Special::TotalSharedBytes => self.launch.shared_bytes().next_multiple_of(128) as u32,
+            Special::Multiprocessors => {
+                self.block.placement.multiprocessors.first
+                    + self.block.placement.multiprocessors.count
+            }
             Special::Nanoseconds => {
                 return SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
             }
         })
     }
 
-    fn jump(&mut self, target: Option<&Operand>) -> Result<(), Trap> {
+    fn jump(&mut self, target: Option<&Operand>) -> Outcome {
         let Some(&Operand::Label(next)) = target else { return Err(malformed()) };
         self.thread.frame.next = next;
         Ok(())
     }
-
-    /// `call (results), function, (arguments)`, where either list may be missing.
-    fn call(&mut self, operands: &[Operand]) -> Result<(), Trap> {
-        let position = usize::from(matches!(operands[0], Operand::List(_)));
-        let address = self.read(operands.get(position).ok_or_else(malformed)?, Type::U64)?;
-        let index = address.wrapping_sub(function_address(0)) as usize;
-        let callee = self
-            .launch
-            .module
-            .functions
-            .get(index)
-            .ok_or(Trap::Requested(CUresult::CUDA_ERROR_INVALID_PC))?;
-        match (&callee.body, callee.name.as_str()) {
-            (None, "__assertfail") => return Err(Trap::Requested(CUresult::CUDA_ERROR_ASSERT)),
-            (None, "cudaGraphSetConditional") => {
-                return self.set_condition(&slots(operands.get(position + 1))?);
-            }
-            (None, name) => return Err(Trap::Unsupported(format!("the external function {name}"))),
-            _ if self.thread.stack.len() + callee.frame_bytes + self.thread.callers.len() * 64
-                > MOST_STACK_BYTES =>
-            {
-                return Err(Trap::Requested(CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR));
-            }
-            _ => {}
-        }
-        let caller = self.thread.frame;
-        let arguments = slots(operands.get(position + 1))?;
-        self.thread.callers.push(caller);
-        self.thread.enter(index, callee);
-        self.pass((caller, &arguments), (self.thread.frame, &callee.params));
-        Ok(())
-    }
-
-    fn set_condition(&mut self, arguments: &[Slot]) -> Result<(), Trap> {
-        let [handle @ Slot { size: 8, .. }, value @ Slot { size: 4, .. }] = arguments else {
-            return Err(malformed());
-        };
-        let frame = &self.thread.stack[self.thread.frame.first_byte..];
-        let read = |slot: &Slot| {
-            frame[slot.offset..][..slot.size]
-                .iter()
-                .rev()
-                .fold(0, |all, &byte| all << 8 | u64::from(byte))
-        };
-        self.memory.set_condition(read(handle), read(value) as u32)
-    }
-
-    fn leave(&mut self) -> Result<(), Trap> {
-        let Some(caller) = self.thread.callers.pop() else {
-            self.thread.wait = Wait::Exited;
-            return Ok(());
-        };
-        let callee = std::mem::replace(&mut self.thread.frame, caller);
-        let wanted = slots(self.thread.current(self.launch).operands.first())?;
-        self.pass(
-            (callee, &self.launch.module.functions[callee.function].results),
-            (caller, &wanted),
-        );
-        self.thread.registers.truncate(callee.first_register);
-        self.thread.stack.truncate(callee.first_byte);
-        Ok(())
-    }
-
-    fn pass(&mut self, (sender, from): (Frame, &[Slot]), (receiver, to): (Frame, &[Slot])) {
-        for (from, to) in from.iter().zip(to) {
-            let start = sender.first_byte + from.offset;
-            self.thread.stack.copy_within(
-                start..start + from.size.min(to.size),
-                receiver.first_byte + to.offset,
-            );
-        }
-    }
-}
-
-/// The parameter variables that `list` names, if it is a list.
-fn slots(list: Option<&Operand>) -> Result<Vec<Slot>, Trap> {
-    let Some(Operand::List(items)) = list else { return Ok(Vec::new()) };
-    let slot =
-        |item: &Operand| if let Operand::Frame(slot) = item { Ok(*slot) } else { Err(malformed()) };
-    items.iter().map(slot).collect()
 }

@@ -20,7 +20,7 @@ const NOT_PTX: [(&str, &str); 13] = [
     ("st", "const param::entry acquire acq_rel sc gl nc ca lu cv L2::64B L2::128B L2::256B"),
     ("atom red", "local const param param::entry param::func weak volatile sc gl"),
     ("red", "acquire acq_rel exch cas"),
-    ("membar", "weak volatile relaxed acquire release acq_rel sc gpu"),
+    ("membar", "weak volatile relaxed acquire release acq_rel sc gpu cluster"),
     ("fence", "weak volatile relaxed acquire release gl"),
     ("bar", "aligned"),
 ];

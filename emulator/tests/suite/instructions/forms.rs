@@ -26,7 +26,8 @@ impl Register {
     pub fn bits(&self) -> u32 {
         match self.ty.as_str() {
             "pred" => 1,
-            "count" | "f16x2" | "bf16x2" => 32,
+            "count" | "f16x2" | "bf16x2" | "u16x2" | "s16x2" | "modest" | "modest16x2"
+            | "modestb16x2" | "modest8x4" => 32,
             ty => ty.trim_start_matches(char::is_alphabetic).parse::<u32>().unwrap().max(16),
         }
     }
@@ -61,12 +62,19 @@ fn words(code: &str) -> impl Iterator<Item = &str> {
 
 /// The forms of each pattern.
 pub fn families() -> Vec<Vec<Form>> {
-    let (mut variables, mut families) = (HashMap::new(), Vec::new());
+    let (mut variables, mut snippets, mut families) = (HashMap::new(), Vec::new(), Vec::new());
     let lines = include_str!("forms.txt").lines();
     for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
         match line.split_once(" = ") {
+            Some((name, values)) if name.starts_with('&') => snippets.push((name, values)),
             Some((name, values)) => _ = variables.insert(format!("${name}"), values),
-            None => families.push(expand(line, &variables).into_iter().map(Form::new).collect()),
+            None => {
+                let pattern = snippets
+                    .iter()
+                    .rev()
+                    .fold(line.to_owned(), |line, (name, code)| line.replace(name, code));
+                families.push(expand(&pattern, &variables).into_iter().map(Form::new).collect());
+            }
         }
     }
     families

@@ -13,7 +13,7 @@ const COLUMN_BYTES: usize = 8 * ROWS;
 pub type Results = Vec<Vec<u64>>;
 
 const HEADER: &str = "
-.version 8.3
+.version 8.6
 .target sm_90
 .address_size 64
 .const .align 16 .b64 constants[2] = {0x81f27384c5a69708, 0x7ffe8d9cbbaa99f8};
@@ -43,7 +43,22 @@ const PROLOGUE: &str = "(.param .u64 in, .param .u64 out, .param .u64 scratch, .
 ";
 
 /// The rest of the prologue. A kernel gets each part only if its forms mention the word.
-const SETUP: [(&str, &str); 6] = [
+///
+/// Each warp has 2 KiB at `%tile`, of which each lane has 32 bytes at `%own_part`, and each thread has a `%barrier`.
+const SETUP: [(&str, &str); 9] = [
+    (
+        "%tile",
+        ".shared .align 128 .b8 tiles[16384]; .reg .b64 %tile, %generic_tile, %own_part, %row_of_tile; .reg .b32 %lane;
+        mov.u64 %tile, tiles; shr.u32 %word, %thread, 5; mad.wide.u32 %tile, %word, 2048, %tile;
+        cvta.shared.u64 %generic_tile, %tile; and.b32 %lane, %thread, 31; mad.wide.u32 %own_part, %lane, 32, %tile;
+        xor.b32 %word, %lane, 13; mad.wide.u32 %row_of_tile, %word, 32, %tile;",
+    ),
+    ("%policy", ".reg .b64 %policy; createpolicy.fractional.L2::evict_last.b64 %policy, 0.5;"),
+    (
+        "%barrier",
+        ".shared .align 8 .b64 barriers[256]; .reg .b64 %barrier, %generic_barrier, %state; mov.u64 %barrier, barriers;
+        mad.wide.u32 %barrier, %thread, 8, %barrier; cvta.shared.u64 %generic_barrier, %barrier;",
+    ),
     (
         "global",
         "ld.param.u64 %global, [scratch]; mad.wide.u32 %global, %row, 16, %global;
@@ -74,8 +89,9 @@ fn results_in(family: &[Form]) -> usize {
 
 fn kernel(index: usize, family: &[Form], inputs: &[Register]) -> String {
     let mut ptx = format!(".visible .entry family{index}{PROLOGUE}");
-    let is_mentioned = |word| family.iter().any(|form| form.code.contains(word));
-    ptx.extend(SETUP.iter().filter(|(word, _)| is_mentioned(*word)).map(|(_, code)| *code));
+    let is_mentioned =
+        |word: &str| family.iter().any(|form| form.code.contains(word.trim_start_matches('%')));
+    ptx.extend(SETUP.iter().filter(|(word, _)| is_mentioned(word)).map(|(_, code)| *code));
     for input in family.iter().flat_map(|form| &form.inputs).collect::<BTreeSet<_>>() {
         let offset = 16 + COLUMN_BYTES * inputs.binary_search(input).unwrap();
         ptx += &declare(input);

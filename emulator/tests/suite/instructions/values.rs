@@ -167,6 +167,19 @@ fn arbitrary_integer(bits: u32, noise: &mut Noise) -> u64 {
 
 /// The value of `register` in each row.
 pub fn column(register: &Register) -> Vec<u64> {
+    // The bits that keep a float's exponent near zero, so that the terms of a sum overlap.
+    let modest = match register.ty.as_str() {
+        "modest" => Some((0x83ff_ffff, 0x3c00_0000)),
+        "modest16x2" => Some((0x9fff_9fff, 0x2000_2000)),
+        "modestb16x2" => Some((0x83ff_83ff, 0x3c00_3c00)),
+        "modest64" => Some((0x807f_ffff_ffff_ffff, 0x3f80 << 48)),
+        "modest8x4" => Some((0xbfbf_bfbf, 0)),
+        _ => None,
+    };
+    if let Some((kept, set)) = modest {
+        let mut noise = Noise(register.letter.into());
+        return (0..ROWS).map(|_| noise.next() & kept | set).collect();
+    }
     if let Some(ty) = register.ty.strip_suffix("x2") {
         let halves = column(&Register { ty: ty.to_owned(), ..*register });
         return (0..ROWS).map(|row| halves[(row + 777) % ROWS] << 16 | halves[row]).collect();
