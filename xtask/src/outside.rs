@@ -10,8 +10,8 @@ use serde_json::Value;
 use crate::shell;
 
 const CUDARC_FEATURES: &str = "--features=std,driver,nvrtc,dynamic-loading,cuda-13000";
-/// These of cudarc's tests compare times.
-const TIMED: [&str; 2] = ["test_par_launch", "reads_are_faster_than_write_combined"];
+/// Three of cudarc's tests compare times, and two run ten billion instructions.
+const SKIPPED: [&str; 3] = ["test_par_launch", "faster", "test_multi_stream"];
 
 pub fn run() -> Result<()> {
     let (toolkit, dir) = (toolkit()?, shell::tool_dir("outside"));
@@ -39,7 +39,7 @@ pub fn run() -> Result<()> {
     )?;
 
     let tests = build_cudarc_tests(&dir)?;
-    let skips = TIMED.map(|name| format!("--skip={name}"));
+    let skips = SKIPPED.map(|name| format!("--skip={name}"));
     shell::run(
         on_emulator(&tests)
             .env("CUDA_HOME", &toolkit)

@@ -125,6 +125,21 @@ impl Mods {
         Self(1 << modifier as u32)
     }
 
+    pub const fn of(modifiers: &[Mod]) -> Self {
+        match modifiers {
+            [] => Self(0),
+            [first, rest @ ..] => Self(1 << *first as u32 | Self::of(rest).0),
+        }
+    }
+
+    pub fn is_within(self, others: Self) -> bool {
+        self.0 & !others.0 == 0
+    }
+
+    pub fn meets(self, others: Self) -> bool {
+        self.0 & others.0 != 0
+    }
+
     pub fn with(self, modifier: Mod) -> Self {
         Self(self.0 | Self::only(modifier).0)
     }

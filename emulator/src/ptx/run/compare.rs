@@ -12,13 +12,12 @@ fn holds(ty: Type, mods: Mods, a: u64, b: u64) -> bool {
         true => float::value(ty, a, mods).partial_cmp(&float::value(ty, b, mods)),
         false => Some(ty.integer(a).cmp(&ty.integer(b))),
     };
-    let accepted: &[Mod] = match order {
-        Some(Ordering::Less) => &[Lt, Le, Ne, Lo, Ls, Ltu, Leu, Neu, Num],
-        Some(Ordering::Equal) => &[Eq, Le, Ge, Ls, Hs, Equ, Leu, Geu, Num],
-        Some(Ordering::Greater) => &[Gt, Ge, Ne, Hi, Hs, Gtu, Geu, Neu, Num],
-        None => &[Equ, Neu, Ltu, Leu, Gtu, Geu, Nan],
-    };
-    mods.first_of(accepted).is_some()
+    mods.meets(match order {
+        Some(Ordering::Less) => const { Mods::of(&[Lt, Le, Ne, Lo, Ls, Ltu, Leu, Neu, Num]) },
+        Some(Ordering::Equal) => const { Mods::of(&[Eq, Le, Ge, Ls, Hs, Equ, Leu, Geu, Num]) },
+        Some(Ordering::Greater) => const { Mods::of(&[Gt, Ge, Ne, Hi, Hs, Gtu, Geu, Neu, Num]) },
+        None => const { Mods::of(&[Equ, Neu, Ltu, Leu, Gtu, Geu, Nan]) },
+    })
 }
 
 /// The two results of `setp`. The second compares the upper halves of packed floats, and for other

@@ -127,14 +127,14 @@ impl Pointer {
         self.address & WINDOW_MASK == SHARED_WINDOW
     }
 
+    /// `size` is a power of two.
+    #[inline(always)]
     pub fn aligned(self, size: usize) -> Outcome<Self> {
-        let Self { address, .. } = self;
-        if address.is_multiple_of(size as u64) && address.checked_add(2 * size as u64).is_some() {
+        let is_aligned = self.address.trailing_zeros() >= size.trailing_zeros();
+        if is_aligned && self.address.checked_add(2 * size as u64).is_some() {
             return Ok(self);
         }
-        let what = format!("{address:#x} is not aligned for {size} bytes");
-        Err(Trap::Mistake(ReportKind::Misaligned, CUresult::CUDA_ERROR_MISALIGNED_ADDRESS, what)
-            .into())
+        Err(misaligned(self.address, size))
     }
 }
 
@@ -201,8 +201,8 @@ impl Step<'_, '_> {
         let at = self
             .pointer(&operands[usize::from(!is_store)], window_of(mods))?
             .aligned(size * registers.len())?;
-        let is_strong =
-            mods.first_of(&[Mod::Volatile, Mod::Relaxed, Mod::Acquire, Mod::Release]).is_some();
+        let is_strong = mods
+            .meets(const { Mods::of(&[Mod::Volatile, Mod::Relaxed, Mod::Acquire, Mod::Release]) });
         let manner = if is_strong { Manner::Strong(Scope::of(mods)) } else { Manner::Plain };
         if mods.has(Mod::Release) {
             self.fence(Scope::of(mods));
@@ -243,7 +243,11 @@ impl Step<'_, '_> {
                 .bytes(at.address, size, manner.touch(Touch::Read))
                 .map(|(bytes, location)| (&*bytes, location))?,
         };
-        let bits = bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte));
+        let bits = match *bytes {
+            [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+            [a, b, c, d, e, f, g, h] => u64::from_le_bytes([a, b, c, d, e, f, g, h]),
+            _ => bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)),
+        };
         let shadow = if self.is_checked() {
             self.check_load(at, location, size, manner, bits)
         } else {
@@ -297,6 +301,13 @@ impl Step<'_, '_> {
     }
 }
 
+#[cold]
+fn misaligned(address: u64, size: usize) -> Box<Trap> {
+    let what = format!("{address:#x} is not aligned for {size} bytes");
+    Trap::Mistake(ReportKind::Misaligned, CUresult::CUDA_ERROR_MISALIGNED_ADDRESS, what).into()
+}
+
+#[cold]
 fn beyond(space: &str, start: usize, size: usize, available: usize) -> Trap {
     let what = format!(
         "{size} bytes at offset {start} are beyond the {available} bytes of {space} memory"

@@ -13,6 +13,7 @@ mod matrix;
 mod memory;
 mod narrow;
 mod real;
+mod shortcut;
 mod team;
 mod thread;
 mod warp;

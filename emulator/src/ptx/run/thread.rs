@@ -11,7 +11,8 @@ use super::memory::{
 };
 use super::team::BARRIERS;
 use super::{
-    Block, GlobalMemory, Launch, Outcome, Trap, compare, float, integer, narrow, unflatten,
+    Block, GlobalMemory, Launch, Outcome, Trap, compare, float, integer, narrow, shortcut,
+    unflatten,
 };
 use crate::ptx::isa::{Mod, Opcode, Type};
 use crate::ptx::module::{Instruction, Operand, Special};
@@ -148,6 +149,7 @@ impl Step<'_, '_> {
         })
     }
 
+    #[inline(always)]
     fn execute(&mut self, instruction: &Instruction) -> Outcome<Option<Duration>> {
         use Opcode as Op;
         if let Some(guard) = &instruction.guard {
@@ -230,6 +232,9 @@ impl Step<'_, '_> {
         }
         if self.is_checked() {
             self.propagate(instruction, inputs)?;
+        }
+        if let Some(result) = shortcut::compute(instruction, inputs) {
+            return self.write(&operands[0], result);
         }
         let [a, b, c, _] = inputs;
         let result = match opcode {
