@@ -31,6 +31,7 @@ unfit+='|unloading_code|loops_nest'
 unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_early|signals_other_streams|urgent_kernels|does_not_tie|is_not_held_back|stream_values::.*wait'
 unfit+='|blocked_threads::|blocking_calls::|futures::|many_streams::|overlap::|finished_work::|running_out::|is_ordered_as_the_kernel'
 # These never use the GPU.
+unfit+='|kernel_checks::(each_mistake|no_twin|nothing_is|the_variable|a_view|memory_that|a_copy|.*not_reported)'
 unfit+='|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|ptx_variables::|scanning::|two_devices::'
 # Tests with graphs that branch or with green contexts, in which its check of stream order faults even correct programs.
 branching='graph_(building|conditions)::|parallelize::|random_programs::(on|in_steps)_|joined_streams|event_midway|a_bad_update|graph_attributes::branches|two_fills_alike|an_export_that_ends|green'
@@ -57,6 +58,13 @@ sanitize() {
             [ "$module" != $alone ] || wait
         done
     done
+    # The emulator reports nothing in these kernels, so neither should the sanitizer.
+    if grep -q '^kernel_checks::the_twins' <<< "$names"; then
+        for tool in racecheck initcheck synccheck; do
+            attempt compute-sanitizer --tool=$tool --report-api-errors=no --error-exitcode=1 \
+                tests/suite kernel_checks::the_twins > "$logs/twins.$tool" 2>&1 &
+        done
+    fi
     wait
     cat "$logs"/* || failed=1
     if grep -q '^== FAILED' "$logs"/*; then failed=1; fi

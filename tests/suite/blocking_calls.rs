@@ -164,7 +164,7 @@ const NEVER_BLOCK: &[Case] = cases! { k:
     "Context::register_pinned Context::alloc_managed" => k.keep((k.ctx.register_pinned(vec![0u8; 4096])?, k.ctx.alloc_managed::<u8>(1)?)),
     "Context::alloc_growable GrowableSlice::grow_to GrowableSlice::grant_access" => {
         let mut growable = k.ctx.alloc_growable::<u32>(1 << 20)?;
-        growable.grow_to(1).and(k.gpu.bump(k.a, &growable, 1)).and(growable.grow_to(1 << 20)).and(growable.grant_access(k.ctx))?
+        growable.grow_to(1).and(k.gpu.use_new(k.a, &growable)).and(growable.grow_to(1 << 20)).and(growable.grant_access(k.ctx))?
     },
     "Context::mapping_granularity Context::reserve_addresses Context::alloc_physical AddressRange::map AddressRange::grant_access" => {
         let page = k.ctx.mapping_granularity()?;
@@ -304,7 +304,7 @@ const ALWAYS_BLOCK: &[Case] = cases! { k:
     "Stream::upload_file" => k.a.upload_file::<u8>(&crate::files::file_of(&[1]), 0, 1)?,
     "GrowableSlice::sleep" => {
         let mut growable = k.ctx.alloc_growable::<u32>(1)?;
-        growable.grow_to(1).and(k.gpu.bump(k.a, &growable, 1)).and(growable.sleep())?
+        growable.grow_to(1).and(k.gpu.use_new(k.a, &growable)).and(growable.sleep())?
     },
     "Stream::copy" => k.a.copy(&k.idle_pinned, &mut k.pinned)?,
     "Stream::upload_into" => k.a.upload_into(&[1; 4], &mut k.idle_pinned)?,

@@ -211,7 +211,7 @@ fn caching_and_running_out() {
         for _ in 0..2 {
             drop([gpu.a.alloc::<u8>(3 << 20)?, gpu.a.alloc::<u8>(3 << 20)?]);
         }
-        gpu.bump(&gpu.b, &gpu.a.alloc::<u32>(1 << 20)?.slice(..1), 1)?;
+        gpu.use_new(&gpu.b, &gpu.a.alloc::<u32>(1 << 20)?.slice(..1))?;
         // The first fits once everything is given back, unless a free fails. The second never does.
         let outcomes = [gpu.b.alloc_plain::<u8>(free - (4 << 20)), gpu.a.alloc::<u8>(free + 1)];
         // A failed free of nearly the whole device would starve the next run.
@@ -242,7 +242,8 @@ fn loading_a_file_and_sleeping() {
 
 #[test]
 fn stepping_through_a_graph_cache() {
-    fail_each_call(Config::new(), || {
+    // A step learns of a failed upload after it has listed the kernels that read it.
+    fail_each_call(Config::new().check_kernels(false), || {
         let (gpu, mut cache) = (Gpu::open(0)?, crate::step_neighbours::capturing_cache());
         let (total, mut expected) = (gpu.a.zeros::<u32>(1)?, 0);
         for k in 0..3 {

@@ -174,7 +174,7 @@ fn any_stream_takes_over_a_full_pools_deferred_memory_without_blocking() {
             (gpu.ctx.create_pool(&PoolOptions::new().limit(32 * MIB))?, gpu.ctx.create_stream()?);
         let gate = gpu.gate(&gpu.b)?;
         for stream in [&gpu.a, &gpu.b, &third] {
-            gpu.bump(&gpu.b, &stream.alloc_in::<u32>(&pool, 8 * MIB)?.slice(..1), 1)?;
+            gpu.use_new(&gpu.b, &stream.alloc_in::<u32>(&pool, 8 * MIB)?.slice(..1))?;
         }
         drop(gate);
         Ok(())

@@ -322,7 +322,7 @@ fn peer_access_covers_scratch_from_before_and_after_it_was_granted() {
             pool.grant_access(&far.ctx)?;
             [before, output()?.1]
                 .iter()
-                .try_for_each(|buffer| far.bump(&far.a, &buffer.slice(..1), 1))?;
+                .try_for_each(|buffer| far.use_new(&far.a, &buffer.slice(..1)))?;
         }
         let foreign = CaptureOptions::new().scratch(&far.ctx.create_scratch()?);
         fails(near.a.begin_capture(&foreign), ErrorKind::WrongContext, &["scratch pool"]);

@@ -81,7 +81,7 @@ fn any_allocation_gets_the_memory_that_a_step_has_dropped() {
         ];
         for other in others {
             step(&mut crate::step_neighbours::capturing_cache(), &gpu.a, || {
-                gpu.bump(&gpu.a, &gpu.a.alloc::<u32>(15 * MIB)?.slice(..1), 1)?;
+                gpu.use_new(&gpu.a, &gpu.a.alloc::<u32>(15 * MIB)?.slice(..1))?;
                 other().map(drop)
             })?;
         }

@@ -117,6 +117,13 @@ impl Gpu {
         )
     }
 
+    /// Has a kernel use memory that nothing has written yet.
+    #[track_caller]
+    pub fn use_new(&self, stream: &Stream, out: &impl AsView<u32>) -> Result<()> {
+        stream.fill(&mut out.as_view().shared_mut(), 0)?;
+        self.bump(stream, out, 1)
+    }
+
     /// As [`mix`](Self::mix), the way another library would: by a raw launch inside `with_ptrs`.
     #[track_caller]
     pub fn foreign_mix(

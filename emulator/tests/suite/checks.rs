@@ -99,6 +99,8 @@ fn atomics_race_with_plain_accesses_only() {
     emulated(|gpu| {
         let (library, word) =
             (gpu.load(kernel(75, "red.global.add.u32 [%out], 1;").as_bytes()), gpu.alloc(4));
+        gpu.store(gpu.a, word, 0);
+        expect_nothing(gpu);
         _ = [gpu.a, gpu.b]
             .map(|stream| gpu.launch_from(library, "k", stream, 1, args![word, word]));
         expect_nothing(gpu);
