@@ -29,7 +29,7 @@ unfit='faults::|at_exit|long_run|breaks_its_capture'
 unfit+='|unloading_code|loops_nest'
 # It makes some calls wait for a kernel, which in these waits for the host.
 unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_early|signals_other_streams|urgent_kernels|does_not_tie|is_not_held_back|stream_values::.*wait'
-unfit+='|blocked_threads::|blocking_calls::|futures::|many_streams::|overlap::|finished_work::|running_out::|is_ordered_as_the_kernel'
+unfit+='|blocked_threads::|blocking_calls::|futures::|many_streams::|overlap::|finished_work::|running_out::|is_ordered_as_the_kernel|a_future_resolves_after'
 # These never use the GPU.
 unfit+='|kernel_checks::(each_mistake|no_twin|nothing_is|the_variable|a_view|memory_that|a_copy|.*not_reported)'
 unfit+='|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|ptx_variables::|scanning::|two_devices::'
@@ -61,7 +61,10 @@ sanitize() {
     # The emulator reports nothing in these kernels, so neither should the sanitizer.
     if grep -q '^kernel_checks::the_twins' <<< "$names"; then
         for tool in racecheck initcheck synccheck; do
-            attempt compute-sanitizer --tool=$tool --report-api-errors=no --error-exitcode=1 \
+            # The test downloads whole buffers, of which some kernels write only a part.
+            options=()
+            [ $tool != initcheck ] || options=(--check-api-memory-access=no)
+            attempt compute-sanitizer --tool=$tool "${options[@]}" --report-api-errors=no --error-exitcode=1 \
                 tests/suite kernel_checks::the_twins > "$logs/twins.$tool" 2>&1 &
         done
     fi
