@@ -163,7 +163,8 @@ fn run_ordinary(gpu: &Gpu) -> Outcome {
                 * (1 << (at.ilog2() - 3))
         }
     };
-    let cases: [(&str, &str, &dyn Fn(u32) -> u32); 8] = [
+    type Expected<'a> = &'a dyn Fn(u32) -> u32;
+    let cases: [(&str, &str, Expected<'_>); 8] = [
         (ORDINARY, "sort_descending", &|at| 127 - at),
         (ORDINARY, "scan_partial_tile", &|at| at * (at + 1) / 2),
         (ORDINARY, "reduce_in_groups", &|_| 2016),
