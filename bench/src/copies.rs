@@ -83,22 +83,28 @@ pub fn download_into_new_vec<'a, A: Api>(api: &'a A, data: &'a [f32]) -> Result<
     })))
 }
 
-/// Keeps this thread, and those that it starts, on two cores from now on.
+/// Keeps this thread, and those that it starts, on two cores while it does `work`.
 #[cfg(target_os = "linux")]
-pub fn confine_to_two_cores() -> Result<()> {
-    // SAFETY: zeros are an empty set, the calls are told its size, and the cores are within it.
-    let status = unsafe {
+pub fn on_two_cores(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let confine = |cores: &libc::cpu_set_t| {
+        // SAFETY: the call is told the set's size.
+        let status = unsafe { libc::sched_setaffinity(0, size_of_val(cores), cores) };
+        ensure!(status == 0, "cannot choose cores: {}", std::io::Error::last_os_error());
+        Ok(())
+    };
+    // SAFETY: zeros are an empty set, the call is told its size, and the cores are within it.
+    let (allowed, two) = unsafe {
         let (mut allowed, mut two): (libc::cpu_set_t, libc::cpu_set_t) = std::mem::zeroed();
         libc::sched_getaffinity(0, size_of_val(&allowed), &mut allowed);
         let cores = (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &allowed));
         cores.take(2).for_each(|core| libc::CPU_SET(core, &mut two));
-        libc::sched_setaffinity(0, size_of_val(&two), &two)
+        (allowed, two)
     };
-    ensure!(status == 0, "cannot choose cores: {}", std::io::Error::last_os_error());
-    Ok(())
+    confine(&two)?;
+    work().and(confine(&allowed))
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn confine_to_two_cores() -> Result<()> {
+pub fn on_two_cores(_: impl FnOnce() -> Result<()>) -> Result<()> {
     anyhow::bail!("the benchmark can choose cores only on Linux")
 }

@@ -145,29 +145,32 @@ impl Table {
             };
             self.add(&format!("threads_{threads}_up_512m"), 3, round)?;
         }
-        for (prefix, most, most_pinned) in
-            [("copy", 4 * GIB, 256 * MIB), ("two_cores", 256 * MIB, 0)]
-        {
-            if prefix == "two_cores" {
-                // That is what a process that started on two cores would choose.
-                copies::confine_to_two_cores()?;
-                apis.cudrive.ctx.set_staging_threads(NonZeroUsize::new(2).expect("it is not zero"));
-            }
-            for bytes in
-                COPY_SIZES.map(|power| 1 << power).into_iter().filter(|&bytes| bytes <= most)
-            {
-                for (name, direction) in DIRECTIONS {
-                    let name = format!("{prefix}_{name}_{}", plot::size_name(bytes));
-                    self.add(&name, (256 * MIB / bytes).clamp(2, 100) + 1, || {
-                        let pinned = (bytes <= most_pinned)
-                            .then(|| copies::pinned(&apis.raw, direction, first(bytes)));
-                        Ok(vec![
-                            ("raw", copies::plain(&apis.raw, direction, first(bytes))?),
-                            ("cudrive", copies::plain(&apis.cudrive, direction, first(bytes))?),
-                            ("pinned", pinned.transpose()?),
-                        ])
-                    })?;
-                }
+        self.add_copy_sizes(apis, "copy", &first, 4 * GIB, 256 * MIB)?;
+        // That is what a process that started on two cores would choose.
+        apis.cudrive.ctx.set_staging_threads(NonZeroUsize::new(2).expect("it is not zero"));
+        copies::on_two_cores(|| self.add_copy_sizes(apis, "two_cores", &first, 256 * MIB, 0))
+    }
+
+    fn add_copy_sizes<'a>(
+        &mut self,
+        apis: &'a Apis,
+        prefix: &str,
+        first: &dyn Fn(usize) -> &'a [f32],
+        most: usize,
+        most_pinned: usize,
+    ) -> Result<()> {
+        for bytes in COPY_SIZES.map(|power| 1 << power).into_iter().filter(|&bytes| bytes <= most) {
+            for (name, direction) in DIRECTIONS {
+                let name = format!("{prefix}_{name}_{}", plot::size_name(bytes));
+                self.add(&name, (256 * MIB / bytes).clamp(2, 100) + 1, || {
+                    let pinned = (bytes <= most_pinned)
+                        .then(|| copies::pinned(&apis.raw, direction, first(bytes)));
+                    Ok(vec![
+                        ("raw", copies::plain(&apis.raw, direction, first(bytes))?),
+                        ("cudrive", copies::plain(&apis.cudrive, direction, first(bytes))?),
+                        ("pinned", pinned.transpose()?),
+                    ])
+                })?;
             }
         }
         Ok(())
@@ -229,9 +232,10 @@ fn main() -> Result<()> {
     let own = if table.wants("own") { own_rows()? } else { json!([]) };
     table.add_calls(&apis)?;
     table.add_steps(&apis)?;
-    ordering::add_rows(&mut table, &apis.raw, &apis.cudrive, ordering::Size::FULL)?;
     weights::add_rows(&mut table, &apis.raw, &apis.cudrive, 2 * GIB)?;
     table.add_copies(&apis)?;
+    // These come last, because the driver's waits stay slow in a process that has had thousands of streams.
+    ordering::add_rows(&mut table, &apis.raw, &apis.cudrive, ordering::Size::FULL)?;
     table.draw(&dir.join("copies.svg"))?;
     let rows = Value::from_iter(table.rows.iter().map(Row::to_json));
     let report = json!({ "device": device, "driver": driver, "rows": rows, "own": own });
