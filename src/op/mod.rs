@@ -26,7 +26,7 @@ use std::sync::atomic::AtomicBool;
 pub(crate) use self::copy::{BoxCopy, CopyBatch, LinearCopy, have_overlap};
 pub(crate) use self::declare::{Allocate, Declare};
 pub(crate) use self::event::{EventState, Record, RecordNode, Wait, wait_node};
-pub(crate) use self::extents::{Extents, Told};
+pub(crate) use self::extents::Extents;
 pub(crate) use self::fill::{Fill, Memset};
 pub(crate) use self::hints::{Prefetch, SetCachePolicy};
 pub(crate) use self::host_fn::{Callback, HostFn};

@@ -5,9 +5,7 @@ use super::{Queue, refuse_if_captured};
 use crate::alloc::Access;
 use crate::base::{Result, Retained, error};
 use crate::driver::{Current, Holds, process};
-use crate::op::{
-    CaptureSupport, Declare, Extents, Mode, Nodes, Op, OpInfo, Resources, Target, Told,
-};
+use crate::op::{CaptureSupport, Declare, Extents, Mode, Nodes, Op, OpInfo, Resources, Target};
 use crate::sync::{Cut, LockedClock, Status, SyncPoint, Use, Visit, Watcher};
 
 #[inline(always)]
@@ -21,8 +19,8 @@ pub(super) fn uses(op: &impl Op) -> impl Iterator<Item = Use<'_>> + Clone {
 }
 
 #[cold]
-fn tell_extents(op: &impl Op) -> Option<Told> {
-    Extents::of(op.accesses()).tell()
+fn extents(op: &impl Op) -> Extents {
+    Extents::of(op.accesses())
 }
 
 /// What ordering needs of an operation. It hides the operation's type, so that the slow path is compiled once.
@@ -51,7 +49,7 @@ impl Queue {
         let mut target =
             Target { stream: self.clock.lock(), cu, mode: Mode::Direct, capture: None };
         let is_ready = !process::is_capturing() && target.stream.is_ready();
-        if !(is_ready && uses(&op).all(|one| one.is_cached(&target.stream))) {
+        if !(is_ready && uses(&op).all(|one| one.note_at_once(&mut target.stream))) {
             target = self.order(
                 &Needs::of(&op, &|visit| accesses(&op).try_for_each(visit)),
                 target.stream,
@@ -59,13 +57,13 @@ impl Queue {
             )?;
             if target.mode == Mode::Captured {
                 let (nodes, resources) = (op.info().nodes, Resources::of(&op));
-                let _told = tell_extents(&op);
+                let _told = extents(&op).tell();
                 return self.capture_op(nodes, resources, target, &mut |target| op.enqueue(target));
             }
         }
         if !(self.clock.is_in_step() && self.offer_to_step(&op, &mut target)?) {
             target.stream.note_work();
-            let _told = target.cu.checker().and_then(|_| tell_extents(&op));
+            let _told = target.cu.checker().and_then(|_| extents(&op).tell());
             op.enqueue(&mut target)?;
         }
         if O::IS_WORK {
@@ -79,7 +77,8 @@ impl Queue {
     fn offer_to_step<O: Op>(&self, op: &O, target: &mut Target<'_>) -> Result<bool> {
         let Some(cut) = O::CUT else { return Ok(false) };
         let conflicts_with_an_export = accesses(op).any(Access::conflicts_with_an_export);
-        let (listable, extents) = (op.as_listable(), Extents::of(op.accesses()));
+        let extents = target.cu.checker().map_or_else(Extents::default, |_| extents(op));
+        let listable = op.as_listable();
         self.list(
             Candidate { listable, conflicts_with_an_export, extents, is_work: O::IS_WORK, cut },
             target,

@@ -168,6 +168,7 @@ impl HazardTracker {
         self.lock().pending.end_standing(replays);
     }
 
+    #[inline]
     fn is_cached_otherwise(
         &self,
         range: ByteRange,
@@ -181,6 +182,17 @@ impl HazardTracker {
                 (range.start, range.end),
                 writes,
             )
+    }
+
+    #[inline(never)]
+    fn note_at_once_otherwise(
+        &self,
+        range: ByteRange,
+        kind: AccessKind,
+        stream: &mut LockedClock<'_>,
+    ) -> bool {
+        let one = Use { tracker: self, range, kind };
+        self.is_cached_otherwise(range, one.is_write(), stream) || one.note_if_alone(stream)
     }
 
     /// Brings the pending uses up to date, and sends every use through the lock until the next is ordered.
@@ -217,6 +229,35 @@ impl<'a> Use<'a> {
     pub fn is_cached(self, stream: &LockedClock<'_>) -> bool {
         self.tracker.last_use.covers(stream.now(), self.is_write())
             || self.tracker.is_cached_otherwise(self.range, self.is_write(), stream)
+    }
+
+    /// Notes the use if that plainly needs no wait, and tells whether it did. If not, [`LockedClock::order`] must.
+    #[inline(always)]
+    pub fn note_at_once(self, stream: &mut LockedClock<'_>) -> bool {
+        self.tracker.last_use.covers(stream.now(), self.is_write())
+            || self.tracker.note_at_once_otherwise(self.range, self.kind, stream)
+    }
+
+    /// Notes a use of a part that only `stream` has used, as with its own pages of a cache. Tells whether it did.
+    #[inline]
+    fn note_if_alone(self, stream: &mut LockedClock<'_>) -> bool {
+        if self.is_whole() {
+            return false;
+        }
+        let (users, now) = (&mut *self.tracker.lock(), stream.now());
+        let is_noted =
+            users.claims.is_empty() && users.pending.add_if_alone(self, stream.clock, now.epoch);
+        if is_noted && users.pending.is_shared() {
+            self.cache_as_shared(users, stream);
+        }
+        is_noted
+    }
+
+    #[inline]
+    fn cache_as_shared(self, users: &mut Users, stream: &mut LockedClock<'_>) {
+        let (now, bytes) = (stream.now(), (self.range.start, self.range.end));
+        let recent = &mut stream.recent_uses;
+        self.tracker.shared_uses.add(&mut users.lock, recent, now, bytes, self.is_write());
     }
 
     /// Notes this use as the newest if `stream` follows all that it conflicts with, and else adds to `obstacles`.
@@ -274,14 +315,7 @@ impl<'a> Use<'a> {
                 tracker.last_use.set(&mut users.lock, now, self.is_write());
             }
             if users.pending.is_shared() && !(self.is_whole() && self.is_write()) {
-                let bytes = (self.range.start, self.range.end);
-                tracker.shared_uses.add(
-                    &mut users.lock,
-                    &mut stream.recent_uses,
-                    now,
-                    bytes,
-                    self.is_write(),
-                );
+                self.cache_as_shared(&mut users, stream);
             }
         }
         Ok(())

@@ -2,8 +2,8 @@
 
 use super::{Found, IsSettled, MOST_RANGES};
 use crate::base::{AccessKind, ByteRange, InlineVec, RangeMap};
-use crate::sync::SyncPoint;
 use crate::sync::order::keep_newest;
+use crate::sync::{StreamClock, SyncPoint, Use};
 
 /// The uses are swept after this much work, and twice as much more as the last sweep left.
 const LEAST_BETWEEN_SWEEPS: usize = 32;
@@ -116,6 +116,27 @@ impl UseMaps {
             note(newest, point, SyncPoint::is_known_finished);
         }
         self.sweep_if_due();
+    }
+
+    /// Moves `clock`'s earlier use of the same kind and range to `epoch`, if no other stream has used those bytes.
+    /// Tells whether it did.
+    #[inline]
+    pub fn repeat(&mut self, one: Use<'_>, clock: &StreamClock, epoch: u64) -> bool {
+        let is_own = |points: &Points| points.iter().all(|point| point.is_on(clock));
+        let [reads, writes] = &mut self.maps;
+        let (same, other) = if one.is_write() { (writes, reads) } else { (reads, writes) };
+        let mut others = other.pieces.overlapping(one.range);
+        let is_alone = self.wide_reads.is_empty()
+            && others.next().is_none_or(|(_, points)| is_own(points) && others.next().is_none());
+        let newest = same.newest.iter_mut().find(|point| point.is_on(clock));
+        match (same.pieces.piece_mut(one.range), newest) {
+            (Some(points), Some(newest)) if is_alone && is_own(points) => {
+                points.iter_mut().for_each(|point| point.epoch = epoch);
+                newest.epoch = epoch;
+                true
+            }
+            _ => false,
+        }
     }
 
     fn sweep_if_due(&mut self) {

@@ -25,7 +25,8 @@ type Found<'a> = &'a mut dyn FnMut(&SyncPoint, AccessKind);
 
 #[derive(Default)]
 pub(super) struct PendingUses {
-    /// The stream of the use that was added last, and the newest epoch since the stream last changed.
+    /// The stream of the use that was added last, and the newest epoch since the stream last changed. Once the uses
+    /// are shared, a repeated use of a part may leave this as it is.
     latest: Option<SyncPoint>,
     /// The uses, for as long as all are on that stream.
     log: UseLog,
@@ -97,6 +98,22 @@ impl PendingUses {
                 is_ordered,
             ),
             None => self.log.add(one, epoch, clock.finished()),
+        }
+    }
+
+    /// As [`add`](Self::add), if it is quick to tell that no other stream's use conflicts. Tells whether it was.
+    #[inline]
+    pub fn add_if_alone(&mut self, one: Use<'_>, clock: &StreamClock, epoch: u64) -> bool {
+        match (&mut self.shared, &mut self.latest) {
+            (Some(shared), _) => {
+                shared.standing.is_empty() && shared.maps.repeat(one, clock, epoch)
+            }
+            (None, Some(latest)) if latest.is_on(clock) => {
+                latest.epoch = epoch;
+                self.log.add(one, epoch, clock.finished());
+                true
+            }
+            (None, _) => false,
         }
     }
 
