@@ -28,6 +28,7 @@ page!(
 page!(steps, "`GraphCache`: graph speed for ordinary code whose steps change.");
 page!(graphs, "Capture, building, updates, loops on the device and `parallelize`.");
 page!(interop, "cuBLAS, NCCL, PyTorch, raw handles and coming from cudarc.");
+page!(graphics, "Sharing memory with Vulkan, wgpu and OpenGL.");
 page!(safety, "What cudrive guarantees, what `unsafe` asks of you, and which calls block.");
 page!(emulator, "Testing your crate with no GPU.");
 page!(performance, "Measured figures and their method.");

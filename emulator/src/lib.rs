@@ -18,6 +18,8 @@
 mod api;
 mod config;
 mod control;
+#[cfg(unix)]
+pub mod graphics;
 mod install;
 mod isolate;
 mod machine;

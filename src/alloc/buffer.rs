@@ -155,10 +155,10 @@ impl<'a> Access<'a> {
         self.kind.conflicting().iter().any(is_exported)
     }
 
-    /// Only a token, and a region that has one, can be unmapped.
+    /// Only a token, a region that has one, and other code's memory can be unmapped.
     pub fn check_mapped(self) -> Result<()> {
         let region = self.region();
-        if region.presence.is_some() || region.address() == 0 {
+        if region.presence.is_some() || region.address() == 0 || !region.can_be_given_away() {
             region.hazards.check_mapped()
         } else {
             Ok(())

@@ -123,6 +123,12 @@ pub(crate) fn require(needed: Version, feature: &str) -> Result<()> {
 #[derive(Debug)]
 pub(crate) struct Raw<T>(pub *mut T);
 
+impl<T> Clone for Raw<T> {
+    fn clone(&self) -> Self {
+        Self(self.0)
+    }
+}
+
 impl<T> Default for Raw<T> {
     fn default() -> Self {
         Self(std::ptr::null_mut())

@@ -120,8 +120,8 @@ macro_rules! destroyed_by {
     ($($object:ident => $function:ident,)*) => {$(
         impl Destroy for Raw<sys::$object> {
             unsafe fn destroy(&self, context: &RawContext) -> Result<()> {
-                // SAFETY: the handle is live. The owner of an array or a green context has outlasted its
-                // uses, and the header lets the others go while queued work still uses them.
+                // SAFETY: the handle is live. The header lets events, graphs and streams go while queued work
+                // still uses them, and the owners of the others have outlasted their uses.
                 unsafe { call!(context.driver, $function(self.0)) }
             }
         }
@@ -131,9 +131,13 @@ macro_rules! destroyed_by {
 destroyed_by! {
     CUarray_st => cuArrayDestroy,
     CUevent_st => cuEventDestroy_v2,
+    CUextMemory_st => cuDestroyExternalMemory,
+    CUextSemaphore_st => cuDestroyExternalSemaphore,
     CUgraph_st => cuGraphDestroy,
     CUgraphExec_st => cuGraphExecDestroy,
+    CUgraphicsResource_st => cuGraphicsUnregisterResource,
     CUgreenCtx_st => cuGreenCtxDestroy,
+    CUmipmappedArray_st => cuMipmappedArrayDestroy,
     CUstream_st => cuStreamDestroy_v2,
 }
 

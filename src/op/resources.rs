@@ -59,6 +59,11 @@ impl Resources {
         Self { event: None, is_host_fn: false, ..self }
     }
 
+    /// For a semaphore's node: the accesses to the buffers that change hands.
+    pub fn without_semaphore(&self) -> impl Iterator<Item = Access<'_>> + Clone {
+        self.accesses().take(self.buffers.len().saturating_sub(1))
+    }
+
     pub fn accesses(&self) -> impl Iterator<Item = Access<'_>> + Clone {
         self.buffers.iter().map(|(buffer, kind)| buffer.access(*kind))
     }

@@ -195,7 +195,8 @@ impl Queue {
     /// Call before submitting an operation with `info` that waits for a value and has accesses too. Its own uses must
     /// come after the marker, so the operation can't record that itself.
     pub fn mark_before_wait_value(&self, info: OpInfo) -> Result<()> {
-        self.prepare(&Declare::new(info, []))?.stream.begin_wait_value()
+        let mut target = self.prepare(&Declare::new(info, []))?;
+        if target.mode == Mode::Direct { target.stream.begin_wait_value() } else { Ok(()) }
     }
 
     /// Starts to watch all work enqueued so far.

@@ -106,6 +106,16 @@ impl HazardTracker {
             .inspect_err(|_| self.lift_bar(reason))
     }
 
+    /// Refuses all work from now on, even after an error, and gives `follow` the work that there is.
+    pub fn bar_for_good(
+        &self,
+        reason: &'static Barred,
+        follow: &dyn Fn(&[SyncPoint]) -> Result<()>,
+    ) -> Result<()> {
+        let whole = self.whole(AccessKind::Write);
+        whole.claim(Holder::Bar(reason), &|| follow(&whole.conflicts()))
+    }
+
     /// For work that goes into a graph, which is otherwise refused only when the graph is replayed.
     pub fn check_mapped(&self) -> Result<()> {
         let mut refusal = None;
@@ -395,6 +405,11 @@ impl<'a> Use<'a> {
     }
 
     fn claim_for_host(self, holder: Holder) -> Result<()> {
+        self.claim(holder, &|| self.conflicts_to_await().iter().try_for_each(SyncPoint::wait))
+    }
+
+    /// `follow` makes the host, or a stream, wait for the uses that conflict with this one.
+    fn claim(self, holder: Holder, follow: &dyn Fn() -> Result<()>) -> Result<()> {
         let mut users = self.tracker.lock_and_invalidate();
         users.claims.add(self.range, (holder, self.kind));
         let is_own = &mut |holder: &Holder| matches!(holder, Holder::RangeLock(thread, _) if *thread == ThreadTag::current());
@@ -403,10 +418,7 @@ impl<'a> Use<'a> {
         }
         drop(users);
         // A use that was ordered before the guard came may yet take a range lock, hence the second look.
-        for _ in 0..2 {
-            self.conflicts_to_await().iter().try_for_each(SyncPoint::wait)?;
-        }
-        Ok(())
+        follow().and_then(|()| follow())
     }
 
     pub fn remove_host_guard(self) {

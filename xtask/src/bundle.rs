@@ -1,4 +1,4 @@
-//! Builds `gpu-bundle/`: the tests, examples and benchmark, for a machine that has no Rust.
+//! Builds bundles of tests, examples and benchmarks, for a machine that has no Rust.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,42 +14,59 @@ const FEATURES: &str =
 const MOST_BYTES: u64 = 40 << 20;
 
 pub fn build() -> Result<()> {
-    let (bundle, programs) = (shell::root().join("gpu-bundle"), shell::tool_dir("programs"));
+    make("gpu-bundle", "xtask/run.sh", collect_workspace)
+}
+
+pub fn build_graphics() -> Result<()> {
+    make("graphics-bundle", "graphics/run.sh", |programs| {
+        let all = "--release --manifest-path=graphics/Cargo.toml --target-dir=target/graphics --examples --tests";
+        collect(&mut cargo(all), programs)
+    })
+}
+
+/// Fills the folder `name` with `script`, and an archive of the programs that `collect` gives.
+fn make(name: &str, script: &str, collect: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let (bundle, programs) = (shell::root().join(name), shell::tool_dir("programs"));
     for dir in [&bundle, &programs] {
         shell::empty_dir(dir)?;
     }
-    let cargo = |arguments: &str| {
-        let mut cargo = shell::cargo();
-        cargo
-            .args(["build", "--message-format=json-render-diagnostics"])
-            .args(arguments.split_whitespace());
-        cargo
-    };
+    collect(&programs)?;
+    let archive = bundle.join("programs.tar.gz");
+    shell::run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(&programs).arg("."))?;
+    let bytes = fs::metadata(archive)?.len();
+    fs::copy(shell::root().join(script), bundle.join("run.sh"))?;
+    ensure!(
+        bytes <= MOST_BYTES,
+        "the bundle has {bytes} bytes, and should have at most {MOST_BYTES}"
+    );
+    println!("{name}/ is ready ({:.1} MiB)", bytes as f64 / f64::from(1 << 20));
+    Ok(())
+}
+
+fn cargo(arguments: &str) -> Command {
+    let mut cargo = shell::cargo();
+    cargo
+        .args(["build", "--message-format=json-render-diagnostics"])
+        .args(arguments.split_whitespace());
+    cargo
+}
+
+fn collect_workspace(programs: &Path) -> Result<()> {
     // The other tests use no GPU.
     let tests = "--profile=bundle -p cudrive -p cudrive-emulator -p neighbours --test=suite --test=footprint --test=neighbours --lib";
-    collect(cargo(tests).arg(FEATURES), &programs)?;
+    collect(cargo(tests).arg(FEATURES), programs)?;
     let linked = "--profile=bundle -p cudrive --features=cuda-driver-sys --test=driver_sys";
-    collect(cargo(linked).env("CUDA_HOME", toolkit_stand_in()?), &programs)?;
+    collect(cargo(linked).env("CUDA_HOME", toolkit_stand_in()?), programs)?;
     collect(
         cargo("--release -p cudrive -p cudrive-cli -p bench --examples --bins").arg(FEATURES),
-        &programs,
+        programs,
     )?;
     let user = user_crate::create()?;
     let mut user_tests = user_crate::cargo_test(user.path())?;
     user_tests
         .env("CARGO_PROFILE_DEV_STRIP", "true")
         .args(["--no-run", "--message-format=json-render-diagnostics"]);
-    collect(&mut user_tests, &programs)?;
-    let archive = bundle.join("programs.tar.gz");
-    shell::run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(&programs).arg("."))?;
-    let bytes = fs::metadata(archive)?.len();
-    fs::copy(shell::root().join("xtask/run.sh"), bundle.join("run.sh"))?;
-    ensure!(
-        bytes <= MOST_BYTES,
-        "the bundle has {bytes} bytes, and should have at most {MOST_BYTES}"
-    );
-    println!("gpu-bundle/ is ready ({:.1} MiB)", bytes as f64 / f64::from(1 << 20));
-    Ok(())
+    collect(&mut user_tests, programs)
 }
 
 /// A folder that has the emulator as its libcuda, for `cuda-driver-sys` to link against.

@@ -19,6 +19,7 @@ const USAGE: &str = "usage: cargo xtask <command>
   bindings [INCLUDE_DIR]  regenerate cuda-sys from cuda.h (needs libclang; pip fetches the header)
   kernels [NVCC]          recompile the test kernels (micromamba fetches nvcc)
   bundle                  build gpu-bundle/, which runs on a GPU machine without Rust
+  graphics                build graphics-bundle/, which shares memory with ash, wgpu and EGL on a GPU machine
   candle                  build candle-bundle/, which checks and times candle on a GPU machine
   api [--check]           compare the API with the release, and list it in api/ (micromamba fetches Rust)
   release COMMIT          freeze that commit's API and examples in api/released/ (micromamba fetches Rust)
@@ -36,6 +37,7 @@ fn main() -> Result<()> {
         ["kernels"] => kernels::compile(None),
         ["kernels", nvcc] => kernels::compile(Some(nvcc)),
         ["bundle"] => bundle::build(),
+        ["graphics"] => bundle::build_graphics(),
         ["candle"] => candle::build(),
         ["api"] => api::list(api::Mode::Update),
         ["api", "--check"] => api::list(api::Mode::Check),

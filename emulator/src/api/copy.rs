@@ -71,7 +71,10 @@ impl Call {
         params: Option<&CUDA_MEMCPY3D>,
         stream: CUstream,
     ) -> Status {
-        let (to, from, rows) = Rows::of(required(params)?)?;
+        let params = required(params)?;
+        #[cfg(unix)]
+        let params = &self.without_arrays(*params)?;
+        let (to, from, rows) = Rows::of(params)?;
         // SAFETY: the caller vouches for any host memory.
         unsafe { self.copy(to, from, rows, Some(stream), None) }
     }

@@ -177,7 +177,12 @@ impl Call {
         self.step(exec, node).map(|step| step.is_enabled = enabled != 0)
     }
 
-    fn replace_work(&mut self, exec: Handle, node: Handle, mut work: Work<Arc<Program>>) -> Status {
+    pub(super) fn replace_work(
+        &mut self,
+        exec: Handle,
+        node: Handle,
+        mut work: Work<Arc<Program>>,
+    ) -> Status {
         let step = self.step(exec, node)?;
         step.check_replaceable_by(&work)
             .map_err(|why| fail!(CUDA_ERROR_INVALID_VALUE, "{why:?}"))?;

@@ -10,6 +10,8 @@ mod device;
 mod event;
 mod exec;
 pub(crate) mod extents;
+#[cfg(unix)]
+mod external;
 mod function;
 mod graph;
 mod green;
@@ -25,8 +27,11 @@ mod memory;
 mod memset_node;
 mod module;
 mod node;
+#[cfg(unix)]
+mod opengl;
 mod pointer;
 mod pool;
+mod semaphore;
 mod settings;
 mod stream;
 mod value;

@@ -13,7 +13,10 @@ use cudrive_sys::{CUresult, CUstreamWaitValue_flags};
 use super::queue::Op;
 use super::reach::{Footprint, Reach};
 use super::replay::Branching;
-use super::{Attributes, Branch, Condition, Failure, Id, Memory, Program, Rows, State, Word, lock};
+use super::{
+    Attributes, Branch, Condition, Failure, Id, Memory, Program, Rows, SemaphoreUse, State, Word,
+    lock,
+};
 use crate::ReportKind;
 use crate::ptx::{Grid, Launch, Placement, Progress, Touch, Trap};
 
@@ -41,6 +44,8 @@ pub(crate) enum Action {
     Kernel { launch: Arc<Launch>, library: Id, function: Id, attributes: Attributes },
     WriteValue(Word),
     WaitValue(Word, CUstreamWaitValue_flags),
+    SignalSemaphore(SemaphoreUse),
+    WaitSemaphore(SemaphoreUse),
     Callback(Callback),
     ResetConditions(Vec<Arc<Condition>>),
     Branch(Branch<Arc<Program>>),
@@ -62,6 +67,8 @@ impl Action {
                 | Self::Fill { .. }
                 | Self::WriteValue(_)
                 | Self::WaitValue(..)
+                | Self::SignalSemaphore(_)
+                | Self::WaitSemaphore(_)
         )
     }
 
@@ -194,6 +201,21 @@ impl State {
                 }
                 running.word = Some((place, found));
             }
+            Action::SignalSemaphore(one) | Action::WaitSemaphore(one)
+                if !self.semaphores.contains_key(&one.semaphore) =>
+            {
+                let what = format!("its semaphore {:#x} was destroyed", one.semaphore);
+                return Err(Trap::Mistake(
+                    ReportKind::StaleHandle,
+                    CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+                    what,
+                ));
+            }
+            Action::WaitSemaphore(wait) if !wait.payload.has_reached(wait.value) => {
+                running.resumes_at = Some(Instant::now() + POLLING_PERIOD);
+                return Ok(false);
+            }
+            Action::SignalSemaphore(_) | Action::WaitSemaphore(_) => {}
             Action::Kernel { library, .. } if !self.libraries.contains_key(library) => {
                 let what = format!("its library {library:#x} was unloaded");
                 return Err(Trap::Mistake(
@@ -254,6 +276,9 @@ impl State {
             (&Action::Free(address), _) => self.memory.remove(address, &op.label),
             (Action::WriteValue(_), Some((place, value))) => self.note_signal(&op, place, value),
             (_, Some((place, value))) => self.note_handover(&op, place, value),
+            _ if self.contexts[op.context.slot].fault.is_some() => {}
+            (Action::SignalSemaphore(signal), _) => self.signal_from(&op, signal),
+            (Action::WaitSemaphore(wait), _) => self.end_wait(&op, wait),
             _ => {}
         }
         match trap {

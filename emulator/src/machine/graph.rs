@@ -78,6 +78,8 @@ impl<Body> Work<Body> {
             Self::Plain(_, Action::WriteValue(_) | Action::WaitValue(..)) => {
                 Type::CU_GRAPH_NODE_TYPE_BATCH_MEM_OP
             }
+            Self::Plain(_, Action::SignalSemaphore(_)) => Type::CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL,
+            Self::Plain(_, Action::WaitSemaphore(_)) => Type::CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT,
             Self::Plain(..) => Type::CU_GRAPH_NODE_TYPE_EMPTY,
             Self::Record(_) => Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD,
             Self::Wait(_) => Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT,

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::ptr::NonNull;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use cudrive_sys::CUresult;
 
@@ -70,10 +70,25 @@ pub(crate) struct Block {
     /// For each page of physical memory, whether it has yet to be filled. Most of a large block is never touched.
     is_blank: Vec<bool>,
     storage: Storage,
+    /// It keeps the storage, if that is a graphics API's.
+    lender: Option<Arc<SharedBytes>>,
 }
+
+/// A graphics API's allocation. Its bytes are used only under the emulator's lock.
+#[derive(Debug)]
+#[cfg_attr(not(unix), allow(dead_code, reason = "only descriptors can be imported"))]
+pub(crate) struct SharedBytes {
+    pub device: usize,
+    pub len: usize,
+    storage: Storage,
+}
+
+// SAFETY: the lock keeps threads apart.
+unsafe impl Sync for SharedBytes {}
 
 /// From the system's allocator, so that a test which counts the program's allocations sees none. With no
 /// layout it is the program's own memory, which that has registered.
+#[derive(Debug)]
 struct Storage(NonNull<u8>, Option<Layout>);
 
 // SAFETY: it owns its bytes, or the program has lent them to the driver.
@@ -85,6 +100,22 @@ impl Drop for Storage {
             // SAFETY: it came from this allocator with this layout.
             unsafe { System.dealloc(self.0.as_ptr(), layout) }
         }
+    }
+}
+
+#[cfg(unix)]
+impl SharedBytes {
+    pub fn new(device: usize, len: usize) -> Self {
+        let layout = Layout::from_size_align(len.max(1), ALIGNMENT).expect("the size is possible");
+        // SAFETY: the size is not zero.
+        let start = NonNull::new(unsafe { System.alloc_zeroed(layout) });
+        let start = start.unwrap_or_else(|| std::alloc::handle_alloc_error(layout));
+        Self { device, len, storage: Storage(start, Some(layout)) }
+    }
+
+    pub fn with<R>(&self, _: &mut super::Locked, action: impl FnOnce(&mut [u8]) -> R) -> R {
+        // SAFETY: it has that many initialised bytes, which nothing else uses while the lock is held.
+        action(unsafe { std::slice::from_raw_parts_mut(self.storage.0.as_ptr(), self.len) })
     }
 }
 
@@ -108,7 +139,7 @@ impl Block {
     }
 
     pub fn is_registered(&self) -> bool {
-        self.storage.1.is_none()
+        self.storage.1.is_none() && self.lender.is_none()
     }
 }
 
@@ -223,6 +254,27 @@ impl Memory {
         Ok(())
     }
 
+    /// Adds a block over some of a graphics API's bytes.
+    #[cfg(unix)]
+    pub fn borrow(
+        &mut self,
+        lender: &Arc<SharedBytes>,
+        offset: usize,
+        size: usize,
+        context: Context,
+    ) -> Status<u64> {
+        if size == 0 || offset.checked_add(size).is_none_or(|end| end > lender.len) {
+            return Err(fail!(CUDA_ERROR_INVALID_VALUE, "the bytes lie beyond the allocation"));
+        }
+        // SAFETY: the offset is within the allocation.
+        let start = unsafe { lender.storage.0.add(offset) };
+        let address = self.add(Storage(start, None), size, Kind::Plain, context);
+        let block = self.blocks.get_mut(&address).expect("it was just added");
+        // The graphics API's writes cannot be seen.
+        (block.definedness, block.lender) = (None, Some(lender.clone()));
+        Ok(address)
+    }
+
     fn add(&mut self, storage: Storage, size: usize, kind: Kind, context: Context) -> u64 {
         *self.used.entry(account(kind, context)).or_default() += size;
         let serial = self.handed_out;
@@ -255,6 +307,7 @@ impl Memory {
                 signals,
                 is_blank,
                 storage,
+                lender: None,
             },
         );
         address

@@ -5,6 +5,8 @@ mod capture;
 mod definedness;
 mod device;
 mod graph;
+#[cfg(unix)]
+mod graphics;
 mod lock;
 mod mapping;
 mod memory;
@@ -16,6 +18,7 @@ mod race;
 mod reach;
 mod replay;
 mod rows;
+mod semaphore;
 mod value;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -28,8 +31,15 @@ pub(crate) use self::attributes::{Attributes, MOST_URGENT_PRIORITY, MOST_WINDOW_
 pub(crate) use self::capture::{Capture, Membership, THREAD_MODE};
 pub(crate) use self::device::{Action, AfterFault, Callback, IN_CALLBACK, Place};
 pub(crate) use self::graph::{EdgeData, Graph, Node, Work};
+#[cfg(unix)]
+pub(crate) use self::graphics::{
+    CURRENT_OPENGL, Export, ExternalMemory, GlObject, Image, Resource, Shared, array_bytes,
+    array_rows,
+};
 pub(crate) use self::lock::{Locked, lock};
 pub(crate) use self::mapping::{AddressSpace, Mapping, PAGE_BYTES, TOO_MANY_ADDRESSES};
+#[cfg(unix)]
+pub(crate) use self::memory::SharedBytes;
 pub(crate) use self::memory::{Advice, HOST_PAGE_BYTES, Kind, Memory};
 pub(crate) use self::objects::{
     CONTEXT_STACK, Context, ContextSlot, Event, GreenContext, Id, Kernel, Library, Linker,
@@ -40,6 +50,9 @@ pub(crate) use self::program::{Branch, Condition, Program, Step, UpdateRules};
 pub(crate) use self::queue::{Clock, Queues};
 pub(crate) use self::replay::Exec;
 pub(crate) use self::rows::Rows;
+#[cfg(unix)]
+pub(crate) use self::semaphore::Payload;
+pub(crate) use self::semaphore::{Semaphore, SemaphoreUse};
 pub(crate) use self::value::Word;
 pub(crate) use crate::ptx::Share;
 use crate::{Config, Report, ReportKind};
@@ -92,6 +105,11 @@ pub(crate) struct State {
     pub graphs: Table<Graph>,
     pub nodes: Table<Node>,
     pub execs: Table<Exec>,
+    pub semaphores: Table<Semaphore>,
+    #[cfg(unix)]
+    pub graphics: graphics::Graphics,
+    /// For each semaphore's payload.
+    last_signals: BTreeMap<Id, value::Signal>,
     handovers: Vec<value::Handover>,
     threads: lock::Threads,
 }
@@ -173,6 +191,9 @@ impl State {
         let created = self.streams.iter().filter(|(_, stream)| !stream.is_default);
         let streams = created.map(|(id, _)| format!("stream {id:#x}"));
         let rest = streams.chain(self.events.describe()).chain(self.memory.describe());
+        let rest = rest.chain(self.semaphores.describe());
+        #[cfg(unix)]
+        let rest = rest.chain(self.graphics.describe());
         contexts.chain(rest).chain(libraries).chain(captures).collect()
     }
 }

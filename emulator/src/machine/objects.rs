@@ -210,6 +210,14 @@ objects! {
     super::Node, "node", nodes, _ => None;
     super::Exec, "executable graph", execs, exec => Some(exec.context);
     super::Pool, "pool", memory.pools, _ => None;
+    super::Semaphore, "semaphore", semaphores, semaphore => Some(semaphore.context);
+}
+
+#[cfg(unix)]
+objects! {
+    super::ExternalMemory, "external memory", graphics.memories, memory => Some(memory.context);
+    super::Image, "array", graphics.images, image => Some(image.context);
+    super::Resource, "graphics resource", graphics.resources, resource => Some(resource.context);
 }
 
 pub(crate) struct Table<T>(BTreeMap<Id, T>);

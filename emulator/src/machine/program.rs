@@ -153,7 +153,11 @@ impl Program {
     fn involves_host(&self) -> bool {
         self.steps.iter().any(|step| match &step.work {
             Work::Child(child) => child.involves_host(),
-            Work::Record(_) | Work::Wait(_) | Work::Plain(_, Action::Callback(_)) => true,
+            Work::Record(_) | Work::Wait(_) => true,
+            Work::Plain(
+                _,
+                Action::Callback(_) | Action::SignalSemaphore(_) | Action::WaitSemaphore(_),
+            ) => true,
             _ => false,
         })
     }

@@ -32,8 +32,14 @@ impl Word {
 /// What comes before a value: these operations, and those that the host had waited for by this serial.
 #[derive(Clone)]
 pub(super) struct Signal {
-    clock: Clock,
+    pub clock: Clock,
     serial: u64,
+}
+
+impl Signal {
+    pub fn after(op: &Op) -> Self {
+        Self { clock: op.end(), serial: op.knows_until }
+    }
 }
 
 /// The last value that a stream wrote at each offset of a block.
@@ -48,7 +54,7 @@ pub(super) struct Handover {
 impl State {
     /// Notes that `op` wrote `value` at `offset` in the block at `block`.
     pub(super) fn note_signal(&mut self, op: &Op, (block, offset): (u64, usize), value: u64) {
-        let signal = Signal { clock: op.end(), serial: op.knows_until };
+        let signal = Signal::after(op);
         self.memory
             .blocks
             .entry(block)
@@ -59,10 +65,18 @@ impl State {
     pub(super) fn note_handover(&mut self, op: &Op, (block, offset): (u64, usize), value: u64) {
         let signal = match self.memory.blocks[&block].signals.get(&offset) {
             Some((written, signal)) if *written == value => signal.clone(),
-            // The host may have written it, after all that it has waited for.
-            _ => Signal { clock: Clock::default(), serial: self.queues.next_serial() },
+            _ => self.host_signal(),
         };
-        self.handovers.push(Handover { wait: op.label.clone(), signal });
+        self.hand_over(op, signal);
+    }
+
+    /// The host signals after all that it has waited for.
+    pub(super) fn host_signal(&self) -> Signal {
+        Signal { clock: Clock::default(), serial: self.queues.next_serial() }
+    }
+
+    pub(super) fn hand_over(&mut self, wait: &Op, signal: Signal) {
+        self.handovers.push(Handover { wait: wait.label.clone(), signal });
     }
 
     /// Adds to `op` what the waits before it have waited for.

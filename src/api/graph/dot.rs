@@ -57,7 +57,9 @@ impl Graph {
                 Err(error) if error.kind() == ErrorKind::DriverTooOld => vec!["Kernel".to_owned()],
                 Err(error) => return Err(error),
             },
-            (_, Some(bytes)) => vec![format!("{kind:?}"), format!("{bytes} bytes")],
+            (NodeKind::Copy | NodeKind::Fill | NodeKind::Other, Some(bytes)) => {
+                vec![format!("{kind:?}"), format!("{bytes} bytes")]
+            }
             _ => vec![format!("{kind:?}")],
         })
     }

@@ -25,9 +25,13 @@ pub enum NodeKind {
     EventRecord,
     /// Runs a body conditionally, or in a loop.
     Conditional,
-    /// A node that only other code can add, such as an allocation. A later release may give such a
-    /// node its own variant, so match this one with `_`.
+    /// Any other node, such as an allocation. A later release may give such a node its own variant,
+    /// so match this one with `_`.
     Other,
+    /// Waits for another API's semaphore.
+    SemaphoreWait,
+    /// Signals another API's semaphore.
+    SemaphoreSignal,
 }
 
 impl NodeKind {
@@ -42,6 +46,8 @@ impl NodeKind {
             CUgraphNodeType::CU_GRAPH_NODE_TYPE_WAIT_EVENT => Self::EventWait,
             CUgraphNodeType::CU_GRAPH_NODE_TYPE_EVENT_RECORD => Self::EventRecord,
             CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL => Self::Conditional,
+            CUgraphNodeType::CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT => Self::SemaphoreWait,
+            CUgraphNodeType::CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL => Self::SemaphoreSignal,
             _ => Self::Other,
         }
     }

@@ -11,9 +11,10 @@ use super::outline::{NodeOutline, Outline, fixed_cluster};
 use super::{Graph, GraphExec, GraphGuard, Node, NodeKind};
 use crate::base::{AccessKind, Retained, bail, error};
 use crate::driver::call;
+use crate::graphics::SemaphoreState;
 use crate::launch::with_node;
 use crate::memory::linear_copy;
-use crate::op::{Fill, NodeParams, OwnedOp, Resources};
+use crate::op::{Fill, NodeParams, Op, OwnedOp, Resources, SemaphoreOp, SemaphoreVerb};
 use crate::sys::{CUgraphExecUpdateResult as Why, CUgraphExecUpdateResultInfo, CUresult};
 use crate::{AsView, AsViewMut, Dim3, Error, ErrorKind, Kernel, LaunchArgs, LaunchConfig, Result};
 
@@ -96,6 +97,34 @@ impl GraphExec {
         self.patch(node, NodeKind::Fill, op)?.fill = Some(memset.to_raw());
         self.pending_switches.push(self.positions[&node.key()]);
         self.apply_pending_switches()
+    }
+
+    /// Sets the state that a captured [wait](crate::Stream::wait_semaphore) waits for, or that a
+    /// captured [signal](crate::Stream::signal_semaphore) signals. The node keeps its buffers.
+    ///
+    /// A timeline's values grow, so call this method for both of its nodes before each replay.
+    #[doc(alias = "cuGraphExecExternalSemaphoresWaitNodeSetParams")]
+    #[doc(alias = "cuGraphExecExternalSemaphoresSignalNodeSetParams")]
+    pub fn set_semaphore<'a>(
+        &mut self,
+        node: Node,
+        state: impl Into<SemaphoreState<'a>>,
+    ) -> Result<()> {
+        let SemaphoreState { semaphore, value } = state.into();
+        let (guard, target) =
+            self.lock_at(node, &[NodeKind::SemaphoreWait, NodeKind::SemaphoreSignal])?;
+        let is_wait = target.kind == NodeKind::SemaphoreWait;
+        let verb = if is_wait { SemaphoreVerb::Wait } else { SemaphoreVerb::Signal };
+        let old = self.resources.nodes.get(&node.key());
+        let buffers = old.into_iter().flat_map(|old| old.without_semaphore());
+        let op = SemaphoreOp { verb, semaphore, value, buffers };
+        op.check(self.context.raw_context())?;
+        // SAFETY: the node has that verb, `&mut self` keeps other calls off, and the executable will own the semaphore.
+        unsafe { op.patch(&guard.cu, self.raw.raw(), target.as_raw()) }?;
+        let resources = Resources::of(&op);
+        drop((op, guard));
+        self.replace_resources(node, resources);
+        Ok(())
     }
 
     /// Replaces all of the executable's work with that of `graph`.
@@ -261,14 +290,18 @@ impl GraphExec {
         // SAFETY: both handles are live, `&mut self` keeps other calls off, and the executable will own what `op` uses.
         unsafe { op.params.patch(&guard.cu, context, exec, target.as_raw()) }?;
         drop(guard);
-        self.summary.add(&op.resources);
-        let old = self.resources.nodes.insert(node.key(), Arc::new(op.resources));
+        self.replace_resources(node, op.resources);
+        Ok(&mut self.outline.nodes[self.positions[&node.key()]])
+    }
+
+    fn replace_resources(&mut self, node: Node, new: Resources) {
+        self.summary.add(&new);
+        let old = self.resources.nodes.insert(node.key(), Arc::new(new));
         old.iter().for_each(|old| self.summary.remove(old));
         // What was never launched has nothing to wait for.
         if self.unlaunched.insert(node.key()) {
             self.retire(old);
         }
-        Ok(&mut self.outline.nodes[self.positions[&node.key()]])
     }
 }
 

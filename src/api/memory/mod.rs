@@ -53,6 +53,7 @@ pub use self::ptr::{DevicePtr, DeviceSpan};
 pub use self::slice::DeviceSlice;
 pub use self::value::{Until, Word};
 pub use self::view::{AsView, AsViewMut, Chunks, ChunksMut, DeviceView, DeviceViewMut};
+pub(crate) use self::with_ptrs::declared;
 pub use self::with_ptrs::{Buffers, PtrGuard};
 pub use crate::alloc::PoolStats;
 pub use crate::queue::MemoryUsage;

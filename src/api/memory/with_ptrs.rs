@@ -12,7 +12,7 @@ use crate::base::AccessKind;
 use crate::driver::report;
 use crate::op::{self, CaptureSupport, Nodes, Op, OpInfo};
 use crate::queue::OpenSubmission;
-use crate::{DevicePtr, Error, Result, Stream};
+use crate::{Array, DevicePtr, Error, Result, Stream, Texel};
 
 /// # Passing buffers to other libraries
 impl Stream {
@@ -116,7 +116,11 @@ impl Stream {
 
 fn declaration(buffers: &impl Buffers) -> impl Op {
     let info = OpInfo::new("declare buffers", CaptureSupport::AnyCapture, Nodes::Several);
-    op::Declare::new(info, buffers.declare().map(|declared| declared.0))
+    op::Declare::new(info, declared(buffers))
+}
+
+pub(crate) fn declared(buffers: &impl Buffers) -> impl Iterator<Item = Access<'_>> + Clone {
+    buffers.declare().map(|declared| declared.0)
 }
 
 /// Declares that other code's work on a stream uses some buffers, until the guard is dropped.
@@ -152,10 +156,10 @@ impl<B: Buffers> fmt::Debug for PtrGuard<B> {
     }
 }
 
-/// The buffers that [`Stream::with_ptrs`] and [`Stream::declare`] accept: a reference to a buffer or view, a view, or an
-/// `Option`, array, `Vec` or tuple of those.
+/// The buffers that [`Stream::with_ptrs`] and [`Stream::declare`] accept: a reference to a buffer, a view or an
+/// [`Array`], a view, or an `Option`, array, `Vec` or tuple of those.
 pub trait Buffers: private::Declare {
-    /// A [`DevicePtr`] for each buffer, in the same shape.
+    /// A [`DevicePtr`] for each buffer, in the same shape. An [`Array`] has no address, and gives `()`.
     type Ptrs;
 
     #[doc(hidden)]
@@ -193,6 +197,24 @@ macro_rules! buffer {
 }
 
 for_each_buffer!(buffer);
+
+macro_rules! array {
+    ($($ty:ty: $kind:ident),*) => {$(
+        impl<T: Texel> Declare for $ty {
+            fn declare(&self) -> impl Iterator<Item = Declared<'_>> + Clone {
+                std::iter::once(Declared(self.access(AccessKind::$kind)))
+            }
+        }
+
+        impl<T: Texel> Buffers for $ty {
+            type Ptrs = ();
+
+            fn ptrs(&self) {}
+        }
+    )*};
+}
+
+array!(&Array<T>: Read, &mut Array<T>: Write);
 
 macro_rules! collection {
     ($([$($generics:tt)*] $ty:ty => $ptrs:ty, $this:ident => $map:expr;)*) => {$(

@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use super::{Texel, limits};
 use crate::alloc::{Access, Buffer, Region, byte_count};
-use crate::base::{AccessKind, bail};
+use crate::base::{AccessKind, Retained, bail};
 use crate::driver::{Account, Charge, Owned, Raw, call, out};
 use crate::memory::check_lengths;
 use crate::op::BoxCopy;
 use crate::queue::Need;
-use crate::sys::{self, CUDA_MEMCPY3D, CUarray, CUarray_st, CUmemorytype};
+use crate::sys::{
+    self, CUDA_ARRAY3D_DESCRIPTOR, CUDA_MEMCPY3D, CUarray, CUarray_format, CUarray_st, CUmemorytype,
+};
 use crate::{AsView, AsViewMut, Context, ErrorKind, Result, Stream};
 
 /// A CUDA array: elements in one to three dimensions, with no device address.
@@ -30,7 +32,7 @@ use crate::{AsView, AsViewMut, Context, ErrorKind, Result, Stream};
 /// ```
 #[doc(alias = "CUarray")]
 pub struct Array<T> {
-    pub(super) buffer: Buffer,
+    buffer: Buffer,
     raw: Raw<CUarray_st>,
     shape: Vec<usize>,
     context: Context,
@@ -49,20 +51,7 @@ impl Context {
     /// sizes within the device's limits. If a limit is exceeded, the message states the limits.
     #[doc(alias = "cuArrayCreate", alias = "cuArray3DCreate")]
     pub fn alloc_array<T: Texel>(&self, shape: &[usize]) -> Result<Array<T>> {
-        if !(1..=3).contains(&shape.len()) || shape.contains(&0) {
-            bail!(InvalidInput, "shape {shape:?} must have 1 to 3 sizes, all nonzero");
-        }
-        let bytes = byte_count::<T>(shape.iter().fold(1, |len, &size| size.saturating_mul(len)))?;
-        limits::check_array(self.device(), shape)?;
-        let size = |axis: usize| shape.get(axis).copied().unwrap_or(0);
-        let description = sys::CUDA_ARRAY3D_DESCRIPTOR {
-            Width: size(0),
-            Height: size(1),
-            Depth: size(2),
-            Format: T::FORMAT,
-            NumChannels: T::CHANNELS,
-            Flags: sys::CUDA_ARRAY3D_SURFACE_LDST,
-        };
+        let (description, bytes) = Array::<T>::describe(self, shape)?;
         let created = self.0.make_room_for(bytes, Need::Device(None), || {
             let cu = self.raw_context().enter()?;
             // SAFETY: both pointers are to live values.
@@ -77,23 +66,82 @@ impl Context {
             _ => error,
         })?;
         // SAFETY: the array was just created with this shape and format.
-        Ok(unsafe { Array::new(self, owned, shape) })
+        Ok(unsafe { Array::owning(self, owned, shape) })
     }
 }
 
 impl<T: Texel> Array<T> {
+    /// Checks `shape`. Returns the driver's description of such an array, and the size of its elements in bytes.
+    pub(crate) fn describe(
+        context: &Context,
+        shape: &[usize],
+    ) -> Result<(CUDA_ARRAY3D_DESCRIPTOR, usize)> {
+        if !(1..=3).contains(&shape.len()) || shape.contains(&0) {
+            bail!(InvalidInput, "shape {shape:?} must have 1 to 3 sizes, all nonzero");
+        }
+        let bytes = byte_count::<T>(shape.iter().fold(1, |len, &size| size.saturating_mul(len)))?;
+        limits::check_array(context.device(), shape)?;
+        let size = |axis: usize| shape.get(axis).copied().unwrap_or(0);
+        let description = CUDA_ARRAY3D_DESCRIPTOR {
+            Width: size(0),
+            Height: size(1),
+            Depth: size(2),
+            Format: T::FORMAT,
+            NumChannels: T::CHANNELS,
+            Flags: sys::CUDA_ARRAY3D_SURFACE_LDST,
+        };
+        Ok((description, bytes))
+    }
+
     /// # Safety
-    /// `owned` has this shape, and elements of `T`.
-    unsafe fn new(context: &Context, owned: Owned<Raw<CUarray_st>>, shape: &[usize]) -> Self {
-        let raw = Raw(owned.raw());
+    /// `raw` has this shape, and elements of `T`. It lasts as long as `owner` or, with none, as its uses.
+    pub(crate) unsafe fn new(
+        context: &Context,
+        raw: CUarray,
+        shape: &[usize],
+        owner: Option<Retained>,
+    ) -> Self {
         let bytes = shape.iter().product::<usize>() * size_of::<T>();
-        let charge = (!owned.is_disowned())
-            .then(|| Charge::new(context.raw_context(), Account::Other, bytes));
-        let owner = Arc::new((owned, charge));
         // SAFETY: no view of the region exists, so its null address is never used.
         let buffer =
-            unsafe { Region::foreign(context.raw_context(), 0, bytes, None, Some(owner)) }.into();
-        Self { buffer, raw, shape: shape.to_vec(), context: context.clone(), element: PhantomData }
+            unsafe { Region::foreign(context.raw_context(), 0, bytes, None, owner) }.into();
+        let (raw, shape) = (Raw(raw), shape.to_vec());
+        Self { buffer, raw, shape, context: context.clone(), element: PhantomData }
+    }
+
+    /// # Safety
+    /// `owned` has this shape, and elements of `T`.
+    unsafe fn owning(context: &Context, owned: Owned<Raw<CUarray_st>>, shape: &[usize]) -> Self {
+        let bytes = shape.iter().product::<usize>() * size_of::<T>();
+        let charge = Charge::new(context.raw_context(), Account::Other, bytes);
+        // SAFETY: as the caller promises.
+        unsafe { Self::new(context, owned.raw(), shape, Some(Arc::new((owned, charge)))) }
+    }
+
+    /// Borrows an array whose shape and format the driver tells.
+    ///
+    /// # Safety
+    /// `raw` is an array of `context`, which is live whenever the result can be used.
+    pub(crate) unsafe fn borrow_checked(context: &Context, raw: CUarray) -> Result<Self> {
+        let cu = context.raw_context().enter()?;
+        // SAFETY: the array is live, and the pointer is to a live struct.
+        let found: CUDA_ARRAY3D_DESCRIPTOR =
+            out(|found| unsafe { call!(cu, cuArray3DGetDescriptor_v2(found, raw)) })?;
+        let format = match found.Format {
+            CUarray_format::CU_AD_FORMAT_HALF => CUarray_format::CU_AD_FORMAT_UNSIGNED_INT16,
+            format => format,
+        };
+        let (channels, name) = (found.NumChannels, std::any::type_name::<T>());
+        if (format, channels) != (T::FORMAT, T::CHANNELS) {
+            bail!(
+                InvalidInput,
+                "the texels have {channels} channels of {format:?}, which is not {name}"
+            );
+        }
+        let shape = [found.Width, found.Height, found.Depth];
+        let shape = Vec::from_iter(shape.into_iter().take_while(|&size| size > 0));
+        // SAFETY: as the caller promises, and as the driver has told.
+        Ok(unsafe { Self::new(context, raw, &shape, None) })
     }
 
     /// Borrows another library's array, which cudrive never destroys.
@@ -104,7 +152,7 @@ impl<T: Texel> Array<T> {
     /// them are gone.
     pub unsafe fn borrow_raw(context: &Context, raw: CUarray, shape: &[usize]) -> Self {
         // SAFETY: as the caller promises.
-        unsafe { Self::new(context, Owned::borrowed(context.raw_context(), Raw(raw)), shape) }
+        unsafe { Self::new(context, raw, shape, None) }
     }
 
     /// Takes ownership of an array.
@@ -114,7 +162,7 @@ impl<T: Texel> Array<T> {
     /// else destroys. The caller must order other code's accesses to the array.
     pub unsafe fn from_raw(context: &Context, raw: CUarray, shape: &[usize]) -> Self {
         // SAFETY: as the caller promises.
-        unsafe { Self::new(context, Owned::new(context.raw_context(), Raw(raw)), shape) }
+        unsafe { Self::owning(context, Owned::new(context.raw_context(), Raw(raw)), shape) }
     }
 
     /// Returns the context that the array belongs to.
@@ -133,7 +181,11 @@ impl<T: Texel> Array<T> {
         self.raw.0
     }
 
-    pub(super) fn access(&self, kind: AccessKind) -> Access<'_> {
+    pub(crate) fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
+    pub(crate) fn access(&self, kind: AccessKind) -> Access<'_> {
         self.buffer.access(kind)
     }
 

@@ -84,6 +84,7 @@ impl Object {
         sampling: Option<&TextureOptions>,
     ) -> Result<Self> {
         let cu = context.raw_context().enter()?;
+        memory.check_mapped()?;
         let sampling = sampling.map(TextureOptions::to_raw::<T>).transpose()?;
         let no_view = std::ptr::null();
         // SAFETY: as the caller promises. The pointers are null or to live values.

@@ -63,6 +63,19 @@ impl Device {
         Ok(Self { ordinal, raw })
     }
 
+    /// Returns the GPU that has this UUID, such as the `deviceUUID` of a Vulkan device.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NoDevice`] if the driver sees no such GPU.
+    pub fn from_uuid(uuid: Uuid) -> Result<Self> {
+        let all = Self::all()?;
+        let uuids = all.iter().map(|device| device.uuid()).collect::<Result<Vec<_>>>()?;
+        let found = uuids.iter().position(|&other| other == uuid).map(|index| all[index]);
+        found.ok_or_else(|| {
+            error!(NoDevice, "no GPU has the UUID {uuid}: the driver sees {uuids:?}")
+        })
+    }
+
     /// Returns every GPU, ordered by ordinal.
     pub fn all() -> Result<Vec<Self>> {
         (0..Self::count()?).map(Self::new).collect()
@@ -170,6 +183,11 @@ impl Device {
 pub struct Uuid([u8; 16]);
 
 impl Uuid {
+    /// Creates a UUID from its 16 bytes.
+    pub const fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(bytes)
+    }
+
     /// Returns the UUID's 16 bytes.
     pub fn as_bytes(&self) -> &[u8; 16] {
         &self.0

@@ -1,4 +1,4 @@
-//! Generates `cuda-sys/src/generated` and the recorded layouts from NVIDIA's header.
+//! Generates `cuda-sys/src/generated` and the recorded layouts from NVIDIA's headers.
 
 mod declarations;
 mod header;
@@ -29,7 +29,8 @@ pub fn generate(include_dir: Option<&str>) -> Result<()> {
         fs::remove_dir_all(&dir)?;
     }
     write_types(&dir.join("types"), &found)?;
-    let typedefs = fs::read_to_string(include_dir.join("cudaTypedefs.h"))?;
+    let read = |name| fs::read_to_string(include_dir.join(name));
+    let typedefs = read("cudaTypedefs.h")? + &read("cudaGLTypedefs.h")?;
     write_functions(&dir.join("functions"), &found, &typedefs)?;
     write(&dir.join("mod.rs"), "pub mod functions;\npub mod types;\n")?;
     let imports = "use std::mem::offset_of;\n\nuse cudrive_sys::*;\n";
@@ -50,12 +51,19 @@ fn fetch_headers() -> Result<PathBuf> {
 }
 
 fn run_bindgen(include_dir: &Path) -> Result<String> {
+    // `cudaGL.h` needs only two of OpenGL's types. As macros, they add no names to the crate.
+    let stand_in = shell::tool_dir("opengl-stand-in");
+    fs::create_dir_all(stand_in.join("GL"))?;
+    fs::write(stand_in.join("GL/gl.h"), "#define GLuint unsigned\n#define GLenum unsigned\n")?;
     let bindings = bindgen::builder()
-        .header(include_dir.join("cuda.h").to_string_lossy())
+        .header(include_dir.join("cudaGL.h").to_string_lossy())
+        .clang_args([include_dir, &stand_in].map(|dir| format!("-I{}", dir.display())))
         // The define exposes each export under its own name, old ABIs included. C11 gives
         // `CUtensorMap` its alignment.
         .clang_args(["-std=c11", "-D__CUDA_API_VERSION_INTERNAL"])
         .allowlist_file(r".*cuda\.h")
+        // The rest of `cudaGL.h` is deprecated.
+        .allowlist_function("cuGraphicsGL.*|cuGLGetDevices.*")
         .blocklist_function(".*_pt(sz|ds)(_v.)?")
         .blocklist_item("CU_LAUNCH_ATTRIBUTE_MAX|__.*")
         .default_enum_style(bindgen::EnumVariation::NewType {

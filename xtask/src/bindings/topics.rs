@@ -7,7 +7,7 @@ const TOPICS: &[(&str, &[&str])] = &[
         &["cudaerror", "curesult", "geterror", "culogs", "culoglevel", "culogiter", "coredump"],
     ),
     ("checkpoint", &["checkpoint", "processstate"]),
-    ("interop", &["graphics", "external", "nvsci", "cig"]),
+    ("interop", &["graphics", "external", "nvsci", "cig", "cugl"]),
     ("fabric", &["multicast", "clique", "logicalendpoint", "fabric"]),
     ("green_context", &["greenctx", "resourceabi", "devresource", "devsm", "devworkqueue"]),
     ("graph", &["graph", "node", "userobject"]),

@@ -252,3 +252,11 @@ pub struct CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_st__bindgen_ty_1__bindgen_ty_3 {
 zeroed_default!(CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_st__bindgen_ty_1__bindgen_ty_3);
 pub type CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_v1 = CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_st;
 pub type CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS = CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_v1;
+c_enum! {
+    CUGLDeviceList_enum(u32) {
+        CU_GL_DEVICE_LIST_ALL = 1,
+        CU_GL_DEVICE_LIST_CURRENT_FRAME = 2,
+        CU_GL_DEVICE_LIST_NEXT_FRAME = 3,
+    }
+}
+pub use super::CUGLDeviceList_enum as CUGLDeviceList;
