@@ -15,6 +15,8 @@ const EXAMPLE_START: &str = "\
 /// The hidden line after every example of the manual, which lets the example use `?`.
 const EXAMPLE_END: &str = "# Ok::<(), Box<dyn std::error::Error>>(())\n";
 
+const PICTURES: [(&str, &str); 2] = [(".svg", "image/svg+xml"), (".png", "image/png")];
+
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     // Only rustdoc needs the manual, so a copy of the source without it must still build.
@@ -67,8 +69,9 @@ fn with_rustdoc_links(mut prose: &str) -> io::Result<String> {
     while let Some((before, rest)) = prose.split_once("](")
         && let Some((target, after)) = rest.split_once(')')
     {
-        let target = if target.ends_with(".svg") {
-            svg_data_url(&fs::read(Path::new("docs").join(target))?)
+        let picture = PICTURES.iter().find(|(extension, _)| target.ends_with(extension));
+        let target = if let Some((_, media_type)) = picture {
+            data_url(media_type, &fs::read(Path::new("docs").join(target))?)
         } else if let Some((page, heading)) = target.split_once(".md") {
             format!("crate::manual::{page}{heading}")
         } else {
@@ -80,9 +83,9 @@ fn with_rustdoc_links(mut prose: &str) -> io::Result<String> {
     Ok(result + prose)
 }
 
-fn svg_data_url(svg: &[u8]) -> String {
-    let mut url = String::from("data:image/svg+xml,");
-    for byte in svg {
+fn data_url(media_type: &str, bytes: &[u8]) -> String {
+    let mut url = format!("data:{media_type},");
+    for byte in bytes {
         url += &format!("%{byte:02X}");
     }
     url

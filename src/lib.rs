@@ -36,7 +36,7 @@
 //! | Capture, build and launch graphs | [`graph`] | [`Stream::capture`], [`Context::create_graph`], [`Graph`], [`GraphExec`] |
 //! | Call other libraries | [`interop`] | [`Stream::with_ptrs`], [`Context::enter`] |
 //! | Share memory and handles with other libraries | [`interop`] | [`Stream::import`], [`Stream::export`], and each handle's `borrow_raw`, `from_raw` and `into_raw` |
-//! | Share memory with Vulkan, wgpu and OpenGL | [`graphics`] | [`Context::import_memory`], [`Stream::wait_semaphore`], [`Context::register_gl_buffer`] |
+//! | Share memory with Vulkan, wgpu and OpenGL | [`interop::graphics`] | [`Context::import_memory`], [`Stream::wait_semaphore`], [`Context::register_gl_buffer`] |
 //! | Call the driver directly | [`sys`] | [`sys::Driver`], [`Error::check`] |
 //!
 //! The main types are also exported from the crate root. The `nvrtc` feature adds a module that
@@ -75,7 +75,7 @@ pub use cudrive_sys as sys;
 #[cfg(feature = "nvrtc")]
 pub use crate::api::nvrtc;
 pub use crate::api::refused::Refused;
-pub use crate::api::{context, graph, graphics, interop, launch, library, memory, stream, texture};
+pub use crate::api::{context, graph, interop, launch, library, memory, stream, texture};
 pub use crate::base::{Error, ErrorKind, Result};
 pub use crate::context::{
     Context, ContextFlags, ContextGuard, Device, DeviceAttribute, Limit, MemoryInfo, Uuid, Version,

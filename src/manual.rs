@@ -28,6 +28,8 @@ page!(
 page!(steps, "`GraphCache`: graph speed for ordinary code whose steps change.");
 page!(graphs, "Capture, building, updates, loops on the device and `parallelize`.");
 page!(interop, "cuBLAS, NCCL, PyTorch, raw handles and coming from cudarc.");
+// The page's examples use descriptors.
+#[cfg(any(unix, not(doctest)))]
 page!(graphics, "Sharing memory with Vulkan, wgpu and OpenGL.");
 page!(safety, "What cudrive guarantees, what `unsafe` asks of you, and which calls block.");
 page!(emulator, "Testing your crate with no GPU.");

@@ -1,6 +1,7 @@
 //! Raw bindings to the CUDA driver API, loaded at run time.
 //!
-//! Every type, constant and export of the CUDA 13.5 header is here under its C name. One build
+//! Every type, constant and export of the CUDA 13.5 header is here under its C name, as are the functions
+//! for OpenGL and profilers. One build
 //! serves any driver from CUDA 12.0 on, and building needs no toolkit.
 //!
 //! - Functions are methods of the process's one [`Driver`], which [`driver()`] loads. They carry

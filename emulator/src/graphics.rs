@@ -3,7 +3,7 @@
 //! The test plays the graphics API: it creates [`Memory`] and [`Semaphore`]s, exports them, and
 //! reads, writes, waits and signals from the host.
 //!
-//! The emulator reports an object that is destroyed too early, and memory that is used while it is
+//! The emulator reports a semaphore that is destroyed too early, and memory that is used while it is
 //! unmapped. It does not report a race between a stream and the test, so check the values.
 
 use std::marker::PhantomData;

@@ -5,8 +5,6 @@ use anyhow::{Result, ensure};
 use cudrive::{AsViewMut, Context, Kernel, LaunchConfig, Stream, Surface};
 
 const FRAMES: u32 = 1000;
-/// By this frame, every API has allocated what it reuses.
-const WARM_FRAME: u32 = 50;
 /// A leak of 1 KiB in each frame would pass this.
 const MOST_HOST_GROWTH: usize = 900 << 10;
 
@@ -60,16 +58,17 @@ pub fn check_frame(frame: u32, words: &[u32]) -> Result<()> {
     Ok(())
 }
 
-/// Runs 1,000 frames, counted from 1. Fails if one gives wrong words, or if the GPU's or the process's memory grows.
+/// Runs 1,000 frames twice, counted from 1. Fails if one gives wrong words, or if the GPU's or the process's memory
+/// grows in the second run. OpenGL's driver takes several hundred frames to allocate what it reuses.
 pub fn run_frames(ctx: &Context, mut run: impl FnMut(u32) -> Result<Vec<u32>>) -> Result<()> {
     let mut run_up_to = |frames: std::ops::RangeInclusive<u32>| {
         frames.into_iter().try_for_each(|frame| check_frame(frame, &run(frame)?))?;
         anyhow::Ok((ctx.memory_info()?.free, resident_bytes()?))
     };
-    let (before, after) = (run_up_to(1..=WARM_FRAME)?, run_up_to(WARM_FRAME + 1..=FRAMES)?);
+    let (before, after) = (run_up_to(1..=FRAMES)?, run_up_to(FRAMES + 1..=2 * FRAMES)?);
     let (device, host) = (before.0.saturating_sub(after.0), after.1.saturating_sub(before.1));
     println!(
-        "{FRAMES} frames are right. Memory grew by {device} bytes on the GPU, and {host} on the host"
+        "all frames are right. The last {FRAMES} took {device} bytes on the GPU, and {host} on the host"
     );
     ensure!(device == 0 && host <= MOST_HOST_GROWTH, "memory is not flat");
     Ok(())

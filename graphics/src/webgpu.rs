@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use ash::vk;
 use cudrive::DeviceSlice;
-use cudrive::graphics::TimelineSemaphore;
+use cudrive::interop::graphics::TimelineSemaphore;
 use wgpu::hal::api::Vulkan;
 
 use crate::vulkan::{EXTENSIONS, Exporter, NVIDIA};

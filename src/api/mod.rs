@@ -5,7 +5,6 @@ mod macros;
 
 pub mod context;
 pub mod graph;
-pub mod graphics;
 pub mod interop;
 pub mod launch;
 pub mod library;

@@ -34,7 +34,7 @@ pub(crate) struct RawContext {
     pub peers: PeerSet,
     raw: Raw<CUctx_st>,
     ownership: Mutex<Ownership>,
-    free_stream: FreeStream,
+    idle: IdleStreams,
     /// The context's own pool, which is here since every block holds this.
     pool: Mutex<Raw<CUmemPoolHandle_st>>,
     pub captures: CaptureGate,
@@ -50,11 +50,14 @@ pub(crate) enum Ownership {
     Borrowed,
 }
 
-/// A stream that never has to wait, for freeing pool blocks that nothing uses any more, and an event
-/// for it. Either is null if it could not be made.
+/// Streams that never have to wait, and an event. Each is null if it could not be made.
 #[derive(Default)]
-struct FreeStream {
-    stream: Raw<CUstream_st>,
+struct IdleStreams {
+    /// For freeing pool blocks that nothing uses any more.
+    frees: Raw<CUstream_st>,
+    /// New streams wait for this one, which must never touch a pool. Once a stream follows a pool's work,
+    /// each of its records and waits takes time in proportion to the number of such streams.
+    origin: Raw<CUstream_st>,
     event: Raw<CUevent_st>,
 }
 
@@ -96,17 +99,19 @@ impl RawContext {
             ledger: Ledger::default(),
             deferred: DeferredDrops::default(),
             raw: Raw(raw),
-            free_stream: FreeStream::default(),
+            idle: IdleStreams::default(),
             pool: Mutex::default(),
             captures: CaptureGate::default(),
         };
         (context.total_bytes, context.checks_all) = (device.total_memory()?, wants_all_checks()?);
         context.has_preferred_clusters = device.compute_capability()?.major() >= 10;
         let cu = context.enter()?;
-        let FreeStream { stream, event } = &mut context.free_stream;
-        // SAFETY: both pointers are to live handles, which `Drop` destroys.
+        let IdleStreams { frees, origin, event } = &mut context.idle;
+        // SAFETY: the pointers are to live handles, which `Drop` destroys.
         unsafe {
-            call!(cu, cuStreamCreate(&mut stream.0, CUstream_flags::CU_STREAM_NON_BLOCKING.0))?;
+            for stream in [frees, origin] {
+                call!(cu, cuStreamCreate(&mut stream.0, CUstream_flags::CU_STREAM_NON_BLOCKING.0))?;
+            }
             call!(cu, cuEventCreate(&mut event.0, CUevent_flags::CU_EVENT_DISABLE_TIMING.0))?;
         }
         Ok(context)
@@ -138,7 +143,7 @@ impl RawContext {
     }
 
     pub fn free_stream(&self) -> CUstream {
-        self.free_stream.stream.0
+        self.idle.frees.0
     }
 
     /// Makes a new stream follow all that the host has waited for, which it does anyway.
@@ -149,8 +154,8 @@ impl RawContext {
     pub unsafe fn sync_for_sanitizer(&self, stream: CUstream) -> Result<()> {
         // SAFETY: the handles are live. Another thread's record of the event serves as well.
         unsafe {
-            call!(self.driver, cuEventRecord(self.free_stream.event.0, self.free_stream.stream.0))?;
-            call!(self.driver, cuStreamWaitEvent(stream, self.free_stream.event.0, 0))
+            call!(self.driver, cuEventRecord(self.idle.event.0, self.idle.origin.0))?;
+            call!(self.driver, cuStreamWaitEvent(stream, self.idle.event.0, 0))
         }
     }
 
@@ -174,20 +179,20 @@ impl Drop for RawContext {
     fn drop(&mut self) {
         let (driver, device) = (self.driver, self.device.as_raw());
         let ownership = *self.ownership.get_mut();
-        let (raw, free_stream) = (take(&mut self.raw), take(&mut self.free_stream));
+        let (raw, idle) = (take(&mut self.raw), take(&mut self.idle));
         let pool = take(self.pool.get_mut());
         run_or_defer(move || {
             let _relaxed = retry_once(|| Relaxed::new(driver))?;
-            let (raw, pool, FreeStream { stream, event }) = (raw, pool, free_stream);
-            // SAFETY: each is null or live, a pool is made after the stream, and nothing else has their handles.
+            let (raw, pool, IdleStreams { frees, origin, event }) = (raw, pool, idle);
+            // SAFETY: each is null or live, a pool is made after the streams, and nothing else has their handles.
             unsafe {
                 if !pool.0.is_null() {
-                    report(destroy_pool(driver, pool.0, stream.0));
+                    report(destroy_pool(driver, pool.0, frees.0));
                 }
                 if !event.0.is_null() {
                     report(call!(driver, cuEventDestroy_v2(event.0)));
                 }
-                if !stream.0.is_null() {
+                for stream in [frees, origin].iter().filter(|stream| !stream.0.is_null()) {
                     report(call!(driver, cuStreamDestroy_v2(stream.0)));
                 }
             }

@@ -78,6 +78,8 @@ pub(super) struct SharedUseCache(AtomicU64);
 #[derive(Default)]
 pub(super) struct RecentUses {
     slots: Vec<Slot>,
+    /// The epoch of the newest use. In any other, the slots need not be read.
+    epoch: u64,
     /// How often a use has evicted another of the same epoch.
     evictions: usize,
 }
@@ -113,9 +115,10 @@ impl SharedUseCache {
         writes: bool,
     ) -> bool {
         let key = self.0.load(Ordering::Relaxed);
-        recent.slots.get(recent.index(key, bytes.0, writes)).is_some_and(|slot| {
-            (slot.key, slot.value, slot.bytes) == (key, pack(now.epoch, writes), bytes)
-        })
+        recent.epoch == now.epoch
+            && recent.slots.get(recent.index(key, bytes.0, writes)).is_some_and(|slot| {
+                (slot.key, slot.value, slot.bytes) == (key, pack(now.epoch, writes), bytes)
+            })
     }
 
     pub fn add(
@@ -132,9 +135,10 @@ impl SharedUseCache {
             self.0.store(NEXT.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
         }
         if recent.evictions >= recent.slots.len() && recent.slots.len() < MOST_SLOTS {
-            let slots = vec![Slot::default(); FEWEST_SLOTS.max(2 * recent.slots.len())];
-            *recent = RecentUses { slots, evictions: 0 };
+            recent.slots = vec![Slot::default(); FEWEST_SLOTS.max(2 * recent.slots.len())];
+            recent.evictions = 0;
         }
+        recent.epoch = now.epoch;
         let key = self.0.load(Ordering::Relaxed);
         let index = recent.index(key, bytes.0, writes);
         recent.evictions += usize::from(recent.slots[index].value / 2 == now.epoch);

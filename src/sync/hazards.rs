@@ -6,7 +6,7 @@ use super::caches::{LastUseCache, RegionLock, SharedUseCache};
 use super::claims::{Barred, Claims, Holder};
 use super::demand::Awaited;
 use super::order::keep_newest;
-use super::pending::{IsSettled, PendingUses};
+use super::pending::{Added, IsSettled, PendingUses};
 use super::{Footprint, LockedClock, Replays, StreamClock, SyncPoint, interrupt_brief_captures};
 use crate::base::{AccessKind, ByteRange, Mutex, MutexGuard, Rank, Result, bail, error};
 use crate::driver::process::ThreadTag;
@@ -255,12 +255,14 @@ impl<'a> Use<'a> {
             return false;
         }
         let (users, now) = (&mut *self.tracker.lock(), stream.now());
-        let is_noted =
-            users.claims.is_empty() && users.pending.add_if_alone(self, stream.clock, now.epoch);
-        if is_noted && users.pending.is_shared() {
+        if !users.claims.is_empty() {
+            return false;
+        }
+        let added = users.pending.add_if_alone(self, stream.clock, now.epoch);
+        if added == Some(Added::AgainInEpoch) {
             self.cache_as_shared(users, stream);
         }
-        is_noted
+        added.is_some()
     }
 
     #[inline]

@@ -12,7 +12,7 @@ const API: &str = include_str!("../../api/cudrive.txt");
 const MANUAL: &str = include_str!("../../docs/safety.md");
 
 /// These make no driver call that involves a context. Each is a type, a module or a method of any type.
-const HOST_ONLY: &str = "Device Error ImageInfo ImageVariant driver_sys driver_version nvrtc \
+const HOST_ONLY: &str = "Device Error ImageInfo ImageVariant driver_sys driver_version nvrtc Uuid \
     cast cast_mut into_cast try_slice try_slice_mut view view_mut Tensor::with_strides";
 
 /// What the calls work on. `x`, `y`, `pinned`, `managed` and `exec` are in use behind the gate on `a`.
@@ -285,6 +285,27 @@ const SHARING: &[Case] = cases! { k:
 #[cfg(not(unix))]
 const SHARING: &[Case] = &[];
 
+/// These need the emulator's stand-ins for graphics APIs.
+#[cfg(unix)]
+const GRAPHICS: &[Case] = cases! { k:
+    "Stream::wait_semaphore Stream::signal_semaphore GraphExec::set_semaphore" => {
+        let timeline = crate::graphics::timeline(k.ctx, &cudrive_emulator::graphics::Semaphore::timeline(0))?;
+        k.gpu.b.signal_semaphore(timeline.at(1), &k.x).and(k.a.wait_semaphore(timeline.at(1), &k.x))?;
+        let graph = k.a.capture(|| k.a.wait_semaphore(timeline.at(0), ()))?;
+        graph.instantiate()?.set_semaphore(graph.nodes()?[0], timeline.at(1))?
+    },
+    "GlBuffer::map GlTexture::map" => {
+        let (gl, memory) = (cudrive_emulator::graphics::GlContext::new(0), cudrive_emulator::graphics::Memory::new(0, 16));
+        let mut buffer = crate::graphics::gl_buffer(k.ctx, &gl, &memory)?;
+        let mut texture = crate::graphics::gl_texture(k.ctx, &gl, &memory)?;
+        buffer.map(k.a, |mut words| k.gpu.b.copy(&k.x, &mut words))?;
+        texture.map(&k.gpu.b, |array| k.a.copy_to_array(&k.x, array))?;
+        k.keep((buffer, texture, gl))
+    },
+};
+#[cfg(not(unix))]
+const GRAPHICS: &[Case] = &[];
+
 /// The first table's rows, as far as the emulator blocks where the driver does.
 const ALWAYS_BLOCK: &[Case] = cases! { k:
     "Stream::synchronize" => k.a.synchronize()?,
@@ -371,6 +392,12 @@ fn check_prepared(gpu: &Gpu) -> Outcome {
 }
 
 #[test]
+#[cfg(unix)]
+fn so_do_those_that_share_with_graphics() {
+    emulated(|gpu| check_none_blocks(gpu, GRAPHICS.iter().map(|case| (None, case))));
+}
+
+#[test]
 fn so_do_those_of_libraries_and_green_contexts() {
     emulated_as(Config::new().multiprocessors(32), check_prepared);
 }
@@ -408,7 +435,7 @@ fn the_calls_that_the_manual_says_block_do() {
 
 #[test]
 fn every_public_call_that_can_fail_is_tried_or_listed() {
-    let cases = [NEVER_BLOCK, TENSORS, NEVER_BLOCK_A_GPU, SHARING].into_iter().flatten();
+    let cases = [NEVER_BLOCK, TENSORS, NEVER_BLOCK_A_GPU, SHARING, GRAPHICS].into_iter().flatten();
     let tried =
         cases.chain(PREPARED.iter().map(|(_, case)| case)).flat_map(|case| case.0.split(' '));
     let known: BTreeSet<&str> = tried.chain(listed()).collect();
@@ -423,6 +450,7 @@ fn every_public_call_that_can_fail_is_tried_or_listed() {
         .filter_map(|line| line.split_once(": "))
         .filter(|(_, signature)| is_call(signature))
     {
+        let path = path.trim_start_matches("interop::graphics::");
         let (owner, method) =
             path.trim_start_matches("dlpack::").rsplit_once("::").unwrap_or((path, path));
         let owner = owner.split('<').next().unwrap().replace(
@@ -431,6 +459,7 @@ fn every_public_call_that_can_fail_is_tried_or_listed() {
         );
         let name = format!("{owner}::{method}");
         let is_left_out = (owner == "Tensor" && TENSORS.is_empty())
+            || (method.ends_with("_semaphore") || owner.starts_with("Gl")) && GRAPHICS.is_empty()
             || (method.contains("ipc") || method.contains("shareable")) && SHARING.is_empty();
         if !is_left_out
             && !known.contains(&*name)

@@ -76,3 +76,56 @@ fn an_unknown_status_keeps_its_number() {
         Ok(())
     });
 }
+
+#[test]
+fn a_device_is_found_by_its_uuid_as_tools_print_it() {
+    anywhere(|gpu| {
+        let (device, uuid) = (gpu.ctx.device(), gpu.ctx.device().uuid()?);
+        let text = uuid.to_string();
+        assert_eq!(Uuid::from_bytes(*uuid.as_bytes()), uuid);
+        for typed in [
+            format!("GPU-{text}\r\n"),
+            format!(" MIG-{}", text.to_uppercase()),
+            text.replace('-', ""),
+        ] {
+            assert_eq!(Device::from_uuid(typed.parse()?)?, device);
+        }
+        for wrong in ["", &text[1..], &format!("+{}", &text[1..]), &format!("{text},{text}")] {
+            fails(wrong.parse::<Uuid>(), ErrorKind::InvalidInput, &["not a UUID"]);
+        }
+        fails(
+            Device::from_uuid(Uuid::from_bytes([0xab; 16])),
+            ErrorKind::NoDevice,
+            &["abababab-", &text],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_device_is_found_by_its_pci_address_as_tools_print_it() {
+    anywhere(|gpu| {
+        let (device, id) = (gpu.ctx.device(), gpu.ctx.device().pci_bus_id()?);
+        for typed in [id.to_lowercase(), format!("0000{id}\n")] {
+            assert_eq!(Device::from_pci_bus_id(&typed)?, device);
+        }
+        fails(Device::from_pci_bus_id("0007:fe:1f.0"), ErrorKind::NoDevice, &["0007:fe:1f.0"]);
+        fails(Device::from_pci_bus_id("gpu"), ErrorKind::InvalidInput, &["PCI address"]);
+        fails(Device::from_pci_bus_id("0\0"), ErrorKind::InvalidInput, &["NUL"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn marks_for_a_profiler_change_no_work_and_leave_a_capture_intact() {
+    anywhere(|gpu| {
+        let count = gpu.a.zeros::<u32>(1)?;
+        let marked = || {
+            gpu.ctx.start_profiler().and(gpu.bump(&gpu.a, &count, 1)).and(gpu.ctx.stop_profiler())
+        };
+        marked()?;
+        run_once(&gpu.a.capture(marked)?, &gpu.a)?;
+        assert_eq!(gpu.a.download(&count)?, [2]);
+        Ok(())
+    });
+}

@@ -35,8 +35,9 @@ fn fail_each_call(config: Config, workflow: impl Fn() -> Result<()> + Sync) {
             assert_eq!(take_reports(), [], "{context}");
             let leaked: Vec<_> =
                 live_objects().into_iter().filter(|object| !before.contains(object)).collect();
-            let is_release =
-                ["Destroy", "Free", "Unload", "Release"].iter().any(|word| failed.contains(word));
+            let is_release = ["Destroy", "Free", "Unload", "Unregister", "Release"]
+                .iter()
+                .any(|word| failed.contains(word));
             let may_leak = is_release && (!handled.is_empty() || result.is_err());
             assert!(
                 leaked.len() <= usize::from(may_leak) && !leaked.concat().contains("capture"),
@@ -259,6 +260,54 @@ fn stepping_through_a_graph_cache() {
             })?;
             assert_eq!(gpu.b.download(&total)?, [expected]);
         }
+        Ok(())
+    });
+}
+
+#[test]
+#[cfg(unix)]
+fn sharing_with_vulkan() {
+    use cudrive_emulator::graphics::{Memory, Semaphore};
+
+    use crate::graphics::{import, timeline, words};
+
+    fail_each_call(Config::new(), || {
+        let (ctx, theirs, semaphore) =
+            (Context::new(0)?, Memory::new(0, 8), Semaphore::timeline(0));
+        let (stream, memory, timeline) =
+            (ctx.create_stream()?, import(&ctx, &theirs)?, timeline(&ctx, &semaphore)?);
+        let mut word = memory.map_buffer::<u32>(&stream, 0, 1)?;
+        let mut array = memory.map_array(4, &[1], &Default::default())?;
+        semaphore.signal(1);
+        stream.wait_semaphore(timeline.at(1), (&word, &array))?;
+        stream.fill(&mut word, 7)?;
+        stream.copy_to_array(&word, &mut array)?;
+        stream.signal_semaphore(timeline.at(2), (&word, &array))?;
+        semaphore.wait(2);
+        assert_eq!(words(&theirs), [7, 7]);
+        Ok(())
+    });
+}
+
+#[test]
+#[cfg(unix)]
+fn sharing_with_opengl() {
+    use cudrive_emulator::graphics::{GlContext, Memory};
+
+    use crate::graphics::{gl_buffer, gl_texture, words};
+
+    fail_each_call(Config::new(), || {
+        let (ctx, gl, theirs) =
+            (Context::new(0)?, GlContext::new(0), [8, 8].map(|bytes| Memory::new(0, bytes)));
+        let (a, b) = (ctx.create_stream()?, ctx.create_stream()?);
+        let (mut buffer, mut texture) =
+            (gl_buffer(&ctx, &gl, &theirs[0])?, gl_texture(&ctx, &gl, &theirs[1])?);
+        buffer.map(&a, |mut words| {
+            b.fill(&mut words, 7)?;
+            texture.map(&a, |array| b.copy_to_array(&words, array))
+        })?;
+        a.synchronize()?;
+        assert_eq!(words(&theirs[1]), [7, 7]);
         Ok(())
     });
 }

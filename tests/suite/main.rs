@@ -33,6 +33,7 @@ mod graph_conditions;
 mod graph_inspection;
 mod graph_update_failures;
 mod graph_updates;
+mod graphics;
 mod image_info;
 mod images;
 mod in_flight;

@@ -29,6 +29,23 @@ fn streams_on_their_own_pages_of_a_cache_do_not_wait_for_one_another() {
 }
 
 #[test]
+fn a_page_that_one_stream_has_had_for_many_rounds_is_still_ordered_with_others() {
+    anywhere(|gpu| {
+        let (cache, mut seen) = (gpu.a.zeros::<u32>(2 * LAYERS)?, gpu.b.zeros::<u32>(1)?);
+        for _ in 0..3 {
+            append(gpu, &gpu.a, &cache, 0).and(append(gpu, &gpu.b, &cache, 1))?;
+            gpu.ctx.synchronize()?;
+        }
+        let page = cache.slice(40..41);
+        gpu.stall(&gpu.a).and(gpu.bump(&gpu.a, &page, 1))?;
+        gpu.stall(&gpu.b).and(gpu.b.copy(&page, &mut seen))?;
+        gpu.bump(&gpu.a, &page, 1)?;
+        assert_eq!((gpu.b.download(&seen)?, gpu.b.download(&page)?), (vec![4], vec![5]));
+        Ok(())
+    });
+}
+
+#[test]
 fn graphs_on_their_own_pages_of_a_cache_do_not_wait_for_one_another() {
     anywhere(|gpu| {
         let (streams, cache) = (create_streams(gpu, 4)?, gpu.a.zeros::<u32>(8 * LAYERS)?);

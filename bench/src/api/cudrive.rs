@@ -163,6 +163,10 @@ impl Api for Cudrive {
 }
 
 impl Parts for Cudrive {
+    fn alloc_plain(&self, stream: &Stream, len: usize) -> Result<Self::Buffer> {
+        Ok(stream.alloc_plain(len)?)
+    }
+
     fn copy_in_part(
         &self,
         stream: &Stream,

@@ -135,6 +135,8 @@ pub type Part<'a, A> = (&'a <A as Api>::Buffer, Range<usize>);
 /// For the rows that compare automatic ordering with events placed by hand. The caller of an API that does not
 /// order memory keeps the uses of each part in order.
 pub trait Parts: Api {
+    /// Memory from `cuMemAlloc`, not from a pool.
+    fn alloc_plain(&self, stream: &Self::Stream, len: usize) -> Result<Self::Buffer>;
     fn copy_in_part(
         &self,
         stream: &Self::Stream,

@@ -288,6 +288,11 @@ fn start((buffer, range): &Part<'_, Raw>) -> CUdeviceptr {
 }
 
 impl Parts for Raw {
+    fn alloc_plain(&self, stream: &Self::Stream, len: usize) -> Result<Buffer> {
+        let address = make!(self.driver, cuMemAlloc_v2(4 * len))?;
+        Ok(Buffer { address, len, stream: stream.0 as usize, driver: self.driver })
+    }
+
     fn copy_in_part(
         &self,
         stream: &Self::Stream,

@@ -6,6 +6,12 @@ use crate::api::{Api, Cudrive, Parts};
 use crate::graphs::churned;
 use crate::measure::{Round, time};
 
+#[derive(Clone, Copy)]
+pub enum Memory {
+    Pool,
+    Plain,
+}
+
 /// A main stream, many others, and a word for each of those. The fields are in the order in which they must be dropped.
 struct Crowd<A: Parts> {
     input: A::Buffer,
@@ -16,11 +22,19 @@ struct Crowd<A: Parts> {
 }
 
 impl<A: Parts> Crowd<A> {
-    fn new(api: &A, count: usize) -> Result<Self> {
+    fn new(api: &A, count: usize, memory: Memory) -> Result<Self> {
         let main = api.stream()?;
+        let filled = |value, len| {
+            let mut buffer = match memory {
+                Memory::Pool => api.alloc(&main, len)?,
+                Memory::Plain => api.alloc_plain(&main, len)?,
+            };
+            api.upload(&main, &vec![value; len], &mut buffer)?;
+            api.synchronize(&main).map(|()| buffer)
+        };
         Ok(Self {
-            input: api.filled(&main, 1.0, 1)?,
-            outputs: api.filled(&main, 0.0, count)?,
+            input: filled(1.0, 1)?,
+            outputs: filled(0.0, count)?,
             events: (0..count).map(|_| api.event()).collect::<Result<_>>()?,
             workers: api.streams(count)?,
             main,
@@ -46,7 +60,7 @@ impl<A: Parts> Crowd<A> {
 
 /// The host's time for a read on each stream and one write after them all.
 pub fn write_after_readers<A: Parts>(api: &A, count: usize) -> Result<Round<'_>> {
-    let crowd = Crowd::new(api, count)?;
+    let crowd = Crowd::new(api, count, Memory::Pool)?;
     Ok(Box::new(move |check| {
         let Crowd { input, events, workers, main, .. } = &crowd;
         let time = time(|| {
@@ -61,8 +75,8 @@ pub fn write_after_readers<A: Parts>(api: &A, count: usize) -> Result<Round<'_>>
 }
 
 /// The host's time for two rounds of a fork, a launch on each stream and a join. Both sides place their events by hand.
-pub fn fork_and_join<A: Parts>(api: &A, count: usize) -> Result<Round<'_>> {
-    let (crowd, fork) = (Crowd::new(api, count)?, api.event()?);
+pub fn fork_and_join<A: Parts>(api: &A, count: usize, memory: Memory) -> Result<Round<'_>> {
+    let (crowd, fork) = (Crowd::new(api, count, memory)?, api.event()?);
     Ok(Box::new(move |check| {
         let Crowd { events, workers, main, .. } = &crowd;
         let round = |_| {
@@ -79,7 +93,7 @@ pub fn fork_and_join<A: Parts>(api: &A, count: usize) -> Result<Round<'_>> {
 
 /// The host's time for an upload of 64 bytes on each stream, while all wait for a kernel of `steps`.
 pub fn small_uploads<A: Parts>(api: &A, count: usize, steps: u32) -> Result<Round<'_>> {
-    let crowd = Crowd::new(api, count)?;
+    let crowd = Crowd::new(api, count, Memory::Pool)?;
     let buffers =
         crowd.workers.iter().map(|worker| api.alloc(worker, 16)).collect::<Result<Vec<_>>>()?;
     let mut all = (buffers, crowd);

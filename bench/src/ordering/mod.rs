@@ -7,6 +7,7 @@ mod views;
 
 use anyhow::Result;
 
+use self::crowds::Memory;
 use self::pipelines::{Pipeline, Slots};
 use crate::Table;
 use crate::api::{Cudrive, Raw};
@@ -77,7 +78,14 @@ pub fn add_rows(table: &mut Table, raw: &Raw, cudrive: &Cudrive, size: Size) -> 
     );
     for count in STREAM_COUNTS {
         add!("order_readers_{count}", 11, crowds::write_after_readers, size.of(count));
-        add!("order_fork_join_{count}", 11, crowds::fork_and_join, size.of(count));
+        add!("order_fork_join_{count}", 11, crowds::fork_and_join, size.of(count), Memory::Pool);
+        add!(
+            "order_fork_join_plain_{count}",
+            11,
+            crowds::fork_and_join,
+            size.of(count),
+            Memory::Plain
+        );
         add!(
             "order_small_uploads_{count}",
             11,
@@ -105,7 +113,7 @@ pub fn own_rounds<'a>(
         ("pages", &[80, 800], |api, layers| views::pages_on_streams(api, layers, 1)),
         ("shared_weights", &[10_000, 100_000], views::shared_weights),
         ("readers", &STREAM_COUNTS, crowds::write_after_readers),
-        ("fork_join", &STREAM_COUNTS, crowds::fork_and_join),
+        ("fork_join", &STREAM_COUNTS, |api, count| crowds::fork_and_join(api, count, Memory::Pool)),
         ("views", &VIEW_COUNTS, crowds::interleaved_views),
         ("declared_views", &VIEW_COUNTS, crowds::declared_views),
     ];

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_uint};
 use cudrive_sys::{CUdevice, CUdevice_attribute, CUuuid};
 
 use super::Call;
-use super::c_values::{Out, write_text};
+use super::c_values::{Out, Text, write_text};
 use crate::DEVICE_NAME;
 use crate::machine::{ContextSlot, MOST_WINDOW_BYTES, Pool, Status, fail};
 
@@ -67,6 +67,30 @@ impl Call {
         let text = format!("0000:{:02X}:00.0", self.device(device)? + 1);
         // SAFETY: the caller gives a buffer of `len` bytes.
         unsafe { write_text(id, len.max(0) as usize, &text) }.map(drop)
+    }
+
+    pub(super) fn cuDeviceGetByPCIBusId(
+        &mut self,
+        device: Out<CUdevice>,
+        Text(id): Text<'_>,
+    ) -> Status {
+        let id = id.to_string_lossy();
+        let (place, function) = id.split_once('.').unwrap_or((&id, "0"));
+        let numbers =
+            place.split(':').chain([function]).map(|part| c_int::from_str_radix(part, 16).ok());
+        match numbers.collect::<Option<Vec<_>>>().as_deref() {
+            Some(&[0, bus, 0, 0] | &[bus, 0, 0]) => self.cuDeviceGet(device, bus.saturating_sub(1)),
+            Some([_, _, _] | [_, _, _, _]) => Err(fail!(CUDA_ERROR_INVALID_DEVICE)),
+            _ => Err(fail!(CUDA_ERROR_INVALID_VALUE)),
+        }
+    }
+
+    pub(super) fn cuProfilerStart(&mut self) -> Status {
+        self.current().map(drop)
+    }
+
+    pub(super) fn cuProfilerStop(&mut self) -> Status {
+        self.current().map(drop)
     }
 
     pub(super) fn cuDeviceGetUuid_v2(&mut self, uuid: Out<CUuuid>, device: CUdevice) -> Status {

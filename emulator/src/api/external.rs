@@ -7,7 +7,6 @@ use cudrive_sys::*;
 
 use super::Call;
 use super::c_values::{Handle, Out, required};
-use crate::ReportKind;
 use crate::machine::{
     ExternalMemory, Id, Image, Semaphore, Shared, Status, array_bytes, array_rows, fail,
 };
@@ -43,10 +42,8 @@ impl Call {
             return Err(only_descriptors());
         }
         let import = |call: &mut Self, object| match object {
-            Shared::Memory(bytes)
-                if bytes.device == context.device && (1..=bytes.len).contains(&size) =>
-            {
-                let imported = ExternalMemory { context, bytes, size, mapped: Vec::new() };
+            Shared::Memory(bytes) if bytes.device == context.device && size > 0 => {
+                let imported = ExternalMemory { context, bytes, size };
                 memory.set_handle(call.graphics.memories.add(imported))
             }
             _ => Err(not_importable()),
@@ -80,12 +77,7 @@ impl Call {
     }
 
     pub(super) fn cuDestroyExternalMemory(&mut self, Handle(id): Handle) -> Status {
-        let ExternalMemory { mapped, .. } = self.take(id)?;
-        if let Some(block) = mapped.iter().find_map(|address| self.memory.blocks.get(address)) {
-            let message = format!("cuDestroyExternalMemory: {block} is still mapped from it");
-            self.report(ReportKind::UseAfterFree, message);
-        }
-        Ok(())
+        self.take::<ExternalMemory>(id).map(drop)
     }
 
     fn map_external(&mut self, id: Id, offset: u64, bytes: usize) -> Status<u64> {
@@ -95,9 +87,7 @@ impl Call {
         if offset.saturating_add(bytes) > memory.size {
             return Err(fail!(CUDA_ERROR_INVALID_VALUE, "the bytes lie beyond the imported size"));
         }
-        let address = self.memory.borrow(&lender, offset, bytes, context)?;
-        self.get::<ExternalMemory>(id)?.mapped.push(address);
-        Ok(address)
+        self.memory.borrow(&lender, offset, bytes, context)
     }
 
     pub(super) fn cuExternalMemoryGetMappedBuffer(

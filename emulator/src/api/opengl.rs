@@ -41,7 +41,7 @@ impl Call {
         let object = objects.get((name as usize).wrapping_sub(1));
         let object =
             object.filter(|object| object.image.is_some() == is_image && device == context.device);
-        let object = object.cloned().ok_or_else(|| fail!(CUDA_ERROR_INVALID_VALUE))?;
+        let object = object.cloned().ok_or_else(|| fail!(CUDA_ERROR_INVALID_HANDLE))?;
         resource.set_handle(self.graphics.resources.add(Resource { context, object, mapped: None }))
     }
 

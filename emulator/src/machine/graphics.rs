@@ -49,8 +49,6 @@ pub(crate) struct ExternalMemory {
     pub bytes: Arc<SharedBytes>,
     /// As it was imported.
     pub size: usize,
-    /// The addresses of the blocks that have been mapped from it.
-    pub mapped: Vec<u64>,
 }
 
 /// An array, whose texels lie row by row in a block. It is also a mipmapped array of one level.
@@ -96,8 +94,9 @@ impl Graphics {
         self.exports.get(&inode_of(fd).ok()?).cloned()
     }
 
+    /// An image is listed as its block.
     pub fn describe(&self) -> impl Iterator<Item = String> {
-        self.memories.describe().chain(self.images.describe()).chain(self.resources.describe())
+        self.memories.describe().chain(self.resources.describe())
     }
 }
 

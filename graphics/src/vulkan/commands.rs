@@ -71,18 +71,26 @@ impl Commands<'_> {
         self.barrier(Shared::Buffer(to, vk::WHOLE_SIZE), GENERAL, [FAMILY; 2])
     }
 
-    pub fn copy_in(&self, from: vk::Buffer, image: vk::Image, size: [u32; 2]) -> &Self {
+    pub fn copy_in(&self, from: vk::Buffer, target: Shared) -> &Self {
         // SAFETY: the buffer is recording.
         unsafe {
-            self.device.cmd_copy_buffer_to_image(
-                self.raw,
-                from,
-                image,
-                GENERAL,
-                &[all_texels(size)],
-            )
-        };
-        self.barrier(Shared::Image(image, size), GENERAL, [FAMILY; 2])
+            match target {
+                Shared::Buffer(raw, bytes) => self.device.cmd_copy_buffer(
+                    self.raw,
+                    from,
+                    raw,
+                    &[vk::BufferCopy::default().size(bytes)],
+                ),
+                Shared::Image(raw, size) => self.device.cmd_copy_buffer_to_image(
+                    self.raw,
+                    from,
+                    raw,
+                    GENERAL,
+                    &[all_texels(size)],
+                ),
+            }
+        }
+        self.barrier(target, GENERAL, [FAMILY; 2])
     }
 
     /// Hands `object` to CUDA. The submission must signal a semaphore.

@@ -6,7 +6,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use anyhow::{Context, Result};
 use ash::{khr, vk};
 use cudrive::Uuid;
-use cudrive::graphics::{ExternalHandle, ExternalMemory};
+use cudrive::interop::graphics::{ExternalHandle, ExternalMemory};
 
 const MEMORY_FD: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::OPAQUE_FD;
 const SEMAPHORE_FD: vk::ExternalSemaphoreHandleTypeFlags =

@@ -1,5 +1,7 @@
+use std::time::Duration;
+
 use anyhow::Result;
-use cudrive::graphics::{GlBuffer, GlTexture};
+use cudrive::interop::graphics::{GlBuffer, GlTexture};
 use cudrive::{Context, ErrorKind, GraphCache, Stream, Until};
 use graphics::egl::OpenGl;
 use graphics::{Kernels, check_frame, run_frames};
@@ -74,22 +76,23 @@ fn a_buffer_is_mapped_in_a_step() {
 }
 
 #[test]
-fn mapping_and_unmapping_do_not_wait_for_the_stream() {
+fn later_commands_wait_for_the_stream_and_the_host_does_not() {
     with_both(|it| {
         let (mut buffer, mut flag) = (it.buffer()?, it.ctx.alloc_pinned::<u32>(1)?);
-        buffer.map(&it.stream, |mut words| it.kernels.change_words(&it.stream, &mut words))?;
         it.gl.write_buffer(&[7; WORDS]);
-        it.stream.wait_value(&flag, Until::Equal(1))?;
         let (returned, has_returned) = std::sync::mpsc::channel();
+        it.stream.wait_value(&flag, Until::Equal(1))?;
         std::thread::scope(|scope| {
             let opener = scope.spawn(move || {
-                let in_time = has_returned.recv_timeout(std::time::Duration::from_secs(3)).is_ok();
+                let in_time = has_returned.recv_timeout(Duration::from_secs(3)).is_ok();
+                std::thread::sleep(Duration::from_millis(50));
                 flag.write().map(|mut flag| flag[0] = 1).map(|()| in_time)
             });
             buffer.map(&it.stream, |mut words| it.kernels.change_words(&it.stream, &mut words))?;
             _ = returned.send(());
+            let words = it.gl.read_buffer(WORDS);
             assert!(opener.join().unwrap()?, "the host waited");
-            check_frame(7, &it.gl.read_buffer(WORDS))
+            check_frame(7, &words)
         })
     });
 }

@@ -2,7 +2,7 @@ use std::os::fd::OwnedFd;
 
 use anyhow::Result;
 use ash::vk;
-use cudrive::graphics::{ExternalHandle, ImageOptions, TimelineSemaphore};
+use cudrive::interop::graphics::{ExternalHandle, ImageOptions, TimelineSemaphore};
 use cudrive::{Context, DeviceSlice, ErrorKind, GraphCache, NodeKind, Stream, Uuid};
 use graphics::vulkan::{Allocated, Shared, Vulkan};
 use graphics::{Kernels, check_frame, run_frames};
@@ -293,11 +293,7 @@ fn a_failed_import_says_why_and_closes_its_descriptor() {
                 ErrorKind::InvalidInput,
                 "must be a semaphore",
             );
-            fails(
-                it.ctx.import_memory(memory(uuid), 8 << 20),
-                ErrorKind::InvalidInput,
-                "8388608 bytes",
-            );
+            
         }
         assert_eq!(open_descriptors(), before);
         Ok(())
@@ -311,6 +307,15 @@ fn nothing_is_mapped_beyond_the_allocation() {
         // SAFETY: nothing uses the memory.
         let memory = unsafe { it.vulkan.share(&it.ctx, &buffer)? };
         let options = &ImageOptions::new();
+        let handle =
+            ExternalHandle::opaque_fd(it.vulkan.memory_fd(buffer.memory)?, it.vulkan.uuid());
+        // SAFETY: nothing of it can be mapped.
+        let too_large = unsafe { it.ctx.import_memory(handle, 8 << 20)? };
+        fails(
+            too_large.map_buffer::<u8>(&it.stream, 0, 1),
+            ErrorKind::InvalidInput,
+            "imported as 8388608",
+        );
         fails(memory.map_buffer::<u32>(&it.stream, 4, 1 << 20), ErrorKind::InvalidInput, "beyond");
         fails(
             memory.map_array::<u32>(0, &[1025, 1024], options),

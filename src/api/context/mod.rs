@@ -18,6 +18,7 @@
 //! [interop page](crate::manual::interop) shows how to share one with other libraries.
 
 mod guard;
+mod profiler;
 mod settings;
 
 use std::hash::{Hash, Hasher};

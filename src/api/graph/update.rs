@@ -11,7 +11,7 @@ use super::outline::{NodeOutline, Outline, fixed_cluster};
 use super::{Graph, GraphExec, GraphGuard, Node, NodeKind};
 use crate::base::{AccessKind, Retained, bail, error};
 use crate::driver::call;
-use crate::graphics::SemaphoreState;
+use crate::interop::graphics::SemaphoreState;
 use crate::launch::with_node;
 use crate::memory::linear_copy;
 use crate::op::{Fill, NodeParams, Op, OwnedOp, Resources, SemaphoreOp, SemaphoreVerb};

@@ -11,7 +11,7 @@
 //! | Exchange tensors with PyTorch, CuPy or JAX | The `dlpack` module, with the feature of that name |
 //! | Convert `cuda-driver-sys` handles | The `driver_sys` module, with the `cuda-driver-sys` feature |
 //! | Share memory and events between processes | The `ipc` module, on Unix |
-//! | Share memory with Vulkan, wgpu or OpenGL | The [`graphics`](crate::graphics) module |
+//! | Share memory with Vulkan, wgpu or OpenGL | The [`graphics`] module |
 //!
 //! Raw handles follow one pattern. `as_raw` returns a handle, and `borrow_raw` wraps a handle that
 //! other code still owns. `from_raw` takes ownership, and `into_raw` gives ownership up.
@@ -24,6 +24,7 @@ pub mod dlpack;
 #[cfg(feature = "cuda-driver-sys")]
 pub mod driver_sys;
 mod export;
+pub mod graphics;
 mod import;
 #[cfg(unix)]
 pub mod ipc;

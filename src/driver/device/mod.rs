@@ -1,11 +1,12 @@
 //! The GPUs of this machine.
 
 mod attribute;
+mod uuid;
 
-use std::ffi::c_int;
-use std::fmt;
+use std::ffi::{CString, c_int};
 
 pub use self::attribute::DeviceAttribute;
+pub use self::uuid::Uuid;
 use crate::base::{ErrorKind, Result, Version, bail, error};
 use crate::driver::{self, call, out, text_of};
 use crate::sys::{CUdevice, CUdevice_attribute};
@@ -76,6 +77,26 @@ impl Device {
         })
     }
 
+    /// Returns the GPU at a PCI address such as `0000:1B:00.0`, as [`pci_bus_id`](Self::pci_bus_id),
+    /// `nvidia-smi` and NVML give it.
+    ///
+    /// Calls [`cuDeviceGetByPCIBusId`](crate::sys::Driver::cuDeviceGetByPCIBusId).
+    ///
+    /// # Errors
+    /// [`ErrorKind::NoDevice`] if the driver sees no GPU there, and [`ErrorKind::InvalidInput`] if
+    /// the text is not such an address.
+    #[doc(alias = "cuDeviceGetByPCIBusId")]
+    pub fn from_pci_bus_id(id: &str) -> Result<Self> {
+        let text = CString::new(id.trim()).map_err(|_| error!(InvalidInput, "{id:?} has a NUL"))?;
+        let driver = driver::get()?;
+        // SAFETY: the text ends in a NUL, and the pointer is to a live integer.
+        out(|raw| unsafe { call!(driver, cuDeviceGetByPCIBusId(raw, text.as_ptr())) })
+            .map_err(|error| {
+                error.prefix(format_args!("cannot find a GPU at the PCI address {id:?}"))
+            })
+            .and_then(Self::from_raw)
+    }
+
     /// Returns every GPU, ordered by ordinal.
     pub fn all() -> Result<Vec<Self>> {
         (0..Self::count()?).map(Self::new).collect()
@@ -106,7 +127,7 @@ impl Device {
         let driver = driver::get()?;
         // SAFETY: the pointer is to a live struct.
         let uuid = out(|uuid| unsafe { call!(driver, cuDeviceGetUuid_v2(uuid, self.raw)) })?;
-        Ok(Uuid(bytemuck::cast(uuid.bytes)))
+        Ok(Uuid::from_bytes(bytemuck::cast(uuid.bytes)))
     }
 
     /// Returns the device's PCI address, as `domain:bus:device.function`.
@@ -175,35 +196,5 @@ impl Device {
     /// Returns the driver's handle.
     pub fn as_raw(self) -> CUdevice {
         self.raw
-    }
-}
-
-/// A GPU's UUID. It is displayed as in `nvidia-smi`, without the `GPU-` prefix.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Uuid([u8; 16]);
-
-impl Uuid {
-    /// Creates a UUID from its 16 bytes.
-    pub const fn from_bytes(bytes: [u8; 16]) -> Self {
-        Self(bytes)
-    }
-
-    /// Returns the UUID's 16 bytes.
-    pub fn as_bytes(&self) -> &[u8; 16] {
-        &self.0
-    }
-}
-
-impl fmt::Display for Uuid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().enumerate().try_for_each(|(index, byte)| {
-            write!(f, "{}{byte:02x}", if matches!(index, 4 | 6 | 8 | 10) { "-" } else { "" })
-        })
-    }
-}
-
-impl fmt::Debug for Uuid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Uuid({self})")
     }
 }

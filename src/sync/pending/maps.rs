@@ -119,9 +119,9 @@ impl UseMaps {
     }
 
     /// Moves `clock`'s earlier use of the same kind and range to `epoch`, if no other stream has used those bytes.
-    /// Tells whether it did.
+    /// Returns the epoch that the use had.
     #[inline]
-    pub fn repeat(&mut self, one: Use<'_>, clock: &StreamClock, epoch: u64) -> bool {
+    pub fn repeat(&mut self, one: Use<'_>, clock: &StreamClock, epoch: u64) -> Option<u64> {
         let is_own = |points: &Points| points.iter().all(|point| point.is_on(clock));
         let [reads, writes] = &mut self.maps;
         let (same, other) = if one.is_write() { (writes, reads) } else { (reads, writes) };
@@ -131,11 +131,10 @@ impl UseMaps {
         let newest = same.newest.iter_mut().find(|point| point.is_on(clock));
         match (same.pieces.piece_mut(one.range), newest) {
             (Some(points), Some(newest)) if is_alone && is_own(points) => {
-                points.iter_mut().for_each(|point| point.epoch = epoch);
                 newest.epoch = epoch;
-                true
+                points.iter_mut().map(|point| std::mem::replace(&mut point.epoch, epoch)).max()
             }
-            _ => false,
+            _ => None,
         }
     }
 

@@ -33,6 +33,13 @@ pub(super) struct PendingUses {
     shared: Option<Box<Shared>>,
 }
 
+#[derive(PartialEq)]
+pub(super) enum Added {
+    /// The uses are shared, and had this one already. Only such a use is likely to repay caching.
+    AgainInEpoch,
+    Otherwise,
+}
+
 #[derive(Default)]
 struct Shared {
     maps: UseMaps,
@@ -101,19 +108,20 @@ impl PendingUses {
         }
     }
 
-    /// As [`add`](Self::add), if it is quick to tell that no other stream's use conflicts. Tells whether it was.
+    /// As [`add`](Self::add), if it is quick to tell that no other stream's use conflicts.
     #[inline]
-    pub fn add_if_alone(&mut self, one: Use<'_>, clock: &StreamClock, epoch: u64) -> bool {
+    pub fn add_if_alone(&mut self, one: Use<'_>, clock: &StreamClock, epoch: u64) -> Option<Added> {
         match (&mut self.shared, &mut self.latest) {
-            (Some(shared), _) => {
-                shared.standing.is_empty() && shared.maps.repeat(one, clock, epoch)
+            (Some(shared), _) if shared.standing.is_empty() => {
+                let earlier = shared.maps.repeat(one, clock, epoch)?;
+                Some(if earlier == epoch { Added::AgainInEpoch } else { Added::Otherwise })
             }
             (None, Some(latest)) if latest.is_on(clock) => {
                 latest.epoch = epoch;
                 self.log.add(one, epoch, clock.finished());
-                true
+                Some(Added::Otherwise)
             }
-            (None, _) => false,
+            _ => None,
         }
     }
 

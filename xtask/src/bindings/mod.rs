@@ -30,7 +30,8 @@ pub fn generate(include_dir: Option<&str>) -> Result<()> {
     }
     write_types(&dir.join("types"), &found)?;
     let read = |name| fs::read_to_string(include_dir.join(name));
-    let typedefs = read("cudaTypedefs.h")? + &read("cudaGLTypedefs.h")?;
+    let typedefs = ["cudaTypedefs.h", "cudaGLTypedefs.h", "cudaProfilerTypedefs.h"].map(read);
+    let typedefs = typedefs.into_iter().collect::<std::io::Result<String>>()?;
     write_functions(&dir.join("functions"), &found, &typedefs)?;
     write(&dir.join("mod.rs"), "pub mod functions;\npub mod types;\n")?;
     let imports = "use std::mem::offset_of;\n\nuse cudrive_sys::*;\n";
@@ -57,13 +58,18 @@ fn run_bindgen(include_dir: &Path) -> Result<String> {
     fs::write(stand_in.join("GL/gl.h"), "#define GLuint unsigned\n#define GLenum unsigned\n")?;
     let bindings = bindgen::builder()
         .header(include_dir.join("cudaGL.h").to_string_lossy())
+        // The wheel has the typedefs of these two, but not their header.
+        .header_contents(
+            "profiler.h",
+            "#include <cuda.h>\nCUresult cuProfilerStart(void);\nCUresult cuProfilerStop(void);\n",
+        )
         .clang_args([include_dir, &stand_in].map(|dir| format!("-I{}", dir.display())))
         // The define exposes each export under its own name, old ABIs included. C11 gives
         // `CUtensorMap` its alignment.
         .clang_args(["-std=c11", "-D__CUDA_API_VERSION_INTERNAL"])
         .allowlist_file(r".*cuda\.h")
         // The rest of `cudaGL.h` is deprecated.
-        .allowlist_function("cuGraphicsGL.*|cuGLGetDevices.*")
+        .allowlist_function("cuGraphicsGL.*|cuGLGetDevices.*|cuProfiler.*")
         .blocklist_function(".*_pt(sz|ds)(_v.)?")
         .blocklist_item("CU_LAUNCH_ATTRIBUTE_MAX|__.*")
         .default_enum_style(bindgen::EnumVariation::NewType {

@@ -4,7 +4,16 @@
 const TOPICS: &[(&str, &[&str])] = &[
     (
         "diagnostics",
-        &["cudaerror", "curesult", "geterror", "culogs", "culoglevel", "culogiter", "coredump"],
+        &[
+            "cudaerror",
+            "curesult",
+            "geterror",
+            "culogs",
+            "culoglevel",
+            "culogiter",
+            "coredump",
+            "profiler",
+        ],
     ),
     ("checkpoint", &["checkpoint", "processstate"]),
     ("interop", &["graphics", "external", "nvsci", "cig", "cugl"]),

@@ -20,6 +20,8 @@ macro_rules! __diagnostics_functions {
             fn cuLogsDumpToMemory(iterator: *mut CUlogIterator, buffer: *mut c_char, size: *mut usize, flags: c_uint);
             fn cuLogsRegisterCallback(callbackFunc: CUlogsCallback, userData: *mut c_void, callback_out: *mut CUlogsCallbackHandle);
             fn cuLogsUnregisterCallback(callback: CUlogsCallbackHandle);
+            fn cuProfilerStart();
+            fn cuProfilerStop();
         }
     };
 }

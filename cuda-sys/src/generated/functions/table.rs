@@ -490,6 +490,8 @@ functions! {
     cuPointerGetAttribute = 4000,
     cuPointerGetAttributes = 7000,
     cuPointerSetAttribute = 6000,
+    cuProfilerStart = 4000,
+    cuProfilerStop = 4000,
     cuSignalExternalSemaphoresAsync = 10000,
     cuStreamAddCallback = 5000,
     cuStreamAttachMemAsync = 6000,

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use super::gl_resource::Resource;
 use crate::alloc::Region;
-use crate::base::bail;
+use crate::base::{bail, error};
 use crate::driver::{call, out};
 use crate::sys::{CUgraphicsRegisterFlags, CUgraphicsResource};
 use crate::{Array, AsViewMut, Context, DeviceSlice, DeviceViewMut, Error, Result, Stream, Texel};
@@ -98,6 +98,8 @@ impl<T: Pod> GlBuffer<T> {
     /// as a graph, fails with [`Busy`](crate::ErrorKind::Busy) when it is used. To use graphs, call
     /// this method in a [`GraphCache`](crate::GraphCache)'s step, or run a step in `work`.
     ///
+    /// Driver 580 lets a later `glBufferSubData` overtake those uses, so synchronize `stream` before such a write.
+    ///
     /// Calls [`cuGraphicsMapResources`](crate::sys::Driver::cuGraphicsMapResources) and
     /// [`cuGraphicsUnmapResources`](crate::sys::Driver::cuGraphicsUnmapResources).
     ///
@@ -121,7 +123,7 @@ impl<T: Pod> GlBuffer<T> {
         let len = bytes.checked_div(size_of::<T>()).unwrap_or(0);
         if !address.is_multiple_of(align_of::<T>() as u64) {
             let name = std::any::type_name::<T>();
-            Err(crate::base::error!(InvalidInput, "the buffer is not aligned for {name}"))?;
+            return Err(error!(InvalidInput, "the buffer is not aligned for {name}").into());
         }
         let buffer = region.into();
         scope.cover(&buffer);

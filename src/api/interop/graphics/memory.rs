@@ -9,7 +9,7 @@ use crate::alloc::{Access, Buffer, Kind, RawMemory, Region, byte_count};
 use crate::base::{AccessKind, ByteRange, bail};
 use crate::driver::{Owned, Raw, call, out};
 use crate::sys::{self, CUextMemory_st, CUexternalMemory, CUexternalMemoryHandleType as Type};
-use crate::{Array, Context, DeviceSlice, Result, Stream, Texel};
+use crate::{Array, Context, DeviceSlice, Error, ErrorKind, Result, Stream, Texel};
 
 /// An allocation of another API's, such as a `VkDeviceMemory`, from which buffers and arrays are mapped.
 ///
@@ -50,7 +50,8 @@ impl Context {
     /// Calls [`cuImportExternalMemory`](crate::sys::Driver::cuImportExternalMemory).
     ///
     /// # Errors
-    /// [`WrongContext`](crate::ErrorKind::WrongContext) if the memory belongs to another GPU.
+    /// [`WrongContext`](crate::ErrorKind::WrongContext) if the memory belongs to another GPU. The
+    /// driver notices a size that is too large only when the memory is mapped.
     ///
     /// # Safety
     /// The allocation must have that size, and must not be dedicated to one buffer or image. The
@@ -114,9 +115,7 @@ impl ExternalMemory {
                 })
             }
             .map_err(|error| {
-                error.prefix(format_args!(
-                    "cannot import the memory, which must be an allocation of {bytes} bytes on this GPU"
-                ))
+                error.prefix("cannot import the handle, which must be an allocation on this GPU")
             })
         })?;
         Ok(Self { raw: Arc::new(raw), bytes, mapping: OnceLock::new(), context: context.clone() })
@@ -188,10 +187,7 @@ impl ExternalMemory {
             })
         }
         .map_err(|error| {
-            error.prefix(format_args!(
-                "cannot map an image of {shape:?} at offset {offset} of an allocation of {} bytes",
-                self.bytes
-            ))
+            self.explain(error, &format!("an image of {shape:?} at offset {offset}"))
         })?;
         // SAFETY: the mipmapped array is live, and has this level.
         let raw = out(|raw| unsafe { call!(cu, cuMipmappedArrayGetLevel(raw, levels.raw(), 0)) })?;
@@ -226,6 +222,17 @@ impl ExternalMemory {
         Ok(ByteRange::new(offset as usize, bytes))
     }
 
+    /// The driver takes any size at the import, and compares it with the true one only when it maps.
+    fn explain(&self, error: Error, what: &str) -> Error {
+        match error.kind() {
+            ErrorKind::InvalidInput => error.prefix(format_args!(
+                "cannot map {what}: it is misaligned or lies beyond the allocation, which was imported as {} bytes",
+                self.bytes
+            )),
+            _ => error,
+        }
+    }
+
     fn mapping(&self) -> Result<&Buffer> {
         if let Some(buffer) = self.mapping.get() {
             return Ok(buffer);
@@ -236,7 +243,8 @@ impl ExternalMemory {
         // SAFETY: the memory is live. The mapping is new, is freed as plain memory is, and lasts as long as `owner`.
         let region = unsafe {
             let address =
-                out(|address| call!(cu, cuExternalMemoryGetMappedBuffer(address, memory, &all)))?;
+                out(|address| call!(cu, cuExternalMemoryGetMappedBuffer(address, memory, &all)))
+                    .map_err(|error| self.explain(error, "the memory"))?;
             let mapped = Owned::new(context, RawMemory { address, kind: Kind::Plain });
             let owner = Arc::new((mapped, self.raw.clone()));
             Region::foreign(context, address, self.bytes as usize, None, Some(owner))

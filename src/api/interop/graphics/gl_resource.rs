@@ -145,11 +145,8 @@ fn check_opengl_context(cu: &Current, context: &Context) -> Result<()> {
 }
 
 fn explain(error: Error) -> Error {
-    let codes =
-        [CUresult::CUDA_ERROR_INVALID_GRAPHICS_CONTEXT, CUresult::CUDA_ERROR_OPERATING_SYSTEM];
-    match codes.into_iter().any(|code| error.has_code(code)) {
-        true => error
-            .with_kind(ErrorKind::InvalidInput)
+    match error.has_code(CUresult::CUDA_ERROR_INVALID_GRAPHICS_CONTEXT) {
+        true => as_invalid_input(error)
             .prefix("no OpenGL context of NVIDIA's driver is current on this thread"),
         false => error,
     }
