@@ -3,8 +3,9 @@
 //! The test plays the graphics API: it creates [`Memory`] and [`Semaphore`]s, exports them, and
 //! reads, writes, waits and signals from the host.
 //!
-//! The emulator reports a semaphore that is destroyed too early, and memory that is used while it is
-//! unmapped. It does not report a race between a stream and the test, so check the values.
+//! The emulator reports a semaphore that is destroyed too early, a stream's signal that changes nothing, and memory
+//! that is used while it is unmapped. It does not report a race between a stream and the test, so check
+//! the values. Nor does it report a wait for a binary semaphore that is enqueued before its signal.
 
 use std::marker::PhantomData;
 use std::os::fd::OwnedFd;

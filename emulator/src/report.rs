@@ -30,6 +30,8 @@ pub enum ReportKind {
     ReadOnly,
     /// The lanes of a warp did not meet as a mask, a barrier or a matrix instruction requires.
     Divergence,
+    /// A stream's signal does not raise a timeline semaphore's count, or finds a binary semaphore signaled.
+    InvalidSignal,
 }
 
 /// One mistake. It is also printed to standard error, and fails the next wait.

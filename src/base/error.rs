@@ -15,7 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// No driver could be loaded.
     NoDriver,
-    /// There is no GPU, or none with that ordinal.
+    /// There is no GPU, or none with that ordinal, UUID or address.
     NoDevice,
     /// The call needs a newer driver.
     DriverTooOld,

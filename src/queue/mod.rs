@@ -9,6 +9,7 @@ mod shortage;
 mod step;
 mod submit;
 mod transfer;
+mod waits;
 
 use std::sync::Arc;
 

@@ -400,8 +400,10 @@ fn whatever_outlives_a_mapping_is_refused() {
 
         let mut array =
             import(&gpu.ctx, &Memory::new(0, 8))?.map_array(0, &[1, 2], &ImageOptions::new())?;
-        gl_texture::<u32>(&gpu.ctx, &gl, &memory)?
-            .map(&gpu.a, |mapped| Result::<_>::Ok(std::mem::swap(mapped, &mut array)))?;
+        gl_texture::<u32>(&gpu.ctx, &gl, &memory)?.map(&gpu.a, |mapped| {
+            std::mem::swap(mapped, &mut array);
+            Result::<_>::Ok(())
+        })?;
         fails(gpu.a.copy_from_array(&array, &mut out), ErrorKind::Busy, &["unmapped"]);
         fails(
             gpu.a.capture(|| gpu.a.copy_from_array(&array, &mut out)),
@@ -434,7 +436,10 @@ fn an_error_a_panic_or_an_unfinished_capture_leaves_the_object_usable() {
         fails(buffer.map(&gpu.a, |_| Ok(())), ErrorKind::RefusedInCapture, &["OpenGL"]);
         capture.unwrap().finish()?;
         buffer.map(&gpu.a, |words| gpu.bump(&gpu.a, &words, 1))?;
-        gpu.a.capture(|| Result::<_>::Ok(drop(buffer)))?;
+        gpu.a.capture(|| {
+            drop(buffer);
+            Result::<_>::Ok(())
+        })?;
         assert_eq!(words(&memory), [1]);
         Ok(())
     });
@@ -448,6 +453,79 @@ fn with_no_opengl_context_or_no_such_name_the_error_says_so() {
         fails(register(), ErrorKind::InvalidInput, &["no OpenGL context"]);
         let _gl = GlContext::new(0);
         fails(register(), ErrorKind::InvalidInput, &["buffer 9"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn what_was_registered_through_sys_can_be_adopted() {
+    emulated(|gpu| {
+        let (memory, gl, mut raw) = (Memory::new(0, 4), GlContext::new(0), std::ptr::null_mut());
+        let _current = gpu.ctx.enter()?;
+        raw!(cuGraphicsGLRegisterBuffer(&mut raw, gl.create_buffer(&memory), 0));
+        // SAFETY: the resource is new.
+        let mut buffer = unsafe { GlBuffer::<u32>::from_raw(&gpu.ctx, raw) };
+        buffer.map(&gpu.a, |words| gpu.bump(&gpu.a, &words, 5))?;
+        drop(buffer);
+        assert_eq!(words(&memory), [5]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_loop_over_frames_releases_what_it_has_dropped() {
+    with_a_word(|gpu, (memory, semaphore), _, timeline| {
+        let mut counts = Vec::new();
+        check_frames(memory, semaphore, |written, changed| {
+            let word = import(&gpu.ctx, memory)?.map_buffer::<u32>(&gpu.a, 0, 1)?;
+            gpu.a.wait_semaphore(timeline.at(written), &word).and(gpu.bump(&gpu.a, &word, 1))?;
+            counts.push(live_objects().iter().filter(|one| one.starts_with("external")).count());
+            gpu.a.signal_semaphore(timeline.at(changed), &word)
+        })?;
+        // The marker after a frame's signal may still be on its way.
+        assert!(counts.iter().all(|&count| count <= 3), "{counts:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn no_release_waits_for_a_signal_that_has_yet_to_come() {
+    with_a_word(|gpu, (_, semaphore), mut word, timeline| {
+        let held = hold(gpu.b.as_raw());
+        gpu.b.zero(&mut word)?;
+        let idle = import(&gpu.ctx, &Memory::new(0, 4))?.map_array::<u32>(
+            0,
+            &[1],
+            &ImageOptions::new(),
+        )?;
+        gpu.a.wait_semaphore(timeline.at(1), ())?;
+        drop((word, idle, held));
+        gpu.b.synchronize()?;
+        gpu.b.alloc::<u8>(1)?;
+        assert!(is_live("external memory"));
+        semaphore.signal(1);
+        gpu.a.synchronize()?;
+        assert!(!is_live("external memory"));
+        Ok(())
+    });
+}
+
+#[test]
+fn the_emulator_reports_a_replay_that_repeats_its_signal() {
+    with_a_word(|gpu, (_, semaphore), word, timeline| {
+        let graph = gpu.a.capture(|| gpu.a.signal_semaphore(timeline.at(3), &word))?;
+        run_once(&graph, &gpu.a).and(gpu.a.synchronize())?;
+        fails(
+            run_once(&graph, &gpu.a).and(gpu.a.synchronize()),
+            ErrorKind::Driver,
+            &["3 does not raise"],
+        );
+        let kinds =
+            Vec::from_iter(cudrive_emulator::take_reports().iter().map(|report| report.kind()));
+        assert_eq!(
+            (kinds, semaphore.value()),
+            (vec![cudrive_emulator::ReportKind::InvalidSignal], 3)
+        );
         Ok(())
     });
 }

@@ -105,7 +105,10 @@ impl State {
     fn compile_body(&mut self, graph: Id) -> Status<Arc<Program>> {
         let body = self.compile(graph)?;
         if body.involves_host() {
-            return Err(fail!(CUDA_ERROR_INVALID_VALUE, "a body has a host or event node"));
+            return Err(fail!(
+                CUDA_ERROR_INVALID_VALUE,
+                "a body has a host, event or semaphore node"
+            ));
         }
         Ok(Arc::new(body))
     }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::queue::Op;
 use super::value::Signal;
 use super::{Context, Id, State};
+use crate::ReportKind;
 
 /// What all imports of one semaphore share. It changes only under the emulator's lock.
 #[derive(Debug)]
@@ -51,7 +52,18 @@ impl State {
     }
 
     pub(super) fn signal_from(&mut self, op: &Op, signal: &SemaphoreUse) {
-        self.set_count(&signal.payload, signal.value, Signal::after(op));
+        let SemaphoreUse { payload, value, .. } = signal;
+        if payload.has_reached(*value) {
+            let what = match payload.is_timeline {
+                true => format!(
+                    "{value} does not raise the timeline's count, which is {:?}",
+                    payload.count
+                ),
+                false => "the binary semaphore is signaled already".to_owned(),
+            };
+            return self.report(ReportKind::InvalidSignal, op.label.blame(&what));
+        }
+        self.set_count(payload, *value, Signal::after(op));
     }
 
     /// The wait `op` has ended.

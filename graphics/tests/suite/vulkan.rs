@@ -126,8 +126,8 @@ fn binary_semaphores_order_direct_work_and_replays() {
             it.vulkan.shared_semaphore(vk::SemaphoreType::BINARY)?,
             it.vulkan.shared_semaphore(vk::SemaphoreType::BINARY)?,
         ];
-        // SAFETY: each signal is submitted before its wait.
         let import = |raw| {
+            // SAFETY: each signal is submitted before its wait.
             anyhow::Ok(unsafe { it.ctx.import_binary_semaphore(it.vulkan.export_semaphore(raw)?)? })
         };
         let (written, changed) = (import(raw[0])?, import(raw[1])?);
@@ -138,9 +138,11 @@ fn binary_semaphores_order_direct_work_and_replays() {
         };
         let mut exec = it.stream.capture(&mut change)?.instantiate()?;
         run_frames(&it.ctx, |frame| {
-            // SAFETY: the kernel is right for any values.
-            let change =
-                || if frame % 3 == 0 { change() } else { unsafe { exec.launch(&it.stream) } };
+            let change = || match frame % 3 {
+                0 => change(),
+                // SAFETY: the kernel is right for any values.
+                _ => unsafe { exec.launch(&it.stream) },
+            };
             it.frame(shared, frame, raw.map(|raw| (raw, 0)), change)
         })
     });
@@ -219,10 +221,11 @@ fn nothing_waits_on_the_host_and_enqueued_work_keeps_what_is_dropped() {
         // SAFETY: the values grow.
         let timeline =
             unsafe { it.ctx.import_timeline_semaphore(it.vulkan.export_semaphore(it.semaphore)?)? };
+        let idle = it.buffer(true)?;
         it.stream.wait_semaphore(timeline.at(1), &mut words)?;
         it.kernels.change_words(&it.stream, &mut words)?;
         it.stream.signal_semaphore(timeline.at(2), &mut words)?;
-        drop((words, timeline));
+        drop((words, timeline, idle));
         std::thread::sleep(std::time::Duration::from_millis(50));
         let was_done = it.stream.is_done()?;
         check_frame(7, &it.frame(shared, 7, [(it.semaphore, 1), (it.semaphore, 2)], || Ok(()))?)?;
@@ -293,7 +296,6 @@ fn a_failed_import_says_why_and_closes_its_descriptor() {
                 ErrorKind::InvalidInput,
                 "must be a semaphore",
             );
-            
         }
         assert_eq!(open_descriptors(), before);
         Ok(())

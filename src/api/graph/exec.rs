@@ -61,8 +61,8 @@ impl Graph {
     /// Calls [`cuGraphInstantiateWithFlags`](crate::sys::Driver::cuGraphInstantiateWithFlags).
     ///
     /// # Errors
-    /// Fails on a cycle, a condition that no node uses, or a host or event node in a conditional
-    /// body. Also fails on a graph with conditional nodes that already has an executable, and on a
+    /// Fails on a cycle, a condition that no node uses, or a host, event or semaphore node in a
+    /// conditional body. Also fails on a graph with conditional nodes that already has an executable, and on a
     /// conditional body itself.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn instantiate(&self) -> Result<GraphExec> {
@@ -85,8 +85,8 @@ impl Graph {
         let raw = unsafe { instantiate(guard, context, self.as_raw(), outline.has_priorities) };
         raw.map_err(|error| match error.kind() {
             ErrorKind::InvalidInput | ErrorKind::Unsupported => error.prefix(
-                "cannot instantiate the graph: look for a cycle, a condition that no node uses, a host or \
-                 event node in a conditional body, or another executable of a graph with conditional nodes",
+                "cannot instantiate the graph: look for a cycle, a condition that no node uses, a host, \
+                 event or semaphore node in a conditional body, or another executable of a graph with conditional nodes",
             ),
             _ => error,
         })

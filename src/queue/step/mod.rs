@@ -7,7 +7,6 @@ mod stats;
 mod store;
 
 use std::any::Any;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use self::keyed::KeyedWork;
@@ -21,7 +20,7 @@ use super::{ContextState, Queue};
 use crate::alloc::free_held;
 use crate::base::{Error, Result};
 use crate::driver::process::{self, ThreadTag};
-use crate::driver::{PendingWork, report, retry_once};
+use crate::driver::{report, retry_once};
 use crate::op::{Explain, Extents, Listable, Mode, Movers, OpList, SingleGraphs, Target};
 use crate::sync::{Backlog, Cut, LockedClock};
 
@@ -250,11 +249,7 @@ impl Queue {
     fn load_movers(&self) {
         let context = &self.context;
         // Loading may wait for the device, and the device for this thread.
-        let waits_for_the_host = |queue: &Arc<Queue>| {
-            let all = queue.clock.sync_point();
-            all.may_need_the_host() && !all.poll()
-        };
-        if !context.queues().iter().any(waits_for_the_host)
+        if context.unfinished_waits().is_empty()
             && (context.calls_for_movers.fetch_add(1, Ordering::Relaxed) + 1).is_power_of_two()
             && let Ok(movers) = Movers::load(&context.raw)
         {

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use super::handle::as_invalid_input;
 use crate::alloc::{Buffer, Region};
 use crate::base::{AccessKind, bail};
-use crate::driver::{Current, Holds, Owned, PendingWork, Raw, call, process, report, run_or_defer};
+use crate::driver::{
+    Current, Holds, Owned, PendingWork, Raw, call, out, process, report, run_or_defer,
+};
 use crate::op::SetMapped;
 use crate::sync::Barred;
 use crate::sys::{CUGLDeviceList, CUgraphicsResource, CUgraphicsResource_st, CUresult};
@@ -50,13 +52,20 @@ impl Resource {
     ) -> Result<Self> {
         let cu = context.raw_context().enter()?;
         check_opengl_context(&cu, context)?;
-        // SAFETY: as the caller promises.
-        let raw = unsafe { Owned::create(context.raw_context(), |raw| register(&cu, raw)) };
-        let raw = raw.map_err(|error| {
+        let raw = out(|raw| register(&cu, raw)).map_err(|error| {
             as_invalid_input(error).prefix(format_args!("cannot register OpenGL's {what}"))
         })?;
+        // SAFETY: as the caller promises.
+        Ok(unsafe { Self::new(context, raw) })
+    }
+
+    /// # Safety
+    /// `raw` is a resource of `context` that is not mapped, and that nothing else unregisters.
+    pub unsafe fn new(context: &Context, raw: CUgraphicsResource) -> Self {
+        // SAFETY: as the caller promises.
+        let raw = Arc::new(unsafe { Owned::new(context.raw_context(), Raw(raw)) });
         let (token, context) = (Region::token().into(), context.clone());
-        Ok(Self { raw: Arc::new(raw), token, mapping: None, context, not_send: PhantomData })
+        Self { raw, token, mapping: None, context, not_send: PhantomData }
     }
 
     pub fn raw(&self) -> CUgraphicsResource {
@@ -66,6 +75,8 @@ impl Resource {
     pub fn map<'a>(&'a mut self, stream: &'a Stream) -> Result<Scope<'a>> {
         self.context.raw_context().check_same(stream.raw_context(), "the OpenGL object")?;
         process::check_usable()?;
+        // Each scope may leave a texture or a surface behind.
+        self.context.raw_context().collect_deferred();
         self.unmap(stream)?;
         self.set_mapped(stream, true)?;
         self.mapping = Some(Region::empty().into());

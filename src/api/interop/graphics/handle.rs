@@ -4,8 +4,9 @@
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
 #[cfg(windows)]
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
+use std::sync::Arc;
 
-use crate::base::bail;
+use crate::base::{Retained, bail};
 use crate::driver::Current;
 use crate::{Context, Error, ErrorKind, Result, Uuid};
 
@@ -58,6 +59,7 @@ impl ExternalHandle {
             );
         }
         let cu = context.raw_context().enter()?;
+        context.raw_context().collect_all_deferred();
         // The driver owns a descriptor once it has imported it, and never owns a Windows handle.
         #[cfg(unix)]
         let imported = import(&cu, self.fd.as_raw_fd()).inspect(|_| _ = self.fd.into_raw_fd());
@@ -65,6 +67,12 @@ impl ExternalHandle {
         let imported = import(&cu, self.handle.as_raw_handle());
         imported.map_err(as_invalid_input)
     }
+}
+
+/// Owns something imported. Releasing that may wait for the device, while a stream waits for a signal that this
+/// thread has yet to submit.
+pub(super) fn keep(context: &Context, object: impl Send + Sync + 'static) -> Retained {
+    context.0.release_between_waits(Arc::new(object))
 }
 
 /// The driver answers a wrong handle or name with codes that say nothing, such as `CUDA_ERROR_UNKNOWN`.

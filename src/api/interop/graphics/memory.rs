@@ -1,22 +1,25 @@
 //! Memory that another API has allocated.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use bytemuck::Pod;
 
 use super::ExternalHandle;
+use super::handle::keep;
 use crate::alloc::{Access, Buffer, Kind, RawMemory, Region, byte_count};
-use crate::base::{AccessKind, ByteRange, bail};
+use crate::base::{AccessKind, ByteRange, Retained, bail};
 use crate::driver::{Owned, Raw, call, out};
 use crate::sys::{self, CUextMemory_st, CUexternalMemory, CUexternalMemoryHandleType as Type};
 use crate::{Array, Context, DeviceSlice, Error, ErrorKind, Result, Stream, Texel};
 
 /// An allocation of another API's, such as a `VkDeviceMemory`, from which buffers and arrays are mapped.
 ///
-/// The import is released after this handle, its buffers and arrays, and their last uses are gone.
+/// Once this handle, its buffers and arrays, and their last uses are gone, a later import, semaphore wait,
+/// allocation, replay or synchronization releases the import.
 #[doc(alias = "CUexternalMemory")]
 pub struct ExternalMemory {
-    raw: Arc<Owned<Raw<CUextMemory_st>>>,
+    raw: Raw<CUextMemory_st>,
+    owner: Retained,
     bytes: u64,
     /// Every buffer is a range of one mapping, so that buffers which overlap are ordered.
     mapping: OnceLock<Buffer>,
@@ -108,17 +111,27 @@ impl ExternalMemory {
                 description.type_ = Type::CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_WIN32;
                 description.handle.win32.handle = handle;
             }
-            // SAFETY: as the caller promises, and the call stores a new object.
-            unsafe {
-                Owned::create(context.raw_context(), |raw| {
-                    call!(cu, cuImportExternalMemory(raw, &description))
-                })
-            }
-            .map_err(|error| {
-                error.prefix("cannot import the handle, which must be an allocation on this GPU")
-            })
+            // SAFETY: as the caller promises, and the pointers are to live values.
+            out(|raw| unsafe { call!(cu, cuImportExternalMemory(raw, &description)) }).map_err(
+                |error| {
+                    error
+                        .prefix("cannot import the handle, which must be an allocation on this GPU")
+                },
+            )
         })?;
-        Ok(Self { raw: Arc::new(raw), bytes, mapping: OnceLock::new(), context: context.clone() })
+        // SAFETY: as the caller promises, and the object is new.
+        Ok(unsafe { Self::from_raw(context, raw, bytes) })
+    }
+
+    /// Takes ownership of an import of `bytes` bytes, which may be of any kind of handle.
+    ///
+    /// # Safety
+    /// `raw` must be a live import of `context`, of that size, that nothing else destroys. The caller
+    /// must order its other uses, as for [`Context::import_memory`].
+    pub unsafe fn from_raw(context: &Context, raw: CUexternalMemory, bytes: u64) -> Self {
+        // SAFETY: as the caller promises.
+        let owner = keep(context, unsafe { Owned::new(context.raw_context(), Raw(raw)) });
+        Self { raw: Raw(raw), owner, bytes, mapping: OnceLock::new(), context: context.clone() }
     }
 
     /// Returns a buffer of `len` elements, which start `offset` bytes into the allocation.
@@ -151,7 +164,7 @@ impl ExternalMemory {
         Ok(DeviceSlice::new(part, stream.clone(), len))
     }
 
-    /// Returns an array over the image that starts `offset` bytes into the allocation.
+    /// Returns an array over the image that the other API has bound `offset` bytes into the allocation.
     ///
     /// `shape` is as for [`Context::alloc_array`]. The image must have that shape, optimal tiling,
     /// and texels of the size of `T`. Otherwise the two APIs see different values.
@@ -191,7 +204,7 @@ impl ExternalMemory {
         })?;
         // SAFETY: the mipmapped array is live, and has this level.
         let raw = out(|raw| unsafe { call!(cu, cuMipmappedArrayGetLevel(raw, levels.raw(), 0)) })?;
-        let owner = Arc::new((levels, self.raw.clone()));
+        let owner = keep(&self.context, (levels, self.owner.clone()));
         // SAFETY: the level has this shape and format, and lasts as long as `owner`.
         Ok(unsafe { Array::new(&self.context, raw, shape, Some(owner)) })
     }
@@ -208,7 +221,7 @@ impl ExternalMemory {
 
     /// Returns the driver's handle, which is valid while this value lives.
     pub fn as_raw(&self) -> CUexternalMemory {
-        self.raw.raw()
+        self.raw.0
     }
 
     fn range(&self, offset: u64, bytes: usize) -> Result<ByteRange> {
@@ -246,7 +259,7 @@ impl ExternalMemory {
                 out(|address| call!(cu, cuExternalMemoryGetMappedBuffer(address, memory, &all)))
                     .map_err(|error| self.explain(error, "the memory"))?;
             let mapped = Owned::new(context, RawMemory { address, kind: Kind::Plain });
-            let owner = Arc::new((mapped, self.raw.clone()));
+            let owner = keep(&self.context, (mapped, self.owner.clone()));
             Region::foreign(context, address, self.bytes as usize, None, Some(owner))
         };
         Ok(self.mapping.get_or_init(|| region.into()))

@@ -104,7 +104,7 @@ impl<T: Pod> GlBuffer<T> {
     /// [`cuGraphicsUnmapResources`](crate::sys::Driver::cuGraphicsUnmapResources).
     ///
     /// # Errors
-    /// Fails if the OpenGL context is not current, or `stream` is being captured.
+    /// Fails if no OpenGL context is current, or `stream` is being captured.
     #[doc(alias = "cuGraphicsMapResources", alias = "cuGraphicsUnmapResources")]
     pub fn map<R, E: From<Error>>(
         &mut self,
@@ -163,6 +163,16 @@ impl<T: Texel> GlTexture<T> {
 macro_rules! registered {
     ($($name:ident)*) => {$(
         impl<T> $name<T> {
+            /// Takes ownership of a registered object.
+            ///
+            /// # Safety
+            /// `raw` must be a resource of `context` that is not mapped, that may be written, and that
+            /// nothing else unregisters. The conditions of [`Context::register_gl_buffer`] must hold.
+            pub unsafe fn from_raw(context: &Context, raw: CUgraphicsResource) -> Self {
+                // SAFETY: as the caller promises.
+                Self(unsafe { Resource::new(context, raw) }, PhantomData)
+            }
+
             /// Returns the context that the object is registered with.
             pub fn context(&self) -> &Context {
                 &self.0.context

@@ -1,11 +1,10 @@
 //! Semaphores that order a stream with another API's queues.
 
-use std::sync::Arc;
-
 use super::ExternalHandle;
+use super::handle::keep;
 use crate::alloc::{Access, Region};
 use crate::base::AccessKind;
-use crate::driver::{Owned, Raw, call};
+use crate::driver::{Owned, Raw, call, out, process};
 use crate::memory::declared;
 use crate::op::{Semaphore, SemaphoreOp, SemaphoreVerb};
 use crate::sys::{self, CUexternalSemaphore, CUexternalSemaphoreHandleType as Type};
@@ -70,8 +69,8 @@ impl Context {
             true => Type::CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_WIN32,
             false => Type::CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD,
         };
-        // SAFETY: as the caller promises.
-        unsafe { self.import_semaphore(handle, kind) }.map(|raw| BinarySemaphore(raw, self.clone()))
+        // SAFETY: as the caller promises, and the semaphore is new.
+        Ok(unsafe { BinarySemaphore::from_raw(self, self.import_semaphore(handle, kind)?) })
     }
 
     /// As [`import_binary_semaphore`](Self::import_binary_semaphore), for a timeline semaphore.
@@ -87,16 +86,18 @@ impl Context {
             true => Type::CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_WIN32,
             false => Type::CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD,
         };
-        // SAFETY: as the caller promises.
-        unsafe { self.import_semaphore(handle, kind) }
-            .map(|raw| TimelineSemaphore(raw, self.clone()))
+        // SAFETY: as the caller promises, and the semaphore is new.
+        Ok(unsafe { TimelineSemaphore::from_raw(self, self.import_semaphore(handle, kind)?) })
     }
 
     /// # Safety
     /// The handle is of that kind.
-    unsafe fn import_semaphore(&self, handle: ExternalHandle, kind: Type) -> Result<Semaphore> {
-        let context = self.raw_context();
-        let owned = handle.import(self, "semaphore", |cu, handle| {
+    unsafe fn import_semaphore(
+        &self,
+        handle: ExternalHandle,
+        kind: Type,
+    ) -> Result<CUexternalSemaphore> {
+        handle.import(self, "semaphore", |cu, handle| {
             let mut description =
                 sys::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC { type_: kind, ..Default::default() };
             #[cfg(unix)]
@@ -107,21 +108,25 @@ impl Context {
             {
                 description.handle.win32.handle = handle;
             }
-            // SAFETY: as the caller promises, and the call stores a new object.
-            unsafe {
-                Owned::create(context, |raw| {
-                    call!(cu, cuImportExternalSemaphore(raw, &description))
-                })
-            }
-            .map_err(|error| {
-                error.prefix("cannot import the handle, which must be a semaphore of this GPU")
-            })
-        })?;
-        let raw = Raw(owned.raw());
-        // SAFETY: no view of the region exists, so its null address is never used.
-        let token = unsafe { Region::foreign(context, 0, 1, None, Some(Arc::new(owned))) }.into();
-        Ok(Semaphore { raw, token })
+            // SAFETY: as the caller promises, and the pointers are to live values.
+            out(|raw| unsafe { call!(cu, cuImportExternalSemaphore(raw, &description)) }).map_err(
+                |error| {
+                    error.prefix("cannot import the handle, which must be a semaphore of this GPU")
+                },
+            )
+        })
     }
+}
+
+/// # Safety
+/// `raw` is a live semaphore of `context` that nothing else destroys.
+unsafe fn adopt(context: &Context, raw: CUexternalSemaphore) -> Semaphore {
+    // SAFETY: as the caller promises. No view of the region exists, so its null address is never used.
+    let region = unsafe {
+        let owner = keep(context, Owned::new(context.raw_context(), Raw(raw)));
+        Region::foreign(context.raw_context(), 0, 1, None, Some(owner))
+    };
+    Semaphore { raw: Raw(raw), token: region.into() }
 }
 
 /// # Waiting for and signaling semaphores
@@ -146,6 +151,9 @@ impl Stream {
         state: impl Into<SemaphoreState<'a>>,
         buffers: impl Buffers,
     ) -> Result<()> {
+        process::check_usable()?;
+        // A loop over frames may make no other call that does this.
+        self.raw_context().collect_deferred();
         self.0.mark_before_wait_value(SemaphoreVerb::Wait.info())?;
         self.submit_semaphore(SemaphoreVerb::Wait, state.into(), &buffers)
     }
@@ -181,6 +189,16 @@ impl Stream {
 macro_rules! semaphores {
     ($($name:ident)*) => {$(
         impl $name {
+            /// Takes ownership of an imported semaphore, which may be of any kind of handle.
+            ///
+            /// # Safety
+            /// `raw` must be a live semaphore of `context` that works as this type describes, and that
+            /// nothing else destroys. Its waits and signals must keep the exporting API's rules.
+            pub unsafe fn from_raw(context: &Context, raw: CUexternalSemaphore) -> Self {
+                // SAFETY: as the caller promises.
+                Self(unsafe { adopt(context, raw) }, context.clone())
+            }
+
             /// Returns the context that the semaphore was imported into.
             pub fn context(&self) -> &Context {
                 &self.1
