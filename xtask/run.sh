@@ -32,7 +32,7 @@ unfit+='|a_pinned_copy_is_awaited|an_import_follows_its_streams_work|starts_earl
 unfit+='|blocked_threads::|blocking_calls::|futures::|many_streams::|overlap::|finished_work::|running_out::|is_ordered_as_the_kernel|a_future_resolves_after'
 # These never use the GPU.
 unfit+='|kernel_checks::(each_mistake|no_twin|nothing_is|the_variable|a_view|memory_that|a_copy|.*not_reported)'
-unfit+='|compiling::|failing_calls::|image_info::|interleavings::|old_drivers::|ptx_variables::|scanning::|two_devices::'
+unfit+='|compiling::|failing_calls::|graphics::|image_info::|interleavings::|old_drivers::|ptx_variables::|scanning::|two_devices::'
 # Tests with graphs that branch or with green contexts, in which its check of stream order faults even correct programs.
 branching='graph_(building|conditions)::|parallelize::|random_programs::(on|in_steps)_|joined_streams|event_midway|a_bad_update|graph_attributes::branches|two_fills_alike|an_export_that_ends|green'
 # The module that loops on the device. The sanitizer faults any such loop while another process uses the GPU.

@@ -234,7 +234,7 @@ fn main() -> Result<()> {
     table.add_steps(&apis)?;
     weights::add_rows(&mut table, &apis.raw, &apis.cudrive, 2 * GIB)?;
     table.add_copies(&apis)?;
-    // These come last, because after them every wait in the process, raw ones too, takes about 30 µs longer.
+    // These come last. Once thousands of streams have followed a pool's work, every wait in the process is slower.
     ordering::add_rows(&mut table, &apis.raw, &apis.cudrive, ordering::Size::FULL)?;
     table.draw(&dir.join("copies.svg"))?;
     let rows = Value::from_iter(table.rows.iter().map(Row::to_json));

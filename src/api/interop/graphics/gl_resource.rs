@@ -92,10 +92,8 @@ impl Resource {
 
     fn set_mapped(&self, stream: &Stream, is_mapped: bool) -> Result<()> {
         // SAFETY: the drop waits for the token's uses, and `unmap` has ordered the stream.
-        stream
-            .0
-            .submit(unsafe { SetMapped::new(self.raw(), &self.token, is_mapped) })
-            .map_err(explain)
+        let op = unsafe { SetMapped::new(self.raw(), &self.token, is_mapped) };
+        stream.0.submit(op).map_err(explain)
     }
 }
 

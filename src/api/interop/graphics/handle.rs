@@ -54,7 +54,7 @@ impl ExternalHandle {
         if own != theirs {
             bail!(
                 WrongContext,
-                "the {what} belongs to another GPU, {theirs}, and the context to GPU {own}: \
+                "the handle is to {what} of another GPU, {theirs}, and the context is on GPU {own}: \
                  use Device::from_uuid to choose the context's GPU"
             );
         }
@@ -65,7 +65,10 @@ impl ExternalHandle {
         let imported = import(&cu, self.fd.as_raw_fd()).inspect(|_| _ = self.fd.into_raw_fd());
         #[cfg(windows)]
         let imported = import(&cu, self.handle.as_raw_handle());
-        imported.map_err(as_invalid_input)
+        imported.map_err(|error| {
+            as_invalid_input(error)
+                .prefix(format_args!("cannot import the handle, which must be {what} on this GPU"))
+        })
     }
 }
 

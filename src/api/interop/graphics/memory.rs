@@ -98,7 +98,7 @@ impl ExternalMemory {
         if bytes == 0 {
             bail!(InvalidInput, "cannot import no bytes: give the size of the whole allocation");
         }
-        let raw = handle.import(context, "memory", |cu, handle| {
+        let raw = handle.import(context, "an allocation", |cu, handle| {
             let mut description =
                 sys::CUDA_EXTERNAL_MEMORY_HANDLE_DESC { size: bytes, flags, ..Default::default() };
             #[cfg(unix)]
@@ -112,12 +112,7 @@ impl ExternalMemory {
                 description.handle.win32.handle = handle;
             }
             // SAFETY: as the caller promises, and the pointers are to live values.
-            out(|raw| unsafe { call!(cu, cuImportExternalMemory(raw, &description)) }).map_err(
-                |error| {
-                    error
-                        .prefix("cannot import the handle, which must be an allocation on this GPU")
-                },
-            )
+            out(|raw| unsafe { call!(cu, cuImportExternalMemory(raw, &description)) })
         })?;
         // SAFETY: as the caller promises, and the object is new.
         Ok(unsafe { Self::from_raw(context, raw, bytes) })

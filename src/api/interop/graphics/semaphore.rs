@@ -97,7 +97,7 @@ impl Context {
         handle: ExternalHandle,
         kind: Type,
     ) -> Result<CUexternalSemaphore> {
-        handle.import(self, "semaphore", |cu, handle| {
+        handle.import(self, "a semaphore", |cu, handle| {
             let mut description =
                 sys::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC { type_: kind, ..Default::default() };
             #[cfg(unix)]
@@ -109,11 +109,7 @@ impl Context {
                 description.handle.win32.handle = handle;
             }
             // SAFETY: as the caller promises, and the pointers are to live values.
-            out(|raw| unsafe { call!(cu, cuImportExternalSemaphore(raw, &description)) }).map_err(
-                |error| {
-                    error.prefix("cannot import the handle, which must be a semaphore of this GPU")
-                },
-            )
+            out(|raw| unsafe { call!(cu, cuImportExternalSemaphore(raw, &description)) })
         })
     }
 }
