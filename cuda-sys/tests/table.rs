@@ -6,7 +6,7 @@ use cudrive_sys::{CUresult, Driver, Function};
 
 #[test]
 fn every_export_has_its_exact_name_and_first_version() {
-    assert_eq!(Function::ALL.len(), 580);
+    assert_eq!(Function::ALL.len(), 586);
     assert!(Function::ALL.iter().all(|function| !function.name().contains("_pt")));
     let samples = [
         (Function::cuMemAlloc, "cuMemAlloc", 2000),
