@@ -156,8 +156,8 @@ impl<B: Buffers> fmt::Debug for PtrGuard<B> {
     }
 }
 
-/// The buffers that [`Stream::with_ptrs`] and [`Stream::declare`] accept: a reference to a buffer, a view or an
-/// [`Array`], a view, or an `Option`, array, `Vec` or tuple of those.
+/// The buffers that [`Stream::with_ptrs`] and [`Stream::declare`] accept. That is a view, or a reference to a
+/// buffer, view or [`Array`]. It can also be an `Option`, array, `Vec` or tuple of those.
 pub trait Buffers: private::Declare {
     /// A [`DevicePtr`] for each buffer, in the same shape. An [`Array`] has no address, and gives `()`.
     type Ptrs;
